@@ -1,0 +1,49 @@
+//! Lines, cells and header names, as every partner's files have them.
+
+use crate::model::{Cause, IdError, Kind};
+
+/// The lines of a text, each ended by LF, CRLF, CR or the text's end. Empty ones are given too, so they can be counted.
+pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if text.is_empty() {
+            return None;
+        }
+        let (line, rest) = text.split_at(memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len()));
+        text = rest.strip_prefix(b"\r\n").or(rest.get(1..)).unwrap_or_default();
+        Some(line)
+    })
+}
+
+/// Spaces of any kind, and the BOM that joined files leave in mid-text.
+pub fn is_space(c: char) -> bool {
+    c.is_whitespace() || c == '\u{feff}'
+}
+
+/// A cell without the spaces and double quotes around it.
+pub fn bare(cell: &str) -> &str {
+    cell.trim_matches(|c| is_space(c) || c == '"')
+}
+
+/// A header cell in lower case with only its letters and digits, so that `Segment ID` is `segment_id`.
+pub fn header_name(cell: &str) -> String {
+    cell.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// What to report of a row whose id has no key.
+pub fn id_cause(error: IdError) -> Cause {
+    match error {
+        IdError::Placeholder => Cause::new(Kind::Skipped, error.cause(), "leave out devices that have no id"),
+        _ => Cause::new(Kind::Bad, error.cause(), "send each id in plain text, in the form that its type has"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_line_ending_ends_one_line() {
+        let found: Vec<_> = lines(b"a\nb\r\nc\r\rd").collect();
+        assert_eq!(found, [&b"a"[..], b"b", b"c", b"", b"d"]);
+    }
+}
