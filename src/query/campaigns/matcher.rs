@@ -1,0 +1,134 @@
+//! Matches listeners against a set of campaigns, as priced and paused by one view of the store.
+
+use std::sync::Arc;
+
+use super::CampaignSet;
+use super::fee::{Bill, Price};
+use super::index::OpenGates;
+use crate::model::Day;
+use crate::query::binding::{Binding, Unavailable};
+use crate::query::expression::TermNo;
+
+#[derive(Debug)]
+pub struct Matcher {
+    set: Arc<CampaignSet>,
+    binding: Binding,
+    prices: Vec<Price>,
+    /// For each campaign, the first day on which it is paused.
+    pauses: Vec<Day>,
+    standing: Vec<Standing>,
+}
+
+/// A campaign that targets the listener.
+#[derive(Clone, Copy, Debug)]
+pub struct Match<'a> {
+    /// Its place in the set.
+    pub campaign: usize,
+    pub cpm_micros: u64,
+    /// The segments that the fee is for, each once.
+    pub used: &'a [TermNo],
+}
+
+/// Working space for one thread. It serves any matcher, and stops allocating once it has grown.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    /// By term, all ones for the listener's. All zero between listeners.
+    members: Vec<u64>,
+    open: OpenGates,
+    candidates: Vec<u32>,
+    bill: Bill,
+}
+
+/// A campaign's answer for a listener who has none of its terms.
+#[derive(Debug)]
+struct Standing {
+    campaign: u32,
+    cpm_micros: u64,
+    used: Box<[TermNo]>,
+}
+
+impl Matcher {
+    /// `binding` must be of the set's terms.
+    pub fn new(set: Arc<CampaignSet>, binding: Binding) -> Matcher {
+        let terms = set.terms();
+        let price = |term| Price { cpm_micros: binding.cpm_micros(term), feed: terms.feed(term) };
+        let prices: Vec<Price> = terms.all().map(price).collect();
+        let pauses = set.targets.iter().map(|target| binding.lapses(target.tree())).collect();
+        let mut nobody = Scratch::default();
+        nobody.enter(&set, &[]);
+        let standing = set.index.standing().iter().filter_map(|&campaign| {
+            let target = set.targets[campaign as usize].tree();
+            let (cpm_micros, used) = nobody.bill.charge(target, &nobody.members, &prices)?;
+            Some(Standing { campaign, cpm_micros, used: used.into() })
+        });
+        Matcher { standing: standing.collect(), set, binding, prices, pauses }
+    }
+
+    #[inline]
+    pub fn set(&self) -> &Arc<CampaignSet> {
+        &self.set
+    }
+
+    #[inline]
+    pub fn binding(&self) -> &Binding {
+        &self.binding
+    }
+
+    /// The excluded segment for which a campaign matches nobody today.
+    pub fn paused(&self, campaign: usize, today: Day) -> Option<(TermNo, Unavailable)> {
+        self.binding.lapsed(self.set.targets[campaign].tree(), today)
+    }
+
+    /// Hands `sink` each campaign that targets a listener with these terms, in the order of the set.
+    pub fn matches(&self, terms: &[TermNo], today: Day, scratch: &mut Scratch, mut sink: impl FnMut(Match)) {
+        scratch.enter(&self.set, terms);
+        let Scratch { members, open, candidates, bill } = scratch;
+        candidates.clear();
+        self.set.index.candidates(terms, open, candidates);
+        let mut offer = |campaign: u32, cpm_micros, used: &[TermNo]| {
+            if today < self.pauses[campaign as usize] {
+                sink(Match { campaign: campaign as usize, cpm_micros, used });
+            }
+        };
+        let mut standing = self.standing.iter().peekable();
+        for &campaign in &*candidates {
+            while let Some(next) = standing.next_if(|next| next.campaign <= campaign) {
+                if next.campaign != campaign {
+                    offer(next.campaign, next.cpm_micros, &next.used);
+                }
+            }
+            let target = self.set.targets[campaign as usize].tree();
+            if let Some((cpm_micros, used)) = bill.charge(target, members, &self.prices) {
+                offer(campaign, cpm_micros, used);
+            }
+        }
+        standing.for_each(|next| offer(next.campaign, next.cpm_micros, &next.used));
+        scratch.leave(terms);
+    }
+
+    /// Gives what [`Matcher::matches`] does by evaluating every campaign: the baseline that the index is measured by.
+    pub fn matches_in_turn(&self, terms: &[TermNo], today: Day, scratch: &mut Scratch, mut sink: impl FnMut(Match)) {
+        scratch.enter(&self.set, terms);
+        for (campaign, target) in self.set.targets.iter().enumerate() {
+            if today < self.pauses[campaign]
+                && let Some((cpm_micros, used)) = scratch.bill.charge(target.tree(), &scratch.members, &self.prices)
+            {
+                sink(Match { campaign, cpm_micros, used });
+            }
+        }
+        scratch.leave(terms);
+    }
+}
+
+impl Scratch {
+    fn enter(&mut self, set: &CampaignSet, terms: &[TermNo]) {
+        let term_count = set.terms().all().len();
+        self.members.resize(term_count.max(self.members.len()), 0);
+        self.bill.make_room(term_count, set.terms().feeds().len());
+        terms.iter().for_each(|term| self.members[term.index()] = u64::MAX);
+    }
+
+    fn leave(&mut self, terms: &[TermNo]) {
+        terms.iter().for_each(|term| self.members[term.index()] = 0);
+    }
+}

@@ -1,0 +1,95 @@
+//! Campaigns as users write them, and the checked and indexed set that they become.
+
+use std::io::{self, BufReader, Read};
+
+use ahash::AHashSet;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::{Deserialize, Serialize};
+
+use super::index::Index;
+use crate::model::is_text;
+use crate::query::expression::{Expression, SyntaxError, Terms};
+
+pub const MAX_CAMPAIGNS: usize = 100_000;
+const MAX_ID_BYTES: usize = 256;
+
+/// Other fields are refused: one such as `"exclude"` or `"paused"` must not be ignored in silence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a campaign with an id and a target")]
+pub struct Campaign {
+    pub id: String,
+    pub target: String,
+}
+
+/// One account's campaigns, compiled. It knows nothing of the store.
+#[derive(Debug)]
+pub struct CampaignSet {
+    campaigns: Vec<Campaign>,
+    pub(super) targets: Vec<Expression>,
+    pub(super) index: Index,
+    terms: Terms,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CampaignError {
+    #[error(r#"{}; expected JSON like [{{"id": "c1", "target": "FEED:SEGMENT_ID"}}]"#, .0.to_string().escape_debug())]
+    Json(serde_json::Error),
+    #[error(transparent)]
+    Read(io::Error),
+    #[error("there are {0} campaigns, and an account may have {MAX_CAMPAIGNS}")]
+    TooMany(usize),
+    #[error("campaign number {0}: an id is text of 1 to {MAX_ID_BYTES} bytes")]
+    BadId(usize),
+    #[error("campaign {0:?}: the id is used more than once")]
+    RepeatedId(String),
+    #[error("campaign {0:?}: {1}")]
+    Syntax(String, SyntaxError),
+    #[error("campaign {id:?}: {feed:?} is not a feed that the account sees")]
+    Feed { id: String, feed: String },
+}
+
+/// Reads a campaigns file: UTF-8, or UTF-16 with a byte order mark.
+pub fn read_campaigns(file: impl Read) -> Result<Vec<Campaign>, CampaignError> {
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    serde_json::from_reader(BufReader::new(text))
+        .map_err(|error| if error.is_io() { CampaignError::Read(error.into()) } else { CampaignError::Json(error) })
+}
+
+impl CampaignSet {
+    /// Refuses the whole set for its first faulty campaign. `may_see` is asked once about each feed.
+    pub fn compile(campaigns: Vec<Campaign>, may_see: impl Fn(&str) -> bool) -> Result<CampaignSet, CampaignError> {
+        if campaigns.len() > MAX_CAMPAIGNS {
+            return Err(CampaignError::TooMany(campaigns.len()));
+        }
+        let mut ids = AHashSet::with_capacity(campaigns.len());
+        let mut targets = Vec::with_capacity(campaigns.len());
+        let mut terms = Terms::default();
+        for (number, Campaign { id, target }) in (1..).zip(&campaigns) {
+            if !(1..=MAX_ID_BYTES).contains(&id.len()) || !is_text(id.as_bytes()) {
+                return Err(CampaignError::BadId(number));
+            }
+            if !ids.insert(id) {
+                return Err(CampaignError::RepeatedId(id.clone()));
+            }
+            let checked = terms.feeds().len();
+            let target = Expression::parse(target, &mut terms);
+            targets.push(target.map_err(|error| CampaignError::Syntax(id.clone(), error))?);
+            if let Some(feed) = terms.feeds()[checked..].iter().find(|feed| !may_see(feed)) {
+                return Err(CampaignError::Feed { id: id.clone(), feed: feed.to_string() });
+            }
+        }
+        let index = Index::new(&targets, &terms);
+        Ok(CampaignSet { campaigns, targets, index, terms })
+    }
+
+    /// In the order that they were given.
+    #[inline]
+    pub fn campaigns(&self) -> &[Campaign] {
+        &self.campaigns
+    }
+
+    #[inline]
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+}
