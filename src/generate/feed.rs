@@ -1,0 +1,83 @@
+//! The feed that generated files are for.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A feed, as its partner's layout names it. It displays and parses as the feed's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Feed {
+    Triton { provider: String, publisher: String },
+    LiveRamp { advertiser: String },
+    GroundTruth { partner: String },
+}
+
+impl Feed {
+    /// The reference workload's feed.
+    pub fn triton() -> Feed {
+        Feed::Triton { provider: "Acme".into(), publisher: "12345".into() }
+    }
+
+    pub fn liveramp() -> Feed {
+        Feed::LiveRamp { advertiser: "shoes".into() }
+    }
+
+    pub fn groundtruth() -> Feed {
+        Feed::GroundTruth { partner: "acme".into() }
+    }
+
+    /// The account that sees this feed with no settings.
+    pub fn owner(&self) -> String {
+        match self {
+            Feed::Triton { publisher, .. } => publisher.clone(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl FromStr for Feed {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Feed, Self::Err> {
+        let plain = |folder: &&str| {
+            folder.starts_with(char::is_alphanumeric)
+                && folder.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+        };
+        let folders: Vec<&str> = name.split('/').collect();
+        match folders[..] {
+            _ if !folders.iter().all(plain) => {
+                Err("each part of a feed starts with a letter or digit, and has only those, -, _ and .")
+            }
+            ["triton", provider, publisher] => {
+                Ok(Feed::Triton { provider: provider.into(), publisher: publisher.into() })
+            }
+            ["liveramp", advertiser] => Ok(Feed::LiveRamp { advertiser: advertiser.into() }),
+            ["groundtruth", partner] => Ok(Feed::GroundTruth { partner: partner.into() }),
+            _ => Err("a feed is triton/PROVIDER/PUBLISHER, liveramp/ADVERTISER or groundtruth/PARTNER"),
+        }
+    }
+}
+
+impl fmt::Display for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Feed::Triton { provider, publisher } => write!(f, "triton/{provider}/{publisher}"),
+            Feed::LiveRamp { advertiser } => write!(f, "liveramp/{advertiser}"),
+            Feed::GroundTruth { partner } => write!(f, "groundtruth/{partner}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_read_back_and_cannot_leave_the_inbox() {
+        for feed in [Feed::triton(), Feed::liveramp(), Feed::groundtruth()] {
+            assert_eq!(feed.to_string().parse(), Ok(feed));
+        }
+        for wrong in ["triton/Acme", "triton/../12345", "liveramp/", "liveramp/a:b", "other/x"] {
+            assert!(wrong.parse::<Feed>().is_err(), "{wrong}");
+        }
+    }
+}

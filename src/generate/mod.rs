@@ -1,0 +1,13 @@
+//! Seeded synthetic deliveries of each partner, for the demo, tests, load tests and benchmarks.
+
+mod campaigns;
+mod feed;
+pub mod ghz;
+pub mod groundtruth;
+mod listener_files;
+mod workload;
+
+pub use campaigns::{Campaign, campaigns};
+pub use feed::Feed;
+pub use listener_files::Deliveries;
+pub use workload::{SegmentsEach, Shape, Workload};
