@@ -1,0 +1,187 @@
+//! A local folder or an S3 prefix behind one synchronous interface: inboxes are listed and read through it, and
+//! stores are published to it and followed from it.
+
+mod folder;
+mod ranges;
+mod s3;
+mod s3_error;
+mod task;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use folder::Folder;
+use s3::S3;
+
+/// A folder or an S3 prefix. Clones share their connections. Every method but the constructors blocks.
+#[derive(Clone, Debug)]
+pub struct Bucket(Arc<Kind>);
+
+/// What a bucket held when it was listed. A listing is not one snapshot.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// In order of path. Nothing under a folder whose name starts with a dot is here.
+    pub objects: Vec<Object>,
+    /// A message for each sub-folder or link that could not be read.
+    pub unreadable: Vec<String>,
+}
+
+/// One version of one file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    /// Relative to the bucket's root, with `/` between folders.
+    pub path: String,
+    pub size: u64,
+    /// With the size, tells this version from any other: the ETag, or a file's times of modification and change.
+    pub stamp: String,
+    /// When this version arrived. Copying tools set a file's modification time back, so its change time counts too.
+    pub changed: SystemTime,
+}
+
+/// A small object that is only ever replaced on condition, as it stood when it was read or written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pointer {
+    pub bytes: Vec<u8>,
+    version: String,
+}
+
+/// Why a bucket could not be used, in one line.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{location}: {cause}")]
+pub struct BucketError {
+    location: String,
+    cause: String,
+}
+
+impl Bucket {
+    /// Reads `DIR` or `s3://BUCKET/PREFIX`, touching neither disk nor network. S3 is reached with the usual AWS
+    /// settings and credentials.
+    pub fn open(location: &str) -> Result<Bucket, BucketError> {
+        Bucket::new(location, None)
+    }
+
+    /// Like `open`, with the endpoint, region and credentials of `client`, and none from the environment.
+    pub fn with_client(location: &str, client: &aws_sdk_s3::Client) -> Result<Bucket, BucketError> {
+        Bucket::new(location, Some(client))
+    }
+
+    pub fn list(&self) -> Result<Listing, BucketError> {
+        let listing = match &*self.0 {
+            Kind::Folder(folder) => folder.list(),
+            Kind::S3(s3) => s3.list(),
+        };
+        let mut listing = listing.map_err(|cause| BucketError::new(self, cause))?;
+        listing.objects.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(listing)
+    }
+
+    /// The present version of one object, if there is one.
+    pub fn find(&self, path: &str) -> Result<Option<Object>, BucketError> {
+        self.at(path, |folder| folder.find(path), |s3| s3.find(path))
+    }
+
+    /// Streams exactly the listed version of an object. If that cannot be done, a read fails before the last byte
+    /// is handed over, and so does every read after it.
+    pub fn read(&self, object: &Object) -> io::Result<Box<dyn Read + Send>> {
+        Ok(match &*self.0 {
+            Kind::Folder(folder) => Box::new(folder.read(object)?),
+            Kind::S3(s3) => Box::new(s3.read(object)?),
+        })
+    }
+
+    /// Stores the whole of a file. The object appears complete or not at all.
+    pub fn upload(&self, path: &str, file: &File) -> Result<(), BucketError> {
+        self.at(path, |folder| folder.upload(path, file), |s3| s3.upload(path, file))
+    }
+
+    /// Removes an object. One that is not there is no error.
+    pub fn delete(&self, path: &str) -> Result<(), BucketError> {
+        self.at(path, |folder| folder.delete(path), |s3| s3.delete(path))
+    }
+
+    /// Reads a pointer, if it has been created.
+    pub fn pointer(&self, path: &str) -> Result<Option<Pointer>, BucketError> {
+        self.at(path, |folder| folder.pointer(path), |s3| s3.pointer(path))
+    }
+
+    /// Writes a pointer if it still is `expected`, or creates it if none is expected and there is none. Gives `None`
+    /// when another writer got there first. After an error the write may have happened, and the same call is safe
+    /// to make again: finding `bytes` already there counts as having written them.
+    pub fn swap(&self, path: &str, expected: Option<&Pointer>, bytes: &[u8]) -> Result<Option<Pointer>, BucketError> {
+        match self.at(path, |folder| folder.swap(path, expected, bytes), |s3| s3.swap(path, expected, bytes))? {
+            Some(version) => Ok(Some(Pointer { bytes: bytes.to_vec(), version })),
+            None => Ok(self.pointer(path)?.filter(|found| found.bytes == bytes)),
+        }
+    }
+
+    fn new(location: &str, client: Option<&aws_sdk_s3::Client>) -> Result<Bucket, BucketError> {
+        let is_scheme = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let kind = match location.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => S3::new(rest, client).map(Kind::S3),
+            Some((scheme, _)) if is_scheme(scheme) => Err("give a folder or s3://BUCKET/PREFIX"),
+            _ if location.is_empty() => Err("the location is empty; give a folder or s3://BUCKET/PREFIX"),
+            _ => Ok(Kind::Folder(Folder::new(location))),
+        };
+        kind.map(|kind| Bucket(Arc::new(kind))).map_err(|cause| BucketError::new(format!("{location:?}"), cause))
+    }
+
+    /// Does one thing to the object at `path`, which must stay under the root, and names the object in any error.
+    fn at<T>(
+        &self,
+        path: &str,
+        in_folder: impl FnOnce(&Folder) -> io::Result<T>,
+        in_s3: impl FnOnce(&S3) -> io::Result<T>,
+    ) -> Result<T, BucketError> {
+        let result = match &*self.0 {
+            _ if path.split('/').any(|part| matches!(part, "" | "." | "..")) => {
+                Err(io::Error::other("this is not a path inside the bucket"))
+            }
+            Kind::Folder(folder) => in_folder(folder),
+            Kind::S3(s3) => in_s3(s3),
+        };
+        result.map_err(|cause| BucketError::new(format!("{self}/{path}"), cause))
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Kind::Folder(folder) => folder.fmt(f),
+            Kind::S3(s3) => s3.fmt(f),
+        }
+    }
+}
+
+impl BucketError {
+    fn new(location: impl fmt::Display, cause: impl fmt::Display) -> BucketError {
+        BucketError { location: one_line(location), cause: one_line(cause) }
+    }
+}
+
+#[derive(Debug)]
+enum Kind {
+    Folder(Folder),
+    S3(S3),
+}
+
+/// A pointer is read into memory, so a wrong file in its place must not be read whole.
+const POINTER_LIMIT_BYTES: u64 = 64 << 20;
+
+fn check_pointer_size(size: u64) -> io::Result<()> {
+    if size > POINTER_LIMIT_BYTES {
+        return Err(io::Error::other(format!("it has {size} bytes, and a pointer has at most {POINTER_LIMIT_BYTES}")));
+    }
+    Ok(())
+}
+
+fn replaced() -> io::Error {
+    io::Error::other("it was replaced or removed while it was read")
+}
+
+/// File names and a server's messages are other people's text, and errors end up in logs and terminals.
+fn one_line(text: impl fmt::Display) -> String {
+    text.to_string().replace(char::is_control, " ")
+}
