@@ -1,0 +1,247 @@
+//! Reads the operator's GeoJSON file of places, one feature at a time, and refuses it at the first fault.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use geo::{Area, Coord, LineString, Polygon};
+use geojson::{Feature, GeometryValue, Position};
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, SeqAccess, Visitor};
+use serde_json::Value;
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::shapes::{Index, Shapes};
+use crate::formats::price;
+use crate::model::{MAX_SEGMENTS, Segment, is_segment_id};
+
+/// How much of a name or value a message repeats.
+const QUOTED_CHARS: usize = 80;
+
+pub struct Places {
+    /// In the file's order.
+    pub places: Vec<Place>,
+    pub segments: Vec<Segment>,
+    pub index: Index,
+    pub fingerprint: u64,
+}
+
+pub struct Place {
+    /// A sensitive place has none, whatever the file gives it.
+    pub segments: SmallVec<[u32; 4]>,
+    pub min_dwell_s: u32,
+}
+
+impl Place {
+    #[inline]
+    pub fn is_sensitive(&self) -> bool {
+        self.segments.is_empty()
+    }
+}
+
+impl Places {
+    pub fn read(geojson: impl Read) -> Result<Places, String> {
+        let mut text = Vec::new();
+        let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(geojson);
+        decoder.read_to_end(&mut text).map_err(|error| format!("the places cannot be read: {error}"))?;
+        let text = String::from_utf8_lossy(&text);
+        let not_collection = || "the places are not a GeoJSON FeatureCollection".to_owned();
+        if !text.trim_start().starts_with('{') {
+            return Err(not_collection());
+        }
+        let collection: Collection = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+        let features = collection.features.filter(|_| collection.r#type == "FeatureCollection");
+        Ok(features.ok_or_else(not_collection)?.finish())
+    }
+}
+
+#[derive(Deserialize)]
+struct Collection {
+    #[serde(default)]
+    r#type: String,
+    features: Option<Features>,
+}
+
+/// What the features read so far add up to.
+#[derive(Default)]
+struct Features {
+    places: Vec<Place>,
+    segments: Vec<Segment>,
+    segment_numbers: HashMap<String, u32>,
+    shapes: Shapes,
+    hash: Xxh3,
+}
+
+impl<'de> Deserialize<'de> for Features {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Features, D::Error> {
+        deserializer.deserialize_seq(Features::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Features {
+    type Value = Features;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of features")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Features, A::Error> {
+        loop {
+            let index = self.places.len();
+            let next = list.next_element::<Value>();
+            let Some(feature) = next.map_err(|error| Error::custom(format!("features[{index}]: {error}")))? else {
+                return Ok(self);
+            };
+            self.add(&feature).map_err(|fault| {
+                let name = [&feature["properties"]["name"], &feature["id"]].into_iter().find(|name| !name.is_null());
+                let name = name.map(|name| format!(" ({})", quoted(name))).unwrap_or_default();
+                Error::custom(format!("features[{index}]{name}: {fault}"))
+            })?;
+        }
+    }
+}
+
+impl Features {
+    fn add(&mut self, feature: &Value) -> Result<(), String> {
+        let geometry =
+            Feature::deserialize(feature).map_err(|error| format!("it is not a GeoJSON feature: {error}"))?;
+        let properties = &feature["properties"];
+        self.add_geometry(geometry.geometry.ok_or("it has no geometry")?.value, properties)?;
+        let min_dwell_s = number(properties, "min_dwell_s")?.unwrap_or(0.0).ceil() as u32;
+        let segments = match &properties["sensitive"] {
+            Value::Bool(true) => SmallVec::new(),
+            Value::Bool(false) | Value::Null => self.add_segments(properties)?,
+            other => return Err(format!("sensitive is {}, not true or false", quoted(other))),
+        };
+        for number in [min_dwell_s, segments.len() as u32].iter().chain(&segments) {
+            self.hash.update(&number.to_le_bytes());
+        }
+        self.places.push(Place { segments, min_dwell_s });
+        Ok(())
+    }
+
+    fn add_geometry(&mut self, geometry: GeometryValue, properties: &Value) -> Result<(), String> {
+        match geometry {
+            GeometryValue::Point { coordinates } => {
+                let radius_m = number(properties, "radius_m")?.filter(|&radius_m| radius_m > 0.0);
+                let radius_m = radius_m.ok_or("a point needs a radius_m above 0")?;
+                let centre = self.coord(&coordinates)?;
+                self.hash.update(&radius_m.to_le_bytes());
+                self.shapes.add_circle(self.places.len() as u32, centre, radius_m);
+                Ok(())
+            }
+            GeometryValue::Polygon { coordinates } => self.add_polygon(&coordinates),
+            GeometryValue::MultiPolygon { coordinates } if coordinates.is_empty() => Err("it has no polygon".into()),
+            GeometryValue::MultiPolygon { coordinates } => {
+                coordinates.iter().try_for_each(|rings| self.add_polygon(rings))
+            }
+            other => Err(format!("it is a {}; use a Polygon, a MultiPolygon or a Point", other.type_name())),
+        }
+    }
+
+    fn add_polygon(&mut self, rings: &[Vec<Position>]) -> Result<(), String> {
+        self.hash.update(&(rings.len() as u64).to_le_bytes());
+        let (outline, holes) = rings.split_first().ok_or("a polygon has no ring")?;
+        let outline = self.ring(outline)?;
+        let polygon = Polygon::new(outline, holes.iter().map(|hole| self.ring(hole)).collect::<Result<_, _>>()?);
+        if polygon.unsigned_area() == 0.0 {
+            return Err("a polygon has no area, or crosses itself".into());
+        }
+        self.shapes.add_polygon(self.places.len() as u32, polygon);
+        Ok(())
+    }
+
+    fn ring(&mut self, positions: &[Position]) -> Result<LineString, String> {
+        self.hash.update(&(positions.len() as u64).to_le_bytes());
+        let ring = LineString(positions.iter().map(|position| self.coord(position)).collect::<Result<_, _>>()?);
+        if ring.0.len() < 4 || !ring.is_closed() {
+            return Err("a ring needs at least four positions, the last the same as the first".into());
+        }
+        // Read as GeoJSON says, such an edge goes the long way round the world.
+        if ring.lines().any(|edge| edge.dx().abs() > 180.0 && edge.dx().abs() < 360.0) {
+            return Err("an edge spans over 180° of longitude; cut the polygon at the antimeridian".into());
+        }
+        Ok(ring)
+    }
+
+    fn coord(&mut self, position: &Position) -> Result<Coord, String> {
+        match *position.as_slice() {
+            [x, y, ..] if x.abs() <= 180.0 && y.abs() <= 90.0 => {
+                self.hash.update(&x.to_le_bytes());
+                self.hash.update(&y.to_le_bytes());
+                Ok(Coord { x, y })
+            }
+            _ => Err(format!("{} is not [longitude, latitude] in degrees", quoted(&position.as_slice().into()))),
+        }
+    }
+
+    fn add_segments(&mut self, properties: &Value) -> Result<SmallVec<[u32; 4]>, String> {
+        let ids = properties["segments"].as_array().filter(|ids| !ids.is_empty());
+        let ids = ids.ok_or("it needs segments, a list of one or more ids, or else sensitive: true")?;
+        let name = text(&properties["name"]).unwrap_or_default();
+        let cpm_micros = match &properties["price"] {
+            Value::Null => 0,
+            given => price::parse_micros(&text(given).unwrap_or_default())
+                .map_err(|wrong| format!("{}: {}", wrong.cause, quoted(given)))?,
+        };
+        let mut numbers = SmallVec::new();
+        for given in ids {
+            let id = text(given).filter(|id| is_segment_id(id) && !given.is_f64());
+            let id = id.ok_or_else(|| format!("{} is not a segment id: 1 to 128 bytes, no space", quoted(given)))?;
+            let number = *self.segment_numbers.entry(id).or_insert_with_key(|id| {
+                self.segments.push(Segment { id: id.clone(), active: true, ..Segment::default() });
+                self.segments.len() as u32 - 1
+            });
+            if self.segments.len() > MAX_SEGMENTS {
+                return Err(format!("the places have more than {MAX_SEGMENTS} distinct segments"));
+            }
+            let segment = &mut self.segments[number as usize];
+            segment.cpm_micros = segment.cpm_micros.max(cpm_micros);
+            // One shop's name would mislead for a segment of many, so where names differ the id serves.
+            if !name.is_empty() && segment.name != name {
+                segment.name = if segment.name.is_empty() { name.clone() } else { segment.id.clone() };
+            }
+            numbers.push(number);
+        }
+        numbers.sort_unstable();
+        numbers.dedup();
+        Ok(numbers)
+    }
+
+    fn finish(mut self) -> Places {
+        for segment in &mut self.segments {
+            if segment.name.is_empty() {
+                segment.name = segment.id.clone();
+            }
+            let Segment { id, name, cpm_micros, .. } = segment;
+            self.hash.update(format!("{id} {cpm_micros} {} {name}", name.len()).as_bytes());
+        }
+        let fingerprint = self.hash.digest();
+        Places { places: self.places, segments: self.segments, index: self.shapes.index(), fingerprint }
+    }
+}
+
+/// A string or a number as text. Files made from spreadsheets have either where the other is meant.
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim().to_owned()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+fn number(properties: &Value, name: &str) -> Result<Option<f64>, String> {
+    let given = &properties[name];
+    match text(given).and_then(|text| text.parse::<f64>().ok()) {
+        Some(number) if number.is_finite() && number >= 0.0 => Ok(Some(number)),
+        _ if given.is_null() => Ok(None),
+        _ => Err(format!("{name} is {}, not a number of 0 or more", quoted(given))),
+    }
+}
+
+/// The start of a value, as JSON with no control character.
+fn quoted(value: &Value) -> String {
+    value.to_string().chars().filter(|c| !c.is_control()).take(QUOTED_CHARS).collect()
+}
