@@ -202,7 +202,7 @@ fn write_feed(args: &Args, workload: &Workload, feed: &Feed, day: Day) -> Result
                 bar.inc(1);
                 workload.id_value(listener)
             };
-            groundtruth::write(&args.out, partner, day, rows, args.places as _, seed, &id, listeners)?;
+            groundtruth::write(&args.out, partner, day, rows, args.places, seed, &id, listeners)?;
         }
         (_, Some(share)) => drop(deliveries.incremental(share, 1)?),
         (_, None) => drop(deliveries.full(args.volumes)?),
@@ -217,7 +217,7 @@ fn write_settings(args: &Args, feeds: &[Feed], seed: u64) -> Result<PathBuf> {
         fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
         anyhow::Ok(path)
     };
-    write(PLACES_FILE, groundtruth::places_geojson(args.places as _, seed))?;
+    write(PLACES_FILE, groundtruth::places_geojson(args.places, seed))?;
     let account = toml::Value::from(feeds[0].owner());
     let feeds = toml::Value::from(feeds.iter().map(Feed::to_string).collect::<Vec<_>>());
     write(

@@ -18,8 +18,7 @@ pub fn campaigns(workload: &Workload, feed: &Feed, count: usize) -> Vec<Campaign
     let ranks = workload.shape().segment_ids as u32;
     let campaign = |number| {
         let term_count = rng.u32(2..=10);
-        let mut terms: Vec<_> =
-            (0..term_count).map(|_| format!("{feed}:{}", workload.segment_id(rng.u32(..ranks)))).collect();
+        let mut terms: Vec<_> = (0..term_count).map(|_| workload.segment_name(feed, rng.u32(..ranks))).collect();
         let excluded = terms.pop_if(|_| term_count > 2 && rng.u8(..4) == 0);
         let (these, those) = terms.split_at(rng.u32(1..terms.len() as u32) as usize);
         let exclusion = excluded.map(|term| format!(" AND NOT {term}")).unwrap_or_default();

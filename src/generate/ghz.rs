@@ -23,7 +23,7 @@ pub fn write(folder: &Path, workload: &Workload, feed: &Feed, ids: usize, hit_ra
     let ask = |listeners: &[u64]| json!({ "account": account, "ids": listeners.iter().map(|&listener| workload.id(listener)).collect::<Vec<_>>() });
     let is_member = |listener: &[u64]| {
         let mut request = ask(listener);
-        let segments = workload.questions(listener[0]).map(|(rank, _)| format!("{feed}:{}", workload.segment_id(rank)));
+        let segments = workload.questions(listener[0]).map(|(rank, _)| workload.segment_name(feed, rank));
         request["segments"] = json!(segments);
         request
     };

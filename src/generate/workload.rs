@@ -10,6 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::Feed;
 use crate::model::{IdType, MAX_SEGMENTS};
 
 const MAX_LISTENERS: u64 = 1 << 40;
@@ -99,6 +100,11 @@ impl Workload {
 
     pub fn segment_id(&self, rank: u32) -> &str {
         &self.segment_ids[rank as usize]
+    }
+
+    /// The segment as IsMember and expressions name it.
+    pub fn segment_name(&self, feed: &Feed, rank: u32) -> String {
+        format!("{feed}:{}", self.segment_id(rank))
     }
 
     /// Every segment's rank, in an order that says nothing of popularity.
