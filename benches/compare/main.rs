@@ -1,0 +1,108 @@
+//! Runs segmentd and Valkey side by side on the same rows, and prints how they compare. With `wide`, runs segmentd
+//! alone on workloads of other shapes. It needs Linux, two cores, and `valkey-server` and `valkey-cli` on the PATH.
+//!
+//! ```text
+//! cargo bench --bench compare
+//! cargo bench --bench compare -- --listeners 1000000 --rows batch,stream --valkey strings
+//! cargo bench --bench compare -- wide --cases reference,cookies
+//! ```
+
+mod grpc_load;
+mod inputs;
+mod machine;
+mod report;
+mod server;
+mod side_by_side;
+mod valkey;
+mod valkey_load;
+mod wide;
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand, value_parser};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(about = "Measures segmentd beside Valkey")]
+struct Cli {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    side_by_side: side_by_side::Args,
+    #[command(subcommand)]
+    mode: Option<Mode>,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    /// Measures segmentd alone, on workloads of other shapes
+    Wide(wide::Args),
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// How many listeners the reference workload has
+    #[arg(long, global = true, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(1_000..))]
+    listeners: u64,
+    /// How many times each figure is measured. The median is shown
+    #[arg(long, global = true, default_value_t = 3, value_parser = value_parser!(u16).range(1..=20))]
+    rounds: u16,
+    /// How long each round of a call lasts
+    #[arg(long, global = true, default_value_t = 2_000, value_parser = value_parser!(u64).range(200..))]
+    millis: u64,
+    /// Keeps generated inputs between runs, and the last results as JSON
+    #[arg(long, global = true, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/compare"))]
+    cache: PathBuf,
+    /// The program to measure
+    #[arg(long, global = true, default_value = env!("CARGO_BIN_EXE_segmentd"))]
+    segmentd: PathBuf,
+    /// Print JSON, and not a table
+    #[arg(long, global = true)]
+    json: bool,
+    /// `cargo bench` passes this
+    #[arg(long, global = true, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    fn round_time(&self) -> Duration {
+        Duration::from_millis(self.millis)
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    // `cargo test --all-targets` runs a benchmark unoptimised, with no arguments.
+    if env::args().len() == 1 {
+        eprintln!("To measure, run: cargo bench --bench compare");
+        return Ok(());
+    }
+    let Cli { options, side_by_side, mode } = Cli::parse();
+    fs::create_dir_all(&options.cache)?;
+    let cores = machine::Cores::split()?;
+    let (name, (table, figures)) = match mode {
+        None => ("compare.json", side_by_side::run(&options, &side_by_side, &cores).await?),
+        Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
+    };
+    let machine = machine::describe()?;
+    let json = serde_json::to_string_pretty(&serde_json::json!({
+        "machine": machine,
+        "listeners": options.listeners,
+        "rounds": options.rounds,
+        "figures": figures,
+    }))?;
+    let path = options.cache.join(name);
+    fs::write(&path, &json)?;
+    if options.json {
+        println!("{json}");
+    } else {
+        println!("{} listeners, medians of {} rounds, on {machine}\n\n{table}", options.listeners, options.rounds);
+        eprintln!("As JSON: {}", path.display());
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! Runs `segmentd serve` as a process, with an inbox and a data folder of its own.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rustix::thread::CpuSet;
+use segmentd::grpc::client::Target;
+use segmentd::grpc::proto::admin_service_client::AdminServiceClient;
+use segmentd::grpc::proto::{DeliveryState, ReloadRequest};
+use segmentd::model::Day;
+use tempfile::TempDir;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+use crate::machine::Process;
+use crate::{Options, inputs};
+
+/// What outlasts a restart. It is deleted when dropped.
+pub struct Site {
+    folder: TempDir,
+    program: PathBuf,
+    log: PathBuf,
+    arguments: Vec<String>,
+}
+
+pub struct Server {
+    pub process: Process,
+    pub address: String,
+    pub target: Target,
+}
+
+/// What one scan cost.
+pub struct Scan {
+    pub rows: u64,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_anonymous_bytes: f64,
+}
+
+impl Site {
+    /// `arguments` are added to those of `serve`.
+    pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
+        let (folder, log) = (tempfile::tempdir_in(&options.cache)?, options.cache.join("segmentd.log"));
+        let site = Site { folder, program: options.segmentd.clone(), log, arguments };
+        fs::create_dir(site.inbox())?;
+        Ok(site)
+    }
+
+    pub fn inbox(&self) -> PathBuf {
+        self.folder.path().join("inbox")
+    }
+
+    pub fn deliver(&self, kept: &Path, day: Day) -> Result<()> {
+        inputs::deliver(kept, &self.inbox(), day)
+    }
+
+    /// Returns once the server is serving.
+    pub async fn start(&self, cores: &CpuSet) -> Result<Server> {
+        let mut command = Command::new(&self.program);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
+        command.args(["--scan-interval", "24h"]).args(&self.arguments);
+        command.arg("--inbox").arg(self.inbox()).arg("--data").arg(self.folder.path().join("data"));
+        let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(&self.log)?), cores)?;
+
+        let mut line = String::new();
+        BufReader::new(process.0.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
+        let bound: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+        let see_log = || format!("segmentd did not start; see {}", self.log.display());
+        let address = bound["grpc"].as_str().with_context(see_log)?.to_owned();
+        let target = Target::plain(&address);
+        let serving = async || {
+            let health = HealthClient::new(target.channel().await?).check(HealthCheckRequest::default()).await?;
+            ensure!(health.get_ref().status() == ServingStatus::Serving, "not serving");
+            Ok(())
+        };
+        process.until_ready(serving).await.with_context(see_log)?;
+        Ok(Server { process, address, target })
+    }
+}
+
+impl Server {
+    /// Has the inbox scanned, and returns once that is durable and served. Every delivery must apply cleanly.
+    pub async fn reload(&self) -> Result<u64> {
+        let mut admin = AdminServiceClient::new(self.target.channel().await?).max_decoding_message_size(usize::MAX);
+        let scan = admin.reload(ReloadRequest {}).await?.into_inner();
+        ensure!(scan.errors.is_empty(), "the scan failed: {:?}", scan.errors);
+        for delivery in &scan.deliveries {
+            ensure!(delivery.state() == DeliveryState::Applied && delivery.bad_rows == 0, "not clean: {delivery:?}");
+        }
+        Ok(scan
+            .deliveries
+            .iter()
+            .filter(|delivery| !delivery.path.contains("taxonomy"))
+            .map(|delivery| delivery.rows)
+            .sum())
+    }
+
+    /// Measures [`Server::reload`], which must read this many rows of listeners or pings.
+    pub async fn scan(&self, rows: u64) -> Result<Scan> {
+        let cpu_before = self.process.cpu_seconds()?;
+        let timed = async {
+            let started = Instant::now();
+            let read = self.reload().await?;
+            ensure!(read == rows, "the scan read {read} rows, and not {rows}");
+            Ok(started.elapsed().as_secs_f64())
+        };
+        let (seconds, peak_anonymous_bytes) = self.process.peak_anonymous(timed).await?;
+        Ok(Scan { rows, seconds, cpu_seconds: self.process.cpu_seconds()? - cpu_before, peak_anonymous_bytes })
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        // Off this thread, so that the client's connections can close and the server need not wait for them.
+        tokio::task::spawn_blocking(|| self.process.stop()).await?
+    }
+}
