@@ -10,7 +10,8 @@ const MAX_DOLLARS: u64 = 1_000_000;
 const REMEDY: &str = "write the price in US dollars with a decimal point, such as 1.40";
 const UNREADABLE: Cause = Cause::new(Kind::Bad, "the price is not a number from 0 to 1,000,000", REMEDY);
 const NEGATIVE: Cause = Cause::new(Kind::Bad, "the price is negative", REMEDY);
-const AMBIGUOUS: Cause = Cause::new(Kind::Bad, "the price is ambiguous: its comma may mark thousands or decimals", REMEDY);
+const AMBIGUOUS: Cause =
+    Cause::new(Kind::Bad, "the price is ambiguous: its comma may mark thousands or decimals", REMEDY);
 
 /// Reads a price in dollars, rounded to millionths.
 pub fn parse_micros(text: &str) -> Result<u64, Cause> {
@@ -31,7 +32,7 @@ fn with_decimal_point(text: &str) -> Result<String, Cause> {
     match (whole.split_once('.'), rest.split_once('.')) {
         (Some((_, group)), None) if group.len() == 3 => Ok(format!("{}.{rest}", whole.replace('.', ""))),
         (None, Some((group, _))) if could_be_thousands && group.len() == 3 => Ok(format!("{whole}{rest}")),
-        (None, None) if could_be_thousands && rest.len() == 3 => Err(AMBIGUOUS),
+        (None, None) if could_be_thousands && rest.len() == 3 && !rest.contains(',') => Err(AMBIGUOUS),
         (None, None) => Ok(format!("{whole}.{rest}")),
         _ => Err(UNREADABLE),
     }

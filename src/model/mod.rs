@@ -1,11 +1,23 @@
-//! The vocabulary that every other layer uses. It does no I/O.
+//! The vocabulary that every other layer uses. It opens no file and no socket.
 
+mod coding;
 mod day;
+mod delivery;
+mod entry;
+mod feed;
 mod id;
 mod segment;
+mod segment_ids;
 mod tally;
+mod text;
 
+pub use coding::{Coded, Head, Op, read_varint, write_group, write_varint};
 pub use day::{Clock, Day};
+pub use delivery::{Delivery, DeliveryState, Order, Report};
+pub use entry::{Effect, Entry, coalesce};
+pub use feed::{Environment, Partner, owner};
 pub use id::{Id, IdError, IdType, Key, is_text, uuid_digits};
 pub use segment::{MAX_SEGMENT_ID_BYTES, MAX_SEGMENTS, Segment, SegmentNo, dollars, is_segment_id};
+pub use segment_ids::{SegmentIds, TooManySegments};
 pub use tally::{Cause, Finding, Kind, Place, SAMPLES, Tally};
+pub use text::{decoded, printable};

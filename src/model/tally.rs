@@ -56,6 +56,12 @@ pub struct Place {
     pub text: String,
 }
 
+impl Kind {
+    pub fn name(self) -> &'static str {
+        ["bad", "skipped", "dropped", "warning"][self as usize]
+    }
+}
+
 impl Cause {
     pub const fn new(kind: Kind, cause: &'static str, remedy: &'static str) -> Cause {
         Cause { kind, cause, remedy }

@@ -1,0 +1,239 @@
+//! What a path in an inbox means. Paths are matched from the root, so a partner who may write under one prefix cannot
+//! reach another's feed.
+
+use crate::model::{Day, Environment, IdType, Order};
+
+const TRITON_TAXONOMY: &str = "ENVIRONMENT/PROVIDER/PUBLISHER/taxonomy/YYYYMMDD/YYYYMMDD.VOLUME.taxonomy.tsv.gz";
+const TRITON_LISTENERS: &str =
+    "ENVIRONMENT/PROVIDER/PUBLISHER/segments/YYYYMMDD/{full|inc}.YYYYMMDD.VOLUME.{cookie|gaid|idfa|ip}.tsv.gz";
+const LIVERAMP_TAXONOMY: &str =
+    "liveramp/onboarding/ADVERTISER/lr_onboarding_taxonomy_YYYYMMDD_HHMMSS_DISTRIBUTION.csv";
+const LIVERAMP_LISTENERS: &str =
+    "liveramp/onboarding/ADVERTISER/lr_TYPE_segments_YYYYMMDD_HHMMSS_DISTRIBUTION_partN.gz";
+const GROUNDTRUTH: &str = "PARTNER/YYYY/MM/DD/ with .csv, .gz or .zip parts and _SUCCESS";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Layout {
+    Delivery(Named),
+    /// Clutter, or the other environment's.
+    PassedOver,
+    /// With the reason.
+    Unrecognized(String),
+}
+
+/// The delivery that a file is, or is part of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    pub feed: String,
+    pub content: Content,
+    pub order: Order,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    TritonTaxonomy,
+    LiveRampTaxonomy,
+    Listeners(Rows, IdType),
+    Pings,
+}
+
+/// The kinds of listener file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    Full,
+    Incremental,
+    LiveRamp,
+}
+
+/// What a Triton or LiveRamp file's own name says.
+#[derive(Debug)]
+pub struct FileName {
+    pub content: Content,
+    pub day: Day,
+    pub volume: u64,
+}
+
+pub fn recognize(path: &str, environment: Environment) -> Layout {
+    let parts: Vec<&str> = path.split('/').collect();
+    let trees = [Environment::Prod, Environment::Preprod];
+    let tree = trees.into_iter().find(|tree| is(parts[0], tree.name()));
+    if is_clutter(path) || (parts.len() > 1 && tree.is_some_and(|tree| tree != environment)) {
+        return Layout::PassedOver;
+    }
+    let named = match tree {
+        Some(_) => triton(&parts, path),
+        None if is(parts[0], "liveramp") => liveramp(&parts, path),
+        None => groundtruth(&parts),
+    };
+    match named {
+        Some(named) if named.feed.contains(|c: char| c == ':' || c.is_control()) => {
+            Layout::Unrecognized("a feed's folder name cannot hold a colon or a control character; rename it".into())
+        }
+        Some(named) if !parts.contains(&"") => Layout::Delivery(named),
+        _ => {
+            let closest = closest(path).replace("ENVIRONMENT", environment.name());
+            Layout::Unrecognized(format!(
+                "the path fits no partner's layout; from the inbox's root, the closest is {closest}"
+            ))
+        }
+    }
+}
+
+/// Whether a path is something that editors, archivers and upload jobs leave behind.
+pub fn is_clutter(path: &str) -> bool {
+    path.split('/').any(|part| {
+        part.starts_with('.') || is(part, "__MACOSX") || is(part, "_temporary") || part.ends_with("$folder$")
+    })
+}
+
+/// Whether this is the file that ends a GroundTruth day.
+pub fn is_success(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| is(name, "_SUCCESS"))
+}
+
+impl FileName {
+    pub fn parse(name: &str) -> Option<FileName> {
+        let name = name.to_ascii_lowercase();
+        FileName::triton(&name).or_else(|| FileName::liveramp(&name))
+    }
+
+    fn triton(name: &str) -> Option<FileName> {
+        let (content, day, volume) = match name.strip_suffix(".tsv.gz")?.split('.').collect::<Vec<_>>()[..] {
+            [day, volume, "taxonomy"] => (Content::TritonTaxonomy, day, volume),
+            [rows @ ("full" | "inc"), day, volume, id_type] => {
+                let id_type = IdType::parse(id_type.as_bytes()).filter(|known| !matches!(known, IdType::Other(_)))?;
+                (Content::Listeners(if rows == "full" { Rows::Full } else { Rows::Incremental }, id_type), day, volume)
+            }
+            _ => return None,
+        };
+        Some(FileName { content, day: Day::parse_compact(day)?, volume: number(volume)? })
+    }
+
+    /// The time of day serves as the volume.
+    fn liveramp(name: &str) -> Option<FileName> {
+        let (content, rest) = match name.strip_prefix("lr_onboarding_taxonomy_") {
+            Some(rest) => (Content::LiveRampTaxonomy, rest.strip_suffix(".csv")?),
+            None => {
+                let (id_type, rest) = name.strip_prefix("lr_")?.split_once("_segments_")?;
+                let (rest, part) = rest.strip_suffix(".gz")?.rsplit_once("_part")?;
+                number(part)?;
+                (Content::Listeners(Rows::LiveRamp, IdType::parse(id_type.as_bytes())?), rest)
+            }
+        };
+        let [day, time, _distribution] = rest.splitn(3, '_').collect::<Vec<_>>()[..] else { return None };
+        Some(FileName { content, day: Day::parse_compact(day)?, volume: number(time)? })
+    }
+
+    fn of(self, feed: String, path: &str) -> Named {
+        let incremental = matches!(self.content, Content::Listeners(Rows::Incremental, _));
+        Named {
+            feed,
+            content: self.content,
+            order: Order { day: self.day, incremental, volume: self.volume, path: path.into() },
+        }
+    }
+}
+
+fn triton(parts: &[&str], path: &str) -> Option<Named> {
+    let [_, provider, publisher, folder, day, name] = parts else { return None };
+    let name = FileName::triton(&name.to_ascii_lowercase())?;
+    Day::parse_compact(day)?;
+    let wanted = if name.content == Content::TritonTaxonomy { "taxonomy" } else { "segments" };
+    is(folder, wanted).then(|| name.of(format!("triton/{provider}/{publisher}"), path))
+}
+
+fn liveramp(parts: &[&str], path: &str) -> Option<Named> {
+    let [_, folder, advertiser, name] = parts else { return None };
+    let name = FileName::liveramp(&name.to_ascii_lowercase())?;
+    is(folder, "onboarding").then(|| name.of(format!("liveramp/{advertiser}"), path))
+}
+
+fn groundtruth(parts: &[&str]) -> Option<Named> {
+    let [partner, year, month, day, name] = parts else { return None };
+    let is_part =
+        name.rsplit_once('.').is_some_and(|(_, ending)| ["csv", "gz", "zip"].iter().any(|known| is(ending, known)));
+    if !(is_part || is_success(name)) || (year.len(), month.len()) != (4, 2) {
+        return None;
+    }
+    let order = Order {
+        day: Day::parse_compact(&[*year, month, day].concat())?,
+        path: parts[..4].join("/"),
+        ..Order::default()
+    };
+    Some(Named { feed: format!("groundtruth/{partner}"), content: Content::Pings, order })
+}
+
+fn closest(path: &str) -> &'static str {
+    let path = path.to_ascii_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| path.contains(word));
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let liveramp = has(&["liveramp", "onboarding"]) || name.starts_with("lr_");
+    let taxonomy = name.contains("taxonomy") || (has(&["taxonomy"]) && !has(&["full.", "inc."]));
+    match (liveramp, taxonomy) {
+        (true, true) => LIVERAMP_TAXONOMY,
+        (true, false) => LIVERAMP_LISTENERS,
+        (false, true) => TRITON_TAXONOMY,
+        (false, false) if has(&["prod/", "segments", ".tsv", "full.", "inc."]) => TRITON_LISTENERS,
+        (false, false) => GROUNDTRUTH,
+    }
+}
+
+fn number(text: &str) -> Option<u64> {
+    text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
+}
+
+fn is(text: &str, word: &str) -> bool {
+    text.eq_ignore_ascii_case(word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn named(path: &str) -> Named {
+        match recognize(path, Environment::Prod) {
+            Layout::Delivery(named) => named,
+            other => panic!("{path}: {other:?}"),
+        }
+    }
+
+    #[test]
+    fn each_partner_has_its_feed() {
+        let full = named("PROD/Acme/12345/Segments/20270101/FULL.20270102.010.GAID.TSV.GZ");
+        assert_eq!((&*full.feed, &full.content), ("triton/Acme/12345", &Content::Listeners(Rows::Full, IdType::Gaid)));
+        assert_eq!((full.order.day.compact(), full.order.volume), ("20270102".into(), 10));
+        let liveramp = named("liveramp/onboarding/shoes/lr_aaid_segments_20180821_150815_1468649_part003.gz");
+        assert_eq!(
+            (&*liveramp.feed, liveramp.content),
+            ("liveramp/shoes", Content::Listeners(Rows::LiveRamp, IdType::Gaid))
+        );
+        let pings = named("maps/2018/04/12/_SUCCESS");
+        assert_eq!((&*pings.feed, &*pings.order.path), ("groundtruth/maps", "maps/2018/04/12"));
+    }
+
+    #[test]
+    fn strangers_are_told_the_closest_layout() {
+        let nested = "liveramp/onboarding/shoes/prod/Acme/1/segments/20270102/full.20270102.1.gaid.tsv.gz";
+        for (path, hint) in [
+            (nested, "liveramp/onboarding/ADVERTISER"),
+            ("prod/Acme/1/segments/20270102/full.20270102.1.email.tsv.gz", "prod/PROVIDER/PUBLISHER/segments"),
+            ("prod/Acme/1/taxonomy/20270102/taxonomy.tsv", "VOLUME.taxonomy.tsv.gz"),
+            ("prod/Ac:me/1/taxonomy/20270102/20270102.1.taxonomy.tsv.gz", "colon"),
+            ("maps/2018/4/12/part.csv", "PARTNER/YYYY/MM/DD"),
+        ] {
+            assert!(
+                matches!(recognize(path, Environment::Prod), Layout::Unrecognized(why) if why.contains(hint)),
+                "{path}"
+            );
+        }
+    }
+
+    #[test]
+    fn clutter_and_the_other_environment_are_passed_over() {
+        for path in
+            ["preprod/Acme/x", "prod/.DS_Store", "maps/2018/04/12/_temporary/0/p.csv", "prod_$folder$", "__MACOSX/a"]
+        {
+            assert_eq!(recognize(path, Environment::Prod), Layout::PassedOver, "{path}");
+        }
+    }
+}

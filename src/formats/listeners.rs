@@ -1,0 +1,328 @@
+//! Listener rows, as Triton and LiveRamp write them: an id, a tab, and segment ids between commas.
+
+use parking_lot::Mutex;
+
+use super::cells::{bare, header_name, id_cause, is_space, lines};
+use super::layout::Rows;
+use super::segment_cache::SegmentCache;
+use crate::model::{
+    Cause, IdError, IdType, Key, Kind, MAX_SEGMENT_ID_BYTES, Op, SegmentIds, SegmentNo, Tally, TooManySegments,
+    is_segment_id, uuid_digits,
+};
+
+pub const NOT_TEXT: Cause =
+    Cause::new(Kind::Bad, "the row is not text", "send UTF-8 text, compressed with gzip or not at all");
+const SEPARATE: &str = "put one tab between the id and its segment ids, and commas between those";
+const COMMA: Cause = Cause::new(Kind::Bad, "the separator after the id is a comma, not a tab", SEPARATE);
+const SEMICOLON: Cause = Cause::new(Kind::Bad, "the separator after the id is a semicolon, not a tab", SEPARATE);
+const PIPE: Cause = Cause::new(Kind::Bad, "the separator after the id is a pipe, not a tab", SEPARATE);
+const ID_ALONE: Cause = Cause::new(Kind::Bad, "nothing follows the id", SEPARATE);
+const THIRD_COLUMN: Cause = Cause::new(Kind::Bad, "the row has a third column", SEPARATE);
+const SPACED_SEGMENT: Cause = Cause::new(Kind::Bad, "a segment id has a space in it", SEPARATE);
+const LONG_SEGMENT: Cause = Cause::new(Kind::Bad, "a segment id is longer than 128 bytes", "use shorter segment ids");
+const NO_SIGN: Cause = Cause::new(
+    Kind::Bad,
+    "the row does not start with + or -",
+    "start each row of an incremental file with + or -; if this file is full, name it full.…",
+);
+const SIGNED: Cause =
+    Cause::new(Kind::Bad, "the id starts with + or -", "if this is an incremental Triton file, name it inc.…");
+
+/// Titles are looked for only this far into a file.
+const MAX_TITLE_LINES: usize = 50;
+
+/// How to read one file.
+pub struct ListenerFile<'a> {
+    pub rows: Rows,
+    pub id_type: &'a IdType,
+    pub segment_ids: &'a Mutex<SegmentIds>,
+}
+
+/// One thread's parser, for one file.
+#[derive(Default)]
+pub struct Parser {
+    cache: SegmentCache,
+    numbers: Vec<SegmentNo>,
+}
+
+/// What a chunk held, beside its records. Line numbers count from the chunk's start.
+#[derive(Default)]
+pub struct Counts {
+    pub tally: Tally,
+    pub lines: u64,
+    /// Rows that start with `+` or `-`.
+    pub signed: u64,
+}
+
+enum Row {
+    Record(Key, Op),
+    Amiss(Cause),
+    /// An empty line or a header.
+    None,
+}
+
+impl ListenerFile<'_> {
+    /// How many of the first lines are titles above a header. With no header there are none.
+    pub fn title_lines(&self, first_chunk: &[u8]) -> usize {
+        for (index, line) in lines(first_chunk).enumerate().take(MAX_TITLE_LINES) {
+            let line = String::from_utf8_lossy(line);
+            let (first, rest) = split(&line).unwrap_or((&line, ""));
+            if is_header(first, rest) {
+                return index;
+            }
+            // Words can pass for a cookie and its segment, so without a tab only a real id's shape ends the titles.
+            let id = bare(first).trim_start_matches(['+', '-']).as_bytes();
+            let strict = self.id_type.is_mobile() || *self.id_type == IdType::Ip;
+            let is_id = uuid_digits(id).is_some() || (strict && self.id_type.key(id).is_ok());
+            if is_id || (line.contains('\t') && !bare(rest).is_empty()) {
+                break;
+            }
+        }
+        0
+    }
+
+    fn op(&self, sign: Option<u8>) -> Option<Op> {
+        match (self.rows, sign) {
+            (Rows::Full, _) => Some(Op::Set),
+            (Rows::LiveRamp, _) => Some(Op::Stamp),
+            (Rows::Incremental, Some(b'+')) => Some(Op::Add),
+            (Rows::Incremental, Some(b'-')) => Some(Op::Remove),
+            (Rows::Incremental, _) => None,
+        }
+    }
+}
+
+impl Parser {
+    /// Gives each good row to `record`, with its segments in order and each once.
+    pub fn parse(
+        &mut self,
+        file: &ListenerFile,
+        text: &[u8],
+        title_lines: usize,
+        mut record: impl FnMut(Key, Op, &[SegmentNo]),
+    ) -> Result<Counts, TooManySegments> {
+        let mut counts = Counts { lines: title_lines as u64, ..Counts::default() };
+        for line in lines(text).skip(title_lines) {
+            counts.lines += 1;
+            let start = line.as_ptr().addr() - text.as_ptr().addr();
+            let row = match self.plain_row(file, &text[start..], line.len()) {
+                Some(row) => row,
+                None => self.any_row(file, line, &mut counts.signed)?,
+            };
+            match row {
+                Row::Record(key, op) => {
+                    self.numbers.sort_unstable();
+                    self.numbers.dedup();
+                    record(key, op, &self.numbers);
+                }
+                Row::Amiss(cause) => counts.tally.note(cause, counts.lines, line),
+                Row::None => continue,
+            }
+            counts.tally.rows += 1;
+        }
+        Ok(counts)
+    }
+
+    /// The segments that the good rows so far have named.
+    pub fn named(&self) -> impl Iterator<Item = SegmentNo> {
+        self.cache.numbers()
+    }
+
+    /// Reads the line `text[..len]` if it is exactly as the specs have it, and all its segments are known. It is a
+    /// short cut to what `any_row` would give.
+    #[inline]
+    fn plain_row(&mut self, file: &ListenerFile, text: &[u8], len: usize) -> Option<Row> {
+        let line = &text[..len];
+        let op = file.op(line.first().copied())?;
+        let tab = memchr::memchr(b'\t', line)?;
+        let id = line.get(usize::from(file.rows == Rows::Incremental)..tab)?;
+        // An id with a digit, or a mobile one, cannot be a header's first cell.
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'=';
+        let may_be_header = !file.id_type.is_mobile() && !id.iter().any(u8::is_ascii_digit);
+        if !is_plain(id.first()?) || !is_plain(id.last()?) || may_be_header {
+            return None;
+        }
+        let key = file.id_type.key(id).ok()?;
+        self.numbers.clear();
+        self.cache.read_list(text, tab + 1, len, &mut self.numbers)?;
+        Some(Row::Record(key, op))
+    }
+
+    fn any_row(&mut self, file: &ListenerFile, line: &[u8], signed: &mut u64) -> Result<Row, TooManySegments> {
+        let is_binary = |line: &&str| line.contains(|c: char| c.is_control() && !c.is_whitespace());
+        let Some(line) = str::from_utf8(line).ok().filter(|line| !is_binary(line)) else {
+            return Ok(Row::Amiss(NOT_TEXT));
+        };
+        if line.chars().all(|c| is_space(c) || matches!(c, '"' | ',' | ';')) {
+            return Ok(Row::None);
+        }
+        let (first, rest) = split(line).unwrap_or((line, ""));
+        if is_header(first, rest) {
+            return Ok(Row::None);
+        }
+        *signed += u64::from(bare(first).starts_with(['+', '-']));
+        let (key, op, ids) = match read_cells(file, line) {
+            Ok(cells) => cells,
+            Err(cause) => return Ok(Row::Amiss(cause)),
+        };
+        self.numbers.clear();
+        for id in ids {
+            let number = match self.cache.get(id.as_bytes()) {
+                Some(number) => number,
+                None => {
+                    let number = file.segment_ids.lock().intern(id)?;
+                    self.cache.insert(id.as_bytes(), number);
+                    number
+                }
+            };
+            self.numbers.push(number);
+        }
+        Ok(Row::Record(key, op))
+    }
+}
+
+/// Checks a whole row, so that a bad one interns nothing.
+fn read_cells<'a>(
+    file: &ListenerFile,
+    line: &'a str,
+) -> Result<(Key, Op, impl Iterator<Item = &'a str> + use<'a>), Cause> {
+    let cells = split(line);
+    if !line.contains('\t') {
+        match cells.map_or(line, |cells| cells.0).matches([',', ';', '|']).next() {
+            Some(",") => return Err(COMMA),
+            Some(";") => return Err(SEMICOLON),
+            Some(_) => return Err(PIPE),
+            None => {}
+        }
+    }
+    let (id, rest) = cells.ok_or(ID_ALONE)?;
+    let (list, third) = rest.split_once('\t').unwrap_or((rest, ""));
+    if !bare(third).is_empty() {
+        return Err(THIRD_COLUMN);
+    }
+    let id = bare(id);
+    let op = file.op(id.bytes().next()).ok_or(NO_SIGN)?;
+    let id = if file.rows == Rows::Incremental { bare(&id[1..]) } else { id };
+    let key = file.id_type.key(id.as_bytes()).map_err(|error| match error {
+        IdError::NotMobile | IdError::NotIp if id.starts_with(['+', '-']) && file.rows != Rows::Incremental => SIGNED,
+        _ => id_cause(error),
+    })?;
+    let ids = list.split(',').map(bare).filter(|id| !id.is_empty());
+    match ids.clone().find(|id| !is_segment_id(id)) {
+        Some(id) if id.len() > MAX_SEGMENT_ID_BYTES && !id.contains(is_space) => Err(LONG_SEGMENT),
+        Some(_) => Err(SPACED_SEGMENT),
+        None => Ok((key, op, ids)),
+    }
+}
+
+/// A line's first cell and the rest. In a line with no tab, the first run of spaces after the id serves as one.
+fn split(line: &str) -> Option<(&str, &str)> {
+    line.split_once('\t').or_else(|| {
+        let line = bare(line);
+        let id_start = line.len() - line.trim_start_matches(['+', '-']).trim_start_matches(is_space).len();
+        let (id, rest) = line.split_at(id_start + line[id_start..].find(is_space)?);
+        Some((id, rest.trim_start_matches(is_space)))
+    })
+}
+
+fn is_header(first: &str, rest: &str) -> bool {
+    const NAMES: [&str; 16] = [
+        "",
+        "listener",
+        "user",
+        "device",
+        "cookie",
+        "mobile",
+        "advertising",
+        "mobiledevice",
+        "mobileadvertising",
+        "u",
+        "gaid",
+        "aaid",
+        "idfa",
+        "maid",
+        "ramp",
+        "ip",
+    ];
+    let names_an_id = |name: &str| {
+        let stem = ["identifier", "address", "id"].iter().find_map(|ending| name.strip_suffix(ending));
+        !name.is_empty() && (NAMES.contains(&name) || stem.is_some_and(|stem| NAMES.contains(&stem)))
+    };
+    if first.len() > 32 || first.contains(|c: char| c.is_ascii_digit()) {
+        return false;
+    }
+    // With spaces for tabs, "listener id" is split; a title such as "User export" must not pass for a header.
+    let (name, second) = (header_name(first), header_name(rest));
+    let plainly = matches!(&*name, "id" | "listenerid");
+    plainly || (second.contains("seg") && names_an_id(&name)) || matches!(&*second, "segmentids" | "segments")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "90468516-427e-453b-b8f7-fee93c539f76";
+
+    /// Each row as `OP SEGMENTS`, then each cause with its lines.
+    fn read(rows: Rows, id_type: IdType, text: &str) -> Vec<String> {
+        let segment_ids = Mutex::default();
+        let file = ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids };
+        let (text, mut found) = (text.replace("@", ID), vec![]);
+        let counts =
+            Parser::default().parse(&file, text.as_bytes(), file.title_lines(text.as_bytes()), |key, op, numbers| {
+                assert_eq!(Ok(key), id_type.key(ID.as_bytes()));
+                let ids: Vec<_> = numbers.iter().map(|&number| segment_ids.lock().id(number).to_owned()).collect();
+                found.push(format!("{op:?} {}", ids.join(",")));
+            });
+        for finding in counts.unwrap().tally.findings {
+            found.push(format!(
+                "{} {:?}",
+                finding.cause,
+                finding.places.iter().map(|place| place.line).collect::<Vec<_>>()
+            ));
+        }
+        found
+    }
+
+    #[test]
+    fn rows_as_people_save_them_read_the_same() {
+        for id_type in [IdType::Gaid, IdType::Cookie] {
+            for text in [
+                "@\t007,7,a-long-segment-id",
+                "listener-id\tsegment-ids\r\n\r\n@\t007,7,,7,a-long-segment-id,\t\r\n\t\n",
+                "Audience export\n\t\nListener ID\tSegment IDs\n \"@\" \t \"007, 7, a-long-segment-id\"",
+                "User export\nlistener id   segment ids\n@\u{a0} 007,7, a-long-segment-id",
+            ] {
+                assert_eq!(read(Rows::Full, id_type.clone(), text), ["Set 007,7,a-long-segment-id"], "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_short_cut_agrees_with_the_long_way() {
+        let row = "@\t1,1234567,12345678,123456789,1,\n";
+        assert_eq!(read(Rows::LiveRamp, IdType::Idfa, &row.repeat(3)), ["Stamp 1,1234567,12345678,123456789"; 3]);
+    }
+
+    #[test]
+    fn incremental_rows_need_a_sign() {
+        let found = read(Rows::Incremental, IdType::Gaid, "+@\t1\n- @  1\n@\t1\n\"+@\"\t\n");
+        assert_eq!(found, ["Add 1", "Remove 1", "Add ", "the row does not start with + or - [3]"]);
+    }
+
+    #[test]
+    fn bad_rows_have_a_cause_and_a_line() {
+        let found = read(Rows::Full, IdType::Gaid, "@\t\n@,1, 2\n@ \n@\t1\t2\n@\t1 2\n+@\t1\nnull\t1\n\0\n");
+        let expected = [
+            "Set ",
+            "the separator after the id is a comma, not a tab [2]",
+            "nothing follows the id [3]",
+            "the row has a third column [4]",
+            "a segment id has a space in it [5]",
+            "the id starts with + or - [6]",
+            "the id is a placeholder that many devices share [7]",
+            "the row is not text [8]",
+        ];
+        assert_eq!(found, expected);
+    }
+}

@@ -1,0 +1,47 @@
+//! What a feed's name says: whose data it is, and who owns it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Partner {
+    Triton,
+    LiveRamp,
+    GroundTruth,
+}
+
+/// Which of Triton's two trees is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Environment {
+    #[default]
+    Prod,
+    Preprod,
+}
+
+impl Partner {
+    pub fn of(feed: &str) -> Option<Partner> {
+        match feed.split_once('/')?.0 {
+            "triton" => Some(Partner::Triton),
+            "liveramp" => Some(Partner::LiveRamp),
+            "groundtruth" => Some(Partner::GroundTruth),
+            _ => None,
+        }
+    }
+}
+
+impl Environment {
+    pub fn name(self) -> &'static str {
+        match self {
+            Environment::Prod => "prod",
+            Environment::Preprod => "preprod",
+        }
+    }
+}
+
+/// The account that sees a feed unless its contracts say otherwise.
+pub fn owner(feed: &str) -> &str {
+    match (Partner::of(feed), feed.rsplit_once('/')) {
+        (Some(Partner::Triton), Some((_, publisher))) => publisher,
+        _ => feed,
+    }
+}

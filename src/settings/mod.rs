@@ -1,0 +1,258 @@
+//! The TOML settings file, validated.
+
+mod pattern;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::model::{Environment, decoded, owner};
+pub use pattern::Pattern;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub environment: Environment,
+    /// How long a delivery can be withdrawn, corrected or overtaken.
+    pub history_days: u16,
+    pub accounts: BTreeMap<String, Contracts>,
+    pub clients: BTreeMap<String, Client>,
+    feeds: BTreeMap<Pattern, FeedOverrides>,
+    pub groundtruth: GroundTruth,
+    pub tls: Option<Tls>,
+    pub memory: Memory,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Contracts {
+    pub feeds: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Client {
+    pub token_sha256: Vec<TokenHash>,
+    #[serde(default)]
+    pub accounts: Vec<String>,
+    #[serde(default)]
+    pub admin: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TokenHash(pub [u8; 32]);
+
+/// What holds for one feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FeedSettings {
+    pub ttl_days: u16,
+    pub full: Full,
+    pub settle: Duration,
+}
+
+/// What a Triton full file means for the listeners that it does not name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Full {
+    OverwriteListeners,
+    ReplaceAll,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroundTruth {
+    pub places: Option<PathBuf>,
+    pub countries: Vec<String>,
+    pub tcf_vendor_id: Option<u16>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// If set, clients must show a certificate that this authority signed.
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Memory {
+    /// What all loads together may hold before they spill to disk.
+    pub sort_mib: u32,
+    /// What all live maps together may hold.
+    pub live_mib: u32,
+}
+
+/// Wrong settings or usage. The command line exits with 2 for it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(pub String);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct FeedOverrides {
+    ttl_days: Option<u16>,
+    full: Option<Full>,
+    #[serde(deserialize_with = "some_duration")]
+    settle: Option<Duration>,
+}
+
+impl Settings {
+    /// Reads a settings file. Paths in it are relative to it.
+    pub fn read(path: &Path) -> Result<Settings, SettingsError> {
+        let faulty = |cause: String| SettingsError(format!("{}: {cause}", path.display()));
+        let mut bytes = vec![];
+        File::open(path).and_then(|file| decoded(file).read_to_end(&mut bytes)).map_err(|e| faulty(e.to_string()))?;
+        let mut settings = Settings::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| faulty(error.0))?;
+        let tls = settings
+            .tls
+            .iter_mut()
+            .flat_map(|tls| [&mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca));
+        for named in tls.chain(&mut settings.groundtruth.places) {
+            *named = path.parent().unwrap_or(Path::new("")).join(&named);
+        }
+        Ok(settings)
+    }
+
+    pub fn parse(text: &str) -> Result<Settings, SettingsError> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // The parser's own message quotes the line, which may hold a token that was pasted in place of its hash.
+        let settings: Settings = toml::from_str(&text).map_err(|error| {
+            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+            let setting = text.lines().nth(line - 1).unwrap_or_default();
+            SettingsError(match setting.split_once('=').map(|(key, _)| key.trim()) {
+                Some("token_sha256") => format!("line {line}: {}", TokenHash::EXPECTED),
+                Some(key) => format!("line {line}, {key}: {}", error.message()),
+                None => format!("line {line}: {}", error.message()),
+            })
+        })?;
+        settings.validate().map_err(SettingsError)?;
+        Ok(settings)
+    }
+
+    /// Each setting comes from the longest matching pattern that sets it.
+    pub fn feed(&self, feed: &str) -> FeedSettings {
+        let mut matching: Vec<_> = self.feeds.iter().filter(|(pattern, _)| pattern.matches(feed)).collect();
+        matching.sort_by_key(|(pattern, _)| pattern.precedence());
+        let defaults =
+            FeedSettings { ttl_days: 35, full: Full::OverwriteListeners, settle: Duration::from_secs(15 * 60) };
+        matching.into_iter().fold(defaults, |settings, (_, set)| FeedSettings {
+            ttl_days: set.ttl_days.unwrap_or(settings.ttl_days),
+            full: set.full.unwrap_or(settings.full),
+            settle: set.settle.unwrap_or(settings.settle),
+        })
+    }
+
+    /// A listed account sees exactly its contracts; any other, the feeds that it owns.
+    pub fn sees(&self, account: &str, feed: &str) -> bool {
+        match self.accounts.get(account) {
+            Some(contracts) => contracts.feeds.iter().any(|pattern| pattern.matches(feed)),
+            None => owner(feed) == account,
+        }
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        if self.history_days == 0 {
+            return Err("history_days must be at least 1, or a wrong clock could erase data for good".into());
+        }
+        if self.memory.sort_mib == 0 {
+            return Err("memory.sort_mib must be at least 1".into());
+        }
+        let mut owners = BTreeMap::new();
+        for (name, client) in &self.clients {
+            if !client.admin && client.accounts.is_empty() {
+                return Err(format!("the client {name:?} may ask for nothing: give it accounts, or admin = true"));
+            }
+            let mut others = client.token_sha256.iter().filter_map(|hash| owners.insert(hash, name));
+            if let Some(other) = others.find(|other| *other != name) {
+                return Err(format!("the clients {other:?} and {name:?} share a token: make each its own"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads a length of time such as `90s`, `15m` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let signed = text.parse::<jiff::SignedDuration>().ok();
+    signed.and_then(|signed| signed.try_into().ok()).ok_or(format!("{text:?} is not a time such as 30s, 15m or 2h"))
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            environment: Environment::Prod,
+            history_days: 7,
+            accounts: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            feeds: BTreeMap::new(),
+            groundtruth: GroundTruth::default(),
+            tls: None,
+            memory: Memory::default(),
+        }
+    }
+}
+
+impl Default for GroundTruth {
+    fn default() -> GroundTruth {
+        GroundTruth { places: None, countries: vec!["US".into(), "CA".into()], tcf_vendor_id: None }
+    }
+}
+
+impl Default for Memory {
+    fn default() -> Memory {
+        Memory { sort_mib: 512, live_mib: 512 }
+    }
+}
+
+impl TokenHash {
+    const EXPECTED: &str = "token_sha256 takes a list of hashes of 64 hex digits, as `segmentd token` prints them";
+}
+
+impl TryFrom<String> for TokenHash {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<TokenHash, Self::Error> {
+        hex::FromHex::from_hex(text.trim()).map(TokenHash).map_err(|_| TokenHash::EXPECTED)
+    }
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_pattern_wins() {
+        let text = "[feeds.'triton/*/*']\nttl_days = 10\nsettle = '1s'\n[feeds.'triton/Acme/*']\nttl_days = 20";
+        let settings = Settings::parse(text).unwrap();
+        let acme = settings.feed("triton/Acme/1");
+        assert_eq!((acme.ttl_days, acme.settle), (20, Duration::from_secs(1)));
+        assert_eq!((settings.feed("triton/Other/1").ttl_days, settings.feed("liveramp/shoes").ttl_days), (10, 35));
+    }
+
+    #[test]
+    fn a_listed_account_sees_exactly_its_contracts() {
+        let settings = Settings::parse("[accounts.1]\nfeeds = ['liveramp/shoes']").unwrap();
+        assert!(settings.sees("1", "liveramp/shoes") && !settings.sees("1", "triton/Acme/1"));
+        assert!(settings.sees("2", "triton/Acme/2") && !settings.sees("2", "liveramp/shoes"));
+    }
+
+    #[test]
+    fn errors_name_the_line_and_never_repeat_a_token() {
+        let error = |text| Settings::parse(text).unwrap_err().0;
+        assert!(error("\nhistory_day = 3").starts_with("line 2, history_day: unknown field"));
+        for text in ["[clients.a]\ntoken_sha256 = ['sekrit']", "[clients.a]\ntoken_sha256 = 'sekrit'"] {
+            assert_eq!(error(text), format!("line 2: {}", TokenHash::EXPECTED));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The calls that need `unsafe`. But for `map`, each is a hint, and the program is as right without it.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+
+use memmap2::Mmap;
+
+/// Maps a write-once file.
+pub fn map(file: &File) -> io::Result<Mmap> {
+    // SAFETY: Stored files are never changed once written, and the data folder's lock keeps other writers out.
+    let mapping = unsafe { Mmap::map(file) }?;
+    #[cfg(target_os = "linux")]
+    let _ = mapping.advise(memmap2::Advice::HugePage);
+    Ok(mapping)
+}
+
+/// Starts to bring `bytes[at]` into the cache. `at` may be out of bounds.
+#[inline]
+pub fn prefetch(bytes: &[u8], at: usize) {
+    let address = bytes.as_ptr().wrapping_add(at);
+    // SAFETY: A prefetch never faults and changes no memory, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    // SAFETY: As above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Has the disk start on what was just written, so that the sync at the commit has little left to wait for.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn start_writeback(file: &File, offset: u64, len: usize) {
+    // SAFETY: The descriptor is open, and no memory is passed. Any error comes back from the later sync.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::sync_file_range(
+            std::os::fd::AsRawFd::as_raw_fd(file),
+            offset as _,
+            len as _,
+            libc::SYNC_FILE_RANGE_WRITE,
+        );
+    }
+}
+
+/// Makes this thread, and those that it starts, give way to the serving threads. They still get a share of a
+/// saturated machine, so data never stops arriving.
+pub fn lower_priority() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
+}

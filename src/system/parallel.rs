@@ -1,0 +1,127 @@
+//! Work on all cores, with results in order and memory bounded.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use parking_lot::{Condvar, Mutex};
+
+/// How many pieces, for each thread, may be started but not yet delivered.
+const AHEAD: usize = 4;
+
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// Runs a three-step pipeline on all cores, and stops at the first error.
+///
+/// `next` makes pieces, one thread at a time. `work` runs side by side. `deliver` gets the results one at a time, in
+/// the order of their pieces. Each thread has a state `S` of its own, and those are returned. No thread is started
+/// for a job of one piece.
+pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
+    next: impl FnMut(&mut S) -> Result<Option<I>, E> + Send,
+    work: impl Fn(&mut S, I) -> Result<O, E> + Sync,
+    deliver: impl FnMut(O) -> Result<(), E> + Send,
+) -> Result<Vec<S>, E> {
+    let source = Mutex::new((next, 0));
+    let sink = Mutex::new(deliver);
+    let queue = Mutex::new(Queue { done: BTreeMap::new(), delivered: 0, delivering: false, stopped: false });
+    let moved = Condvar::new();
+
+    let run = |state: &mut S, started: &mut dyn FnMut(usize)| -> Result<(), E> {
+        // After an error or a panic, the other threads must not wait for this one's piece.
+        let stop = OnDrop(|| {
+            queue.lock().stopped = true;
+            moved.notify_all();
+        });
+        loop {
+            let mut source = source.lock();
+            let index = source.1;
+            let mut waiting = queue.lock();
+            moved.wait_while(&mut waiting, |queue| !queue.stopped && index >= queue.delivered + AHEAD * cores());
+            if waiting.stopped {
+                break;
+            }
+            drop(waiting);
+            let Some(piece) = source.0(state)? else { break };
+            source.1 += 1;
+            drop(source);
+            started(index);
+
+            let result = work(state, piece)?;
+            let mut queue = queue.lock();
+            queue.done.insert(index, result);
+            while let Some(result) = queue.take_turn() {
+                parking_lot::MutexGuard::unlocked(&mut queue, || sink.lock()(result))?;
+                (queue.delivered, queue.delivering) = (queue.delivered + 1, false);
+                moved.notify_all();
+            }
+        }
+        std::mem::forget(stop);
+        Ok(())
+    };
+    let finish = |started: &mut dyn FnMut(usize)| {
+        let mut state = S::default();
+        run(&mut state, started).map(|()| state)
+    };
+
+    std::thread::scope(|scope| {
+        let mut others = vec![];
+        let mine = finish(&mut |index| {
+            if index == 1 {
+                others.extend((1..cores()).map(|_| scope.spawn(|| finish(&mut |_| ()))));
+            }
+        });
+        let others =
+            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        others.collect::<Vec<_>>().into_iter().chain([mine]).collect()
+    })
+}
+
+struct Queue<O> {
+    done: BTreeMap<usize, O>,
+    delivered: usize,
+    delivering: bool,
+    stopped: bool,
+}
+
+impl<O> Queue<O> {
+    /// The next result to deliver, unless it is unfinished or another thread is delivering.
+    fn take_turn(&mut self) -> Option<O> {
+        if self.delivering || self.stopped {
+            return None;
+        }
+        let result = self.done.remove(&self.delivered)?;
+        self.delivering = true;
+        Some(result)
+    }
+}
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn squares(fail_at: u32) -> Result<Vec<u32>, u32> {
+        let (mut pieces, mut results) = (0..1000, vec![]);
+        in_order(
+            |_: &mut ()| Ok(pieces.next()),
+            |_, piece| if piece == fail_at { Err(piece) } else { Ok(piece * piece) },
+            |result| Ok(results.push(result)),
+        )?;
+        Ok(results)
+    }
+
+    #[test]
+    fn results_keep_their_order_and_an_error_stops_all() {
+        assert_eq!(squares(1000), Ok((0..1000).map(|piece| piece * piece).collect()));
+        assert_eq!(squares(500), Err(500));
+    }
+}
