@@ -1,0 +1,155 @@
+//! One feed's listeners of one id type, as readers see them: the live map, else the table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::disk::{Folder, Stored};
+use super::error::Result;
+use super::history::{History, Run};
+use super::live::{Live, LiveEntry};
+use super::merge::Effects;
+use super::pack::{KeyRange, Pack};
+use crate::model::{Coded, Day, IdType, Key, SegmentNo};
+
+#[derive(Clone)]
+pub struct Dataset {
+    pub id_type: IdType,
+    table: Option<Arc<Pack>>,
+    live: Option<Arc<Live>>,
+    table_file: Option<Stored>,
+    ttl_days: u16,
+}
+
+/// One listener's state.
+#[derive(Clone, Copy)]
+pub enum Found<'a> {
+    Live(&'a LiveEntry),
+    Table(Coded<'a>),
+}
+
+/// Each run that was applied, by its delivery's path, with what it did.
+pub(super) type Applied = Vec<(String, Effects)>;
+
+impl Dataset {
+    /// Maps the table and replays the runs that it lacks, reusing what `earlier` has of either. It returns `None` if
+    /// the live map would outgrow `budget_bytes`.
+    pub(super) fn open(
+        folder: &Folder,
+        id_type: &IdType,
+        history: &History,
+        ttl_days: u16,
+        earlier: Option<&Dataset>,
+        budget_bytes: u64,
+    ) -> Result<Option<(Dataset, Applied)>> {
+        let earlier = earlier.filter(|earlier| earlier.table_file == history.table);
+        let table = match (earlier, &history.table) {
+            (Some(earlier), _) => earlier.table.clone(),
+            (None, file) => file.as_ref().map(|file| Pack::open(folder, file)).transpose()?.map(Arc::new),
+        };
+        let pending: Vec<&Run> = history.pending().collect();
+        let leads =
+            |live: &Arc<Live>| live.runs.iter().eq(pending.iter().take(live.runs.len()).map(|run| &run.file.name));
+        let mut live = earlier
+            .filter(|earlier| earlier.ttl_days == ttl_days)
+            .and_then(|earlier| earlier.live.clone())
+            .filter(leads);
+        let rest = &pending[live.as_ref().map_or(0, |live| live.runs.len())..];
+        let mut applied = vec![];
+        if !rest.is_empty() {
+            let replayed = Live::replay(folder, table.as_deref(), live.as_deref(), rest, ttl_days, budget_bytes)?;
+            let Some((replayed, effects)) = replayed else { return Ok(None) };
+            live = Some(Arc::new(replayed));
+            applied = rest.iter().map(|run| run.order.path.clone()).zip(effects).collect();
+        }
+        Ok(Some((
+            Dataset { id_type: id_type.clone(), table, live, table_file: history.table.clone(), ttl_days },
+            applied,
+        )))
+    }
+
+    #[inline]
+    pub fn prefetch_bucket(&self, key: Key) {
+        self.table.iter().for_each(|table| table.prefetch_bucket(key));
+    }
+
+    #[inline]
+    pub fn prefetch_entries(&self, key: Key) {
+        self.table.iter().for_each(|table| table.prefetch_entries(key));
+    }
+
+    #[inline]
+    pub fn find(&self, key: Key) -> Option<Found<'_>> {
+        match self.live.as_ref().and_then(|live| live.get(key)) {
+            Some(entry) => Some(Found::Live(entry)),
+            None => self.table.as_ref()?.get(key).map(Found::Table),
+        }
+    }
+
+    /// Visits a range's listeners in key order, expired and opted-out ones too.
+    #[inline]
+    pub fn scan<'a>(&'a self, range: KeyRange, mut visit: impl FnMut(Key, Found<'a>)) {
+        let mut live_keys = self.live.as_ref().map_or(&[][..], |live| live.keys(range));
+        let live = |key| Found::Live(self.live.as_ref().and_then(|live| live.get(key)).unwrap_or_default());
+        if let Some(table) = &self.table {
+            table.for_each(range, |key, coded| {
+                let mut overlaid = false;
+                while let Some(&next) = live_keys.first().filter(|&&next| next <= key) {
+                    visit(next, live(next));
+                    (overlaid, live_keys) = (next == key, &live_keys[1..]);
+                }
+                if !overlaid {
+                    visit(key, Found::Table(coded));
+                }
+            });
+        }
+        live_keys.iter().for_each(|&key| visit(key, live(key)));
+    }
+
+    /// How many listeners it has by their newest day, expired ones too.
+    pub fn days(&self) -> BTreeMap<Day, u64> {
+        let mut days = self.table_file.as_ref().map(|file| file.days.clone()).unwrap_or_default();
+        for (&day, &change) in self.live.iter().flat_map(|live| &live.days) {
+            let count = days.entry(day).or_default();
+            *count = count.saturating_add_signed(change);
+        }
+        days.retain(|_, count| *count > 0);
+        days
+    }
+
+    pub fn table_bytes(&self) -> u64 {
+        self.table_file.as_ref().map_or(0, |file| file.bytes)
+    }
+
+    /// An estimate of the live map's memory.
+    pub fn live_bytes(&self) -> u64 {
+        self.live.as_ref().map_or(0, |live| live.bytes)
+    }
+}
+
+impl Found<'_> {
+    /// Appends the segments that are dated `cutoff` or later, each once.
+    #[inline]
+    pub fn read_since(self, cutoff: Day, out: &mut Vec<SegmentNo>) {
+        match self {
+            Found::Table(coded) => coded.read_since(cutoff, out),
+            Found::Live(entry) => {
+                let unexpired = entry.iter().take_while(|(day, _)| *day >= cutoff);
+                unexpired.for_each(|(_, bitmap)| bitmap.iter().for_each(|number| out.push(SegmentNo(number))));
+            }
+        }
+    }
+
+    /// Visits every segment with its day, expired ones too.
+    pub fn for_each(self, mut visit: impl FnMut(SegmentNo, Day)) {
+        match self {
+            Found::Table(coded) => {
+                coded.for_each_group(&mut vec![], |head, numbers| {
+                    numbers.iter().for_each(|&number| visit(number, head.day))
+                });
+            }
+            Found::Live(entry) => {
+                entry.iter().for_each(|(day, bitmap)| bitmap.iter().for_each(|number| visit(SegmentNo(number), *day)));
+            }
+        }
+    }
+}

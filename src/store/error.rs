@@ -1,0 +1,35 @@
+//! What can go wrong with stored data. Each error names its file.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::disk::FORMAT;
+use crate::model::Environment;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is damaged: {why}", path.display())]
+    Damaged { path: PathBuf, why: String },
+    #[error("{} has store format {found}, and this segmentd reads only format {FORMAT}; use a newer segmentd", path.display())]
+    Newer { path: PathBuf, found: u32 },
+    #[error("another segmentd is using the data folder {}; stop it, or give this one its own", path.display())]
+    Locked { path: PathBuf },
+    #[error("{} holds {} data, but the settings say {}; use another data folder", path.display(), stored.name(), wanted.name())]
+    Environment { path: PathBuf, stored: Environment, wanted: Environment },
+    #[error("the opt-outs cannot be read, so nothing is served; restore the data folder from a backup: {0}")]
+    OptOuts(Box<StoreError>),
+}
+
+pub(super) trait At<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| StoreError::Io { action, path: path.to_owned(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,118 @@
+//! A dataset's or a taxonomy's past. What it holds is always `fold(checkpoint, runs in order)`; the table is a cache.
+
+use serde::{Deserialize, Serialize};
+
+use super::disk::Stored;
+use crate::model::{Day, Order};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    pub checkpoint: Option<Stored>,
+    /// The last delivery in the checkpoint.
+    pub folded_through: Option<Order>,
+    /// In their partner's order.
+    pub runs: Vec<Run>,
+    /// The checkpoint and the runs marked `in_table`. The other runs are in the live map.
+    pub table: Option<Stored>,
+    /// The table lacks what had expired by this day, and nothing else.
+    pub horizon: Day,
+    /// When the live map was first changed.
+    pub live_since_unix_s: Option<i64>,
+    /// How many daily folds in a row have found it wholly expired.
+    pub expired_folds: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub order: Order,
+    pub file: Stored,
+    /// It replaces all: what is dated before its day counts as expired.
+    pub floor: bool,
+    /// The store's count of daily folds when it was applied.
+    pub applied_fold: u32,
+    /// It is kept only so that it can be released.
+    pub withdrawn: bool,
+    pub in_table: bool,
+}
+
+impl History {
+    /// The runs that count.
+    pub fn active(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().filter(|run| !run.withdrawn)
+    }
+
+    /// The runs that count and that the table lacks.
+    pub fn pending(&self) -> impl Iterator<Item = &Run> {
+        self.active().filter(|run| !run.in_table)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Stored> {
+        self.checkpoint.iter().chain(&self.table).chain(self.runs.iter().map(|run| &run.file))
+    }
+
+    /// Puts a run in its place. Where order matters and the table has a later run, the table is of no more use.
+    pub(super) fn insert(&mut self, run: Run, order_matters: bool) {
+        let at = self.runs.partition_point(|other| other.order < run.order);
+        if order_matters && !run.withdrawn && self.runs[at..].iter().any(|later| later.in_table) {
+            self.fold_again();
+        }
+        self.runs.insert(at, Run { in_table: false, ..run });
+    }
+
+    pub(super) fn remove(&mut self, order: &Order) -> Option<Run> {
+        let run = self.runs.remove(self.runs.binary_search_by(|run| run.order.cmp(order)).ok()?);
+        if run.in_table {
+            self.fold_again();
+        }
+        Some(run)
+    }
+
+    /// Sets the table back to the checkpoint, so that the next commit applies every run anew.
+    pub(super) fn fold_again(&mut self) {
+        self.table.clone_from(&self.checkpoint);
+        self.horizon = Day::default();
+        self.runs.iter_mut().for_each(|run| run.in_table = false);
+    }
+
+    /// Takes a table that has every run.
+    pub(super) fn set_table(&mut self, table: Stored, horizon: Day) {
+        (self.table, self.horizon, self.live_since_unix_s) = (Some(table), self.horizon.max(horizon), None);
+        self.runs.iter_mut().for_each(|run| run.in_table = !run.withdrawn);
+    }
+
+    /// The day by which a merge may drop what has expired: that of the last run, or today if that is earlier.
+    pub(super) fn horizon_of<'a>(runs: impl Iterator<Item = &'a Run>, today: Day) -> Day {
+        runs.map(|run| run.order.day).max().unwrap_or_default().min(today)
+    }
+
+    /// Folds the leading runs that are `old` into the checkpoint, and returns them. `fold` merges runs onto a table.
+    pub(super) fn fold_leading<E>(
+        &mut self,
+        old: impl Fn(&Run) -> bool,
+        today: Day,
+        fold: impl FnOnce(Option<&Stored>, &[&Run], Day) -> Result<Stored, E>,
+    ) -> Result<Vec<Run>, E> {
+        let count = self.active().take_while(|run| old(run)).count();
+        let leading: Vec<&Run> = self.active().take(count).collect();
+        let Some(&last) = leading.last() else {
+            self.runs.retain(|run| !(run.withdrawn && old(run)));
+            return Ok(vec![]);
+        };
+        let horizon = History::horizon_of(leading.iter().copied(), today);
+        let table_has_them = leading.iter().all(|run| run.in_table);
+        let table_has_more = self.active().skip(count).any(|run| run.in_table);
+        let checkpoint = match &self.table {
+            Some(table) if table_has_them && !table_has_more && self.horizon == horizon => table.clone(),
+            _ => fold(self.checkpoint.as_ref(), &leading, horizon)?,
+        };
+        let last = last.order.clone();
+        let folded = self.runs.extract_if(.., |run| if run.withdrawn { old(run) } else { run.order <= last });
+        let folded = folded.filter(|run| !run.withdrawn).collect();
+        self.folded_through = self.folded_through.take().max(Some(last));
+        self.checkpoint = Some(checkpoint);
+        if !(table_has_them && table_has_more) {
+            self.fold_again();
+        }
+        Ok(folded)
+    }
+}

@@ -1,0 +1,144 @@
+//! Streams a table and runs into a new table.
+
+use std::ops::AddAssign;
+
+use super::disk::{FileKind, Folder, Stored};
+use super::error::{Result, StoreError};
+use super::gather::{Gather, Item};
+use super::history::Run;
+use super::pack::{KeyRange, Pack};
+use super::pack_writer::{Outline, range_bits, write_pack};
+use super::view::OptOuts;
+use crate::model::{Coded, Day, Effect, Entry};
+use crate::system::in_order;
+
+/// What one run did.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effects {
+    pub added: u64,
+    pub changed: u64,
+}
+
+/// A table and runs, opened to be applied in order.
+pub(super) struct Merge {
+    /// The runs, and then the table if there is one.
+    packs: Vec<Pack>,
+    /// For each run: what is dated before this had expired when it came.
+    cutoffs: Vec<Day>,
+    floor: Day,
+    ttl_days: u16,
+    outline: Outline,
+}
+
+impl Merge {
+    pub fn open(folder: &Folder, table: Option<&Stored>, runs: &[&Run], ttl_days: u16) -> Result<Merge> {
+        let files = || runs.iter().map(|run| &run.file).chain(table);
+        let (mut floor, mut floor_before) = (Day::default(), Day::default());
+        let cutoff = |run: &&Run| {
+            if run.floor && run.order.day > floor {
+                (floor_before, floor) = (floor, run.order.day);
+            }
+            // A full file's own floor is no reason to count the listeners that it names as new.
+            run.order.day.minus(ttl_days).max(if run.floor { floor_before } else { floor })
+        };
+        let cutoffs = runs.iter().map(cutoff).collect();
+        let (max_keys, bytes) = files().fold((0, 0), |(keys, bytes), file| (keys + file.keys(), bytes + file.bytes));
+        let outline = Outline { kind: FileKind::Table, max_keys, range_bits: range_bits(bytes) };
+        let packs = files().map(|file| Pack::open(folder, file)).collect::<Result<_>>()?;
+        Ok(Merge { packs, cutoffs, floor, ttl_days, outline })
+    }
+
+    /// Writes the table, without opt-outs and what had expired by `horizon`. It also returns what each run did.
+    pub fn write(&self, folder: &Folder, horizon: Day, opt_outs: &OptOuts) -> Result<(Stored, Vec<Effects>)> {
+        let cutoff = horizon.minus(self.ttl_days).max(self.floor);
+        let (table, states) =
+            write_pack(folder, self.outline, |state: &mut (Gather, Entry, Vec<Effects>), range, section| {
+                let (gather, entry, effects) = state;
+                effects.resize(self.cutoffs.len(), Effects::default());
+                gather.push_packs(&self.packs, range);
+                gather.drain(range, |key, items| {
+                    if !opt_outs.contains(key) {
+                        self.apply(items, entry, |run, effect| effects[run] += effect);
+                        entry.expire(cutoff);
+                        section.push(key, entry.coded());
+                    }
+                });
+            })?;
+        let mut effects = vec![Effects::default(); self.cutoffs.len()];
+        states.into_iter().for_each(|state| effects.iter_mut().zip(state.2).for_each(|(sum, part)| *sum += part));
+        Ok((table, effects))
+    }
+
+    /// Counts the listeners who are unexpired today: those that no pack of `named` has, and all.
+    pub fn count_unnamed(&self, named: &[Pack], today: Day) -> (u64, u64) {
+        let cutoff = today.minus(self.ttl_days).max(self.floor);
+        let mut ranges = KeyRange::split(self.outline.range_bits);
+        let states = in_order(
+            |_| Ok::<_, StoreError>(ranges.next()),
+            |(gather, entry, (unnamed, all)): &mut (Gather, Entry, (u64, u64)), range| {
+                gather.push_packs(&self.packs, range);
+                gather.drain(range, |key, items| {
+                    self.apply(items, entry, |_, _| ());
+                    if entry.coded().head().is_some_and(|head| head.day >= cutoff) {
+                        *all += 1;
+                        *unnamed += u64::from(named.iter().all(|pack| pack.get(key).is_none()));
+                    }
+                });
+                Ok(())
+            },
+            Ok,
+        );
+        states.into_iter().flatten().fold((0, 0), |sum, (_, _, counts)| (sum.0 + counts.0, sum.1 + counts.1))
+    }
+
+    #[inline]
+    fn apply(&self, mut items: &[Item], entry: &mut Entry, mut done: impl FnMut(usize, Effect)) {
+        let in_table = items.last().is_some_and(|item| item.source == self.cutoffs.len());
+        entry.reset(if in_table {
+            items.split_off_last().map(|item| item.coded).unwrap_or_default()
+        } else {
+            Coded::default()
+        });
+        items.iter().for_each(|item| done(item.source, entry.apply(item.coded, self.cutoffs[item.source])));
+    }
+}
+
+/// Writes a table or run again without opt-outs, dropping nothing else. One that has none is left as it is.
+pub(super) fn scrub(folder: &Folder, file: &Stored, kind: FileKind, opt_outs: &OptOuts) -> Result<Stored> {
+    let pack = Pack::open(folder, file)?;
+    let range_bits = range_bits(file.bytes);
+    // The smaller of the two is walked, and the other is probed.
+    let mut is_clean = true;
+    if opt_outs.count() < file.keys() {
+        opt_outs.scan(KeyRange::ALL, |key| is_clean &= pack.get(key).is_none());
+    } else {
+        pack.for_each(KeyRange::ALL, |key, _| is_clean &= !opt_outs.contains(key));
+    }
+    if is_clean {
+        return Ok(file.clone());
+    }
+    let (clean, _) =
+        write_pack(folder, Outline { kind, max_keys: file.keys(), range_bits }, |(): &mut (), range, section| {
+            pack.for_each(range, |key, coded| {
+                if !opt_outs.contains(key) {
+                    section.push(key, coded);
+                }
+            });
+        })?;
+    Ok(clean)
+}
+
+impl AddAssign<Effect> for Effects {
+    #[inline]
+    fn add_assign(&mut self, effect: Effect) {
+        self.added += u64::from(effect == Effect::Added);
+        self.changed += u64::from(effect == Effect::Changed);
+    }
+}
+
+impl AddAssign for Effects {
+    fn add_assign(&mut self, other: Effects) {
+        self.added += other.added;
+        self.changed += other.changed;
+    }
+}
