@@ -1,0 +1,126 @@
+//! Who may make which calls: bearer tokens, and what is open without one.
+
+mod tls;
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::settings::{Client, Settings, SettingsError, TokenHash};
+pub use tls::read_tls;
+
+/// How far the server can be reached, which settings cannot change.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Exposure {
+    /// It listens on an address other than loopback.
+    pub public: bool,
+    /// A mesh guards it, so lookups need no token.
+    pub allow_anonymous: bool,
+}
+
+#[derive(Default)]
+pub struct Policy {
+    clients: Vec<Client>,
+    exposure: Exposure,
+}
+
+/// What a call needs of its caller.
+#[derive(Clone, Copy, Debug)]
+pub enum Need<'a> {
+    /// A lookup, before its account is known.
+    AnyLookup,
+    Lookup(&'a str),
+    /// An account's audiences: its segments and their reach. `--allow-anonymous` does not open these.
+    Account(&'a str),
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    #[error("the token is missing or wrong; send it as `authorization: Bearer TOKEN`")]
+    Unauthenticated,
+    #[error("the token is not good for this account")]
+    OtherAccount,
+    #[error("this needs an admin's token")]
+    NotAdmin,
+}
+
+/// A caller, as the policy that gave this value knows it.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    policy: &'a Policy,
+    client: Option<&'a Client>,
+}
+
+impl Policy {
+    pub fn new(settings: &Settings, exposure: Exposure) -> Result<Policy, SettingsError> {
+        if exposure.public && !exposure.allow_anonymous && settings.clients.is_empty() {
+            return Err(SettingsError(
+                "segmentd will not listen on an address other than loopback without clients: make one with \
+                 `segmentd token`, or add --allow-anonymous if a mesh guards the port"
+                    .into(),
+            ));
+        }
+        Ok(Policy { clients: settings.clients.values().cloned().collect(), exposure })
+    }
+
+    /// Compares with every hash, in a time that does not depend on where they differ.
+    #[inline]
+    pub fn identify(&self, token: Option<TokenHash>) -> Caller<'_> {
+        let words =
+            |hash: &TokenHash| -> [u128; 2] { std::array::from_fn(|i| u128::from_le_bytes(hash.0.as_chunks().0[i])) };
+        let client = token.and_then(|token| {
+            let has = |client: &&Client| {
+                client
+                    .token_sha256
+                    .iter()
+                    .fold(false, |has, known| has | bool::from(words(known).ct_eq(&words(&token))))
+            };
+            self.clients.iter().filter(has).last()
+        });
+        Caller { policy: self, client }
+    }
+}
+
+impl Caller<'_> {
+    #[inline]
+    pub fn may(self, need: Need) -> Result<(), Denied> {
+        let Policy { clients, exposure } = self.policy;
+        // A mesh's sidecar reaches loopback too, so the flag closes what having no clients would leave open.
+        let is_open = match need {
+            _ if !exposure.allow_anonymous => clients.is_empty(),
+            Need::AnyLookup | Need::Lookup(_) => true,
+            Need::Account(_) | Need::Admin => false,
+        };
+        match (self.client, need) {
+            _ if is_open => Ok(()),
+            (None, _) => Err(Denied::Unauthenticated),
+            (Some(Client { admin: true, .. }), _) | (Some(_), Need::AnyLookup) => Ok(()),
+            (Some(_), Need::Admin) => Err(Denied::NotAdmin),
+            (Some(client), Need::Lookup(account) | Need::Account(account)) => client
+                .accounts
+                .iter()
+                .any(|name| name == "*" || name == account)
+                .then_some(())
+                .ok_or(Denied::OtherAccount),
+        }
+    }
+}
+
+#[inline]
+pub fn hash_token(token: &[u8]) -> TokenHash {
+    TokenHash(Sha256::digest(token).into())
+}
+
+/// The hash of the token in an `authorization` header.
+#[inline]
+pub fn bearer(header: &[u8]) -> Option<TokenHash> {
+    let (scheme, token) = header.split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| hash_token(token.trim_ascii()))
+}
+
+/// A new token with 192 random bits. It is short enough to hash in one block.
+pub fn new_token() -> Result<String, getrandom::Error> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes)?;
+    Ok(format!("sgd_{}", hex::encode(bytes)))
+}

@@ -1,0 +1,115 @@
+//! `segmentd demo`: serves a small inbox of made-up files from all three partners, and prints calls to try.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::options::Configured;
+use super::output::Output;
+use super::serve::Listening;
+use crate::access::Exposure;
+use crate::generate::{Deliveries, Feed, Shape, Workload, groundtruth};
+use crate::model::Day;
+use crate::node::{Node, Setup};
+use crate::server::{self, Addresses};
+
+const LISTENERS: u64 = 10_000;
+const PLACES: u32 = 200;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    listening: Listening,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Tour {
+    #[serde(flatten)]
+    addresses: Addresses,
+    inbox: PathBuf,
+    account: String,
+    id: String,
+    commands: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let folder = tempfile::Builder::new().prefix("segmentd-demo-").tempdir()?;
+    let inbox = folder.path().join("inbox");
+    let configured = Configured { config: Some(folder.path().join("segmentd.toml")), now: None };
+    let workload = Workload::new(Shape { listeners: LISTENERS, segment_ids: 200, ..Shape::default() })?;
+    write_files(folder.path(), &inbox, &workload, configured.clock().today())?;
+
+    let exposure = Exposure { public: args.listening.is_public(), allow_anonymous: false };
+    let setup = Setup::new(configured.read()?, exposure)?;
+    let loader = configured.open_loader(&setup.config, &[inbox.display().to_string()], &folder.path().join("data"))?;
+    let node = Node::new(loader, setup, configured.config, exposure);
+    let report = node.scan();
+    ensure!(report.errors.is_empty(), "{}", report.errors.join("; "));
+    server::run(node, args.listening.addresses(), args.listening.timing(), |addresses| {
+        args.output.print(&Tour::new(addresses, inbox, &workload), Tour::text)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_files(folder: &Path, inbox: &Path, workload: &Workload, today: Day) -> Result<()> {
+    let (triton, seed) = (Feed::triton(), workload.shape().seed);
+    Deliveries::new(workload, inbox, &triton, today).full(2)?;
+    Deliveries::new(workload, inbox, &triton, today).incremental(0.01, 1)?;
+    Deliveries::new(workload, inbox, &Feed::liveramp(), today).full(1)?;
+    groundtruth::write(
+        inbox,
+        "acme",
+        today,
+        2 * LISTENERS,
+        PLACES,
+        seed,
+        &|listener| workload.id_value(listener),
+        LISTENERS,
+    )?;
+    fs::write(folder.join("places.geojson"), groundtruth::places_geojson(PLACES, seed))?;
+    let contracts = format!(
+        "[accounts.{}]\nfeeds = ['{triton}', '{}', '{}']",
+        triton.owner(),
+        Feed::liveramp(),
+        Feed::groundtruth()
+    );
+    Ok(fs::write(folder.join("segmentd.toml"), format!("{contracts}\n\n[groundtruth]\nplaces = 'places.geojson'\n"))?)
+}
+
+impl Tour {
+    fn new(addresses: Addresses, inbox: PathBuf, workload: &Workload) -> Tour {
+        let (account, id, grpc) = (Feed::triton().owner(), workload.id(0), addresses.grpc);
+        let program = std::env::args().next().unwrap_or("segmentd".into());
+        let server = if grpc.to_string() == "127.0.0.1:50051" { String::new() } else { format!(" --server {grpc}") };
+        let commands = vec![
+            format!("{program} lookup{server} --account {account} {id}"),
+            format!("{program} lookup{server} --account {account} --explain {id}"),
+            format!("{program} status{server}"),
+            format!(
+                r#"grpcurl -plaintext -d '{{"account": "{account}", "ids": ["{id}"]}}' {grpc} segmentd.v1.LookupService/Lookup"#
+            ),
+        ];
+        Tour { addresses, inbox, account, id, commands }
+    }
+
+    fn text(&self) -> Vec<String> {
+        let heading = format!(
+            "Serving {LISTENERS} made-up listeners from Triton, LiveRamp and GroundTruth. In another terminal, try:"
+        );
+        let ending = [
+            String::new(),
+            format!("The status page is at http://{}/", self.addresses.http),
+            format!("The partners' files are in {}, until Ctrl-C ends the demo.", self.inbox.display()),
+        ];
+        [heading, String::new()]
+            .into_iter()
+            .chain(self.commands.iter().map(|command| format!("  {command}")))
+            .chain(ending)
+            .collect()
+    }
+}

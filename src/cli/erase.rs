@@ -1,0 +1,108 @@
+//! `segmentd erase`: opts listeners out for good.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::output::{Output, counted, exit};
+use super::report;
+use crate::formats::cells::{bare, header_name, lines};
+use crate::formats::text::{Chunk, Text};
+use crate::grpc::MAX_ERASE_IDS;
+use crate::grpc::client::{Client, Target};
+use crate::model::{Cause, Finding, Id, IdError, Kind, Tally};
+
+const SEVERAL: &str = "the line has more than one cell";
+const REMEDY: &str = "write one id on each line, as TYPE:VALUE";
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("listeners").required(true).multiple(true))]
+pub struct Args {
+    /// Each as TYPE:VALUE
+    #[arg(value_name = "ID", group = "listeners")]
+    ids: Vec<String>,
+    /// A file with one id on each line, gzipped or not; - is standard input
+    #[arg(long, value_name = "FILE", group = "listeners")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Default, Serialize)]
+struct Outcome {
+    erased: u64,
+    version: u64,
+    unreadable: u64,
+    findings: Vec<Finding>,
+}
+
+struct Eraser {
+    client: Client,
+    batch: Vec<String>,
+    tally: Tally,
+    outcome: Outcome,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut eraser =
+        Eraser { client: args.target.connect()?, batch: vec![], tally: Tally::default(), outcome: Outcome::default() };
+    args.ids.iter().zip(1..).try_for_each(|(id, number)| eraser.take(id.as_bytes(), number))?;
+    let read = args.file.iter().try_for_each(|path| eraser.read(path).with_context(|| path.display().to_string()));
+    let sent = eraser.send();
+    read.and(sent).with_context(|| {
+        format!("stopped after erasing {}; it is safe to run again", counted(eraser.outcome.erased, "id"))
+    })?;
+    let outcome =
+        Outcome { unreadable: eraser.tally.count(Kind::Bad), findings: eraser.tally.findings, ..eraser.outcome };
+    args.output.print(&outcome, |outcome| {
+        let mut lines = vec![format!("Erased {}.", counted(outcome.erased, "id"))];
+        lines.extend(outcome.findings.iter().map(report::finding));
+        lines.extend((outcome.unreadable > 0).then(|| format!("The bad ones are NOT erased: {REMEDY}.")));
+        lines
+    })?;
+    Ok(exit(outcome.unreadable > 0))
+}
+
+impl Eraser {
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let bytes: Box<dyn Read + Send> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let (mut text, mut chunk, mut number) =
+            (Text::open(&path.to_string_lossy(), bytes, u64::MAX)?, Chunk::default(), 0);
+        while text.next_chunk(&mut chunk)? {
+            for line in lines(chunk.text()) {
+                number += 1;
+                self.take(line, number)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, line: &[u8], number: u64) -> Result<()> {
+        let text = String::from_utf8_lossy(line);
+        let id = bare(bare(&text).trim_end_matches([',', ';']));
+        if id.is_empty() || (!id.contains(':') && matches!(&*header_name(id), "id" | "ids" | "listenerid")) {
+            return Ok(());
+        }
+        // An opaque id with a second cell after it would read as another id, and its listener would not be erased.
+        let checked = if id.contains(['\t', ',', ';']) { Err((Kind::Bad, SEVERAL)) } else { Ok(()) };
+        let parsed = if str::from_utf8(line).is_ok() { Id::parse(id.as_bytes()) } else { Err(IdError::NotText) };
+        let kind = |error| if error == IdError::Placeholder { Kind::Skipped } else { Kind::Bad };
+        match checked.and(parsed.map_err(|error| (kind(error), error.cause()))) {
+            Ok(_) => self.batch.push(id.to_owned()),
+            Err((kind, cause)) => self.tally.note(Cause::new(kind, cause, REMEDY), number, b""),
+        }
+        if self.batch.len() == MAX_ERASE_IDS { self.send() } else { Ok(()) }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        let answer = self.client.erase(std::mem::take(&mut self.batch))?;
+        (self.outcome.erased, self.outcome.version) = (self.outcome.erased + answer.erased, answer.version);
+        Ok(())
+    }
+}

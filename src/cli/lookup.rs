@@ -1,0 +1,84 @@
+//! `segmentd lookup`: asks a running server for a listener's segments.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::output::{Output, exit, table};
+use crate::grpc::client::Target;
+use crate::grpc::proto::{ExplainResponse, LookupResponse};
+use crate::model::{Id, dollars};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Who asks
+    #[arg(long)]
+    account: String,
+    /// Every id known for the listener, each as TYPE:VALUE
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+    /// Add each segment's name, price and expiry, and those that are hidden, with why
+    #[arg(long)]
+    explain: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let client = args.target.connect()?;
+    for (id, number) in args.ids.iter().zip(1..) {
+        Id::parse(id.as_bytes()).err().iter().for_each(|cause| eprintln!("id {number} is ignored: {cause}"));
+    }
+    let mut answer = client.lookup(&args.account, &args.ids)?;
+    answer.feeds.iter_mut().for_each(|feed| feed.segment_ids.sort());
+    let explained = args.explain.then(|| client.explain(&args.account, &args.ids)).transpose()?;
+
+    let feeds: Vec<_> =
+        answer.feeds.iter().map(|feed| json!({"feed": feed.feed, "segment_ids": feed.segment_ids})).collect();
+    let mut value = json!({
+        "feeds": feeds, "version": answer.version, "ignored_ids": answer.ignored_ids, "unavailable_feeds": answer.unavailable_feeds,
+    });
+    if let Some(explained) = &explained {
+        value["erased"] = explained.erased.into();
+        value["segments"] = serde_json::to_value(&explained.segments)?;
+    }
+    args.output.print(&value, |_| {
+        let mut lines = explained.as_ref().map_or_else(|| plain(&answer), explanation);
+        lines.extend(
+            answer.unavailable_feeds.iter().map(|feed| format!("{feed} is damaged, and missing from this answer.")),
+        );
+        lines
+    })?;
+    Ok(exit(!answer.unavailable_feeds.is_empty()))
+}
+
+fn plain(answer: &LookupResponse) -> Vec<String> {
+    if answer.feeds.is_empty() {
+        return vec!["No segments.".into()];
+    }
+    answer.feeds.iter().map(|feed| format!("{}: {}", feed.feed, feed.segment_ids.join(", "))).collect()
+}
+
+fn explanation(answer: &ExplainResponse) -> Vec<String> {
+    if answer.segments.is_empty() {
+        let why =
+            if answer.erased { "the listener has opted out" } else { "none of the account's feeds has these ids" };
+        return vec![format!("No segments: {why}.")];
+    }
+    let rows = answer.segments.iter().map(|segment| {
+        let state = if segment.hidden.is_empty() { "served".into() } else { format!("hidden: {}", segment.hidden) };
+        let price = if segment.name.is_empty() { String::new() } else { dollars(segment.cpm_micros) };
+        vec![
+            segment.feed.clone(),
+            segment.segment_id.clone(),
+            segment.name.clone(),
+            price,
+            segment.served_through.clone(),
+            state,
+        ]
+    });
+    table(&["Feed", "Segment", "Name", ">CPM", "Through", "State"], rows)
+}

@@ -1,0 +1,95 @@
+//! `segmentd serve`: loads and serves.
+
+use std::io::Write;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::options::Configured;
+use crate::access::Exposure;
+use crate::node::{Node, Setup};
+use crate::server::{self, Addresses, Timing};
+use crate::settings::parse_duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where partners drop their files. It may repeat
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", required = true)]
+    inbox: Vec<String>,
+    /// Where the store is kept. It is made if need be
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    #[command(flatten)]
+    configured: Configured,
+    /// Let lookups in without a token, because a mesh guards the port. It never opens admin calls or the page
+    #[arg(long)]
+    allow_anonymous: bool,
+    #[command(flatten)]
+    listening: Listening,
+    /// Once listening, print the addresses as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Listening {
+    /// The address for gRPC
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", value_parser = address)]
+    listen: SocketAddr,
+    /// The address for the status page, metrics and probes
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080", value_parser = address)]
+    http_listen: SocketAddr,
+    /// How long to wait between scans
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = interval)]
+    scan_interval: Duration,
+    /// On SIGTERM, how long to go on taking calls after turning readiness off
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = parse_duration)]
+    drain_delay: Duration,
+    /// How long calls then have to finish
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
+    drain_deadline: Duration,
+    /// Ask clients to reconnect after this long, so that new replicas get traffic
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = interval)]
+    max_connection_age: Duration,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let exposure = Exposure { public: args.listening.is_public(), allow_anonymous: args.allow_anonymous };
+    let setup = Setup::new(args.configured.read()?, exposure)?;
+    let loader = args.configured.open_loader(&setup.config, &args.inbox, &args.data)?;
+    let node = Node::new(loader, setup, args.configured.config, exposure);
+    server::run(node, args.listening.addresses(), args.listening.timing(), |addresses| {
+        if args.json {
+            writeln!(std::io::stdout(), "{}", serde_json::to_string(&addresses)?)?;
+        }
+        Ok(())
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Listening {
+    pub fn is_public(self) -> bool {
+        [self.listen, self.http_listen].iter().any(|address| !address.ip().to_canonical().is_loopback())
+    }
+
+    pub fn addresses(self) -> Addresses {
+        Addresses { grpc: self.listen, http: self.http_listen }
+    }
+
+    pub fn timing(self) -> Timing {
+        let Listening { scan_interval, drain_delay, drain_deadline, max_connection_age, .. } = self;
+        Timing { scan_interval, drain_delay, drain_deadline, max_connection_age }
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|error| format!("{error}; write it as 127.0.0.1:50051"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address".into())
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero".into())
+}

@@ -1,0 +1,94 @@
+//! The operators' calls. The router has checked their tokens. Each runs to its end even if its caller goes away.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status};
+
+use super::answers::ignored;
+use super::convert::deliveries;
+use super::proto::admin_service_server::AdminService;
+use super::proto::*;
+use crate::ingest::{Config, Loader, Refusal};
+use crate::model::{Id, Report};
+use crate::node::Node;
+
+pub const MAX_ERASE_IDS: usize = 100_000;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct Admin(pub Arc<Node>);
+
+#[tonic::async_trait]
+impl AdminService for Admin {
+    async fn reload(&self, _: Request<ReloadRequest>) -> Reply<ReloadResponse> {
+        let Report { deliveries: found, version, errors } = self.blocking(|node| Ok(node.scan())).await?;
+        Ok(Response::new(ReloadResponse { deliveries: deliveries(found), version, errors }))
+    }
+
+    async fn status(&self, _: Request<StatusRequest>) -> Reply<StatusResponse> {
+        Err(Status::unimplemented("status"))
+    }
+
+    async fn withdraw(&self, request: Request<WithdrawRequest>) -> Reply<WithdrawResponse> {
+        let (deliveries, version) =
+            self.undo(move |loader, config| loader.withdraw(config, &request.get_ref().path)).await?;
+        Ok(Response::new(WithdrawResponse { deliveries, version }))
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
+        let (deliveries, version) =
+            self.undo(move |loader, config| loader.release(config, &request.get_ref().path)).await?;
+        Ok(Response::new(ReleaseResponse { deliveries, version }))
+    }
+
+    async fn rebuild(&self, request: Request<RebuildRequest>) -> Reply<RebuildResponse> {
+        let RebuildRequest { feed, force } = request.into_inner();
+        let (deliveries, version) = self.undo(move |loader, config| loader.rebuild(config, &feed, force)).await?;
+        Ok(Response::new(RebuildResponse { deliveries, version }))
+    }
+
+    async fn drop_feed(&self, request: Request<DropFeedRequest>) -> Reply<DropFeedResponse> {
+        let (deliveries, version) =
+            self.undo(move |loader, config| loader.drop_feed(config, &request.get_ref().feed)).await?;
+        Ok(Response::new(DropFeedResponse { deliveries, version }))
+    }
+
+    async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
+        let EraseRequest { ids } = request.into_inner();
+        if ids.len() > MAX_ERASE_IDS {
+            return Err(Status::invalid_argument(format!("this call takes at most {MAX_ERASE_IDS} ids")));
+        }
+        let erase = move |node: &Node| {
+            let keys: Vec<_> = ids.iter().filter_map(|id| Id::parse(id.as_bytes()).ok()).map(|id| id.key).collect();
+            let version = node.loader().erase(&keys).map_err(refused)?;
+            Ok(EraseResponse { erased: keys.len() as u64, version, ignored: ignored(&ids) })
+        };
+        self.blocking(erase).await.map(Response::new)
+    }
+}
+
+impl Admin {
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Node) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let node = self.0.clone();
+        tokio::task::spawn_blocking(move || work(&node)).await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    async fn undo(
+        &self,
+        work: impl FnOnce(&Loader, &Config) -> Result<Report, Refusal> + Send + 'static,
+    ) -> Result<(Vec<Delivery>, u64), Status> {
+        let report = self.blocking(|node| work(node.loader(), &node.reread().config).map_err(refused)).await?;
+        Ok((deliveries(report.deliveries), report.version))
+    }
+}
+
+fn refused(refusal: Refusal) -> Status {
+    match refusal {
+        Refusal::Unknown(message) => Status::not_found(message),
+        Refusal::NotNow(message) => Status::failed_precondition(message),
+        Refusal::Failed(message) => Status::unavailable(message),
+    }
+}

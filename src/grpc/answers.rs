@@ -1,0 +1,230 @@
+//! The lookup calls, each from a request's bytes to its answer's.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use bytes::Bytes;
+use prost::Message;
+use tonic::Status;
+
+use super::proto::{ExplainRequest, ExplainResponse, ExplainedSegment, IgnoredId};
+use super::wire::{Question, read_question, write_nested, write_number, write_text};
+use crate::access::{Caller, Denied, Need};
+use crate::metrics::{CODES, HitTally};
+use crate::model::{Day, Id};
+use crate::node::Serving;
+use crate::query::{Account, Membership, Scratch};
+
+pub const MAX_LISTENER_IDS: usize = 64;
+const MAX_BATCH_IDS: usize = 10_000;
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+/// How many of a batch's lookups overlap. More would push the first ones' lines out of the cache again.
+const PREFETCH_WINDOW: usize = 50;
+
+/// One call's view of the server.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub serving: &'a Serving,
+    pub caller: Caller<'a>,
+    pub today: Day,
+}
+
+#[derive(Default)]
+pub struct Buffers {
+    pub ids: Vec<Id>,
+    pub scratch: Scratch,
+    batch: Vec<Option<Id>>,
+}
+
+thread_local! {
+    pub static BUFFERS: RefCell<Buffers> = RefCell::default();
+}
+
+impl<'a> Call<'a> {
+    pub fn lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
+        buffers.ids.clear();
+        let (question, account) = self.listener(request, &mut buffers.ids)?;
+        let mut out = Vec::with_capacity(1024);
+        account.prefetch(buffers.ids.iter());
+        self.write_lookup(account, &buffers.ids, question.ignored_ids, &mut buffers.scratch, &mut out);
+        Ok(out)
+    }
+
+    /// Answers a stream's waiting requests as one prefetched batch, giving `done` each one's end in `out` and its
+    /// failure. It stops early once `out` has `enough_bytes`.
+    pub fn lookups(
+        self,
+        requests: &[Bytes],
+        buffers: &mut Buffers,
+        out: &mut Vec<u8>,
+        enough_bytes: usize,
+        mut done: impl FnMut(usize, Option<&Status>),
+    ) {
+        let Buffers { ids, scratch, .. } = buffers;
+        ids.clear();
+        let read = |request: &Bytes| {
+            let start = ids.len();
+            self.listener(request, ids).map(|(question, account)| (account, start..ids.len(), question.ignored_ids))
+        };
+        let listeners: Vec<Result<(&Account, Range<usize>, u32), Status>> = requests.iter().map(read).collect();
+        let same_account = |a: &Result<(&Account, _, _), _>, b: &Result<(&Account, _, _), _>| matches!((a, b), (Ok(a), Ok(b)) if a.0.index == b.0.index);
+        for run in listeners.chunk_by(same_account) {
+            if let (Some(Ok(first)), Some(Ok(last))) = (run.first(), run.last()) {
+                first.0.prefetch(ids[first.1.start..last.1.end].iter());
+            }
+        }
+        for listener in listeners {
+            match &listener {
+                Ok((account, range, ignored)) => {
+                    self.write_lookup(account, &ids[range.clone()], *ignored, scratch, out)
+                }
+                Err(status) => write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message())),
+            }
+            done(out.len(), listener.as_ref().err());
+            if out.len() >= enough_bytes {
+                return;
+            }
+        }
+    }
+
+    pub fn batch_lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
+        let Buffers { batch, scratch, .. } = buffers;
+        batch.clear();
+        let question = read_question(request, MAX_BATCH_IDS, |id| batch.push(id))?;
+        let account = self.account(question.account, Need::Lookup(question.account))?;
+        let (mut out, mut tally) = (Vec::with_capacity(256 * batch.len() + 1024), HitTally::default());
+        for window in batch.chunks(PREFETCH_WINDOW) {
+            account.prefetch(window.iter().flatten());
+            for id in window {
+                let hit = write_nested(&mut out, 1, |out| self.write_feeds(account, id.as_slice(), scratch, out));
+                id.iter().for_each(|id| tally.count(&id.id_type, hit));
+                if out.len() > MAX_ANSWER_BYTES {
+                    return Err(Status::resource_exhausted("the answer would pass 64 MiB; ask for fewer ids at once"));
+                }
+            }
+        }
+        self.serving.hits(account).add(&tally);
+        self.write_ending(question.ignored_ids, &account.unavailable, &mut out);
+        Ok(out)
+    }
+
+    pub fn is_member(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
+        buffers.ids.clear();
+        let (question, account) = self.listener(request, &mut buffers.ids)?;
+        account.prefetch(buffers.ids.iter());
+        let (answers, known) = account.is_member(&buffers.ids, &question.segments, self.today, &mut buffers.scratch);
+        self.count(account, &buffers.ids, known);
+        let mut out = Vec::with_capacity(answers.len() + 32);
+        write_nested(&mut out, 1, |out| {
+            out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member)))
+        });
+        let unavailable =
+            question.segments.iter().zip(answers).filter(|(_, answer)| *answer == Membership::Unavailable);
+        self.write_ending(question.ignored_ids, unavailable.map(|(segment, _)| segment), &mut out);
+        Ok(out)
+    }
+
+    pub fn explain(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
+        buffers.ids.clear();
+        let (question, account) = self.listener(request, &mut buffers.ids)?;
+        // Names and prices are more than an anonymous lookup is given.
+        self.caller.may(Need::Account(question.account)).map_err(denied)?;
+        let asked = ExplainRequest::decode(request).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let segments = account.explain(&buffers.ids, self.today).into_iter().map(|segment| ExplainedSegment {
+            feed: segment.feed.into(),
+            segment_id: segment.segment_id.into(),
+            name: segment.record.map(|record| record.name.clone()).unwrap_or_default(),
+            cpm_micros: segment.record.map_or(0, |record| record.cpm_micros),
+            served_through: segment.served_through.to_string(),
+            hidden: segment.hidden.map(|why| why.to_string()).unwrap_or_default(),
+        });
+        let answer = ExplainResponse {
+            segments: segments.collect(),
+            version: self.serving.version(),
+            ignored: ignored(&asked.ids),
+            unavailable_feeds: account.unavailable.clone(),
+            erased: account.is_erased(&buffers.ids),
+        };
+        Ok(answer.encode_to_vec())
+    }
+
+    /// Reads a request about one listener, appending its ids to `ids`.
+    #[inline]
+    pub fn listener<'r>(self, request: &'r [u8], ids: &mut Vec<Id>) -> Result<(Question<'r>, &'a Account), Status> {
+        let question = read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id))?;
+        let account = self.account(question.account, Need::Lookup(question.account))?;
+        Ok((question, account))
+    }
+
+    /// The token is checked first, so that a caller cannot learn which other accounts exist.
+    #[inline]
+    pub fn account(self, name: &str, need: Need) -> Result<&'a Account, Status> {
+        self.caller.may(need).map_err(denied)?;
+        if !self.serving.ready {
+            return Err(Status::unavailable("segmentd is still loading its data"));
+        }
+        let unknown = || {
+            Status::not_found(
+                "the account sees no feed: it owns none that has been loaded, and has no contract for one",
+            )
+        };
+        self.serving.directory.account(name).ok_or_else(unknown)
+    }
+
+    /// Fields 2 to 4, which the answers number alike.
+    #[inline]
+    pub fn write_ending(
+        self,
+        ignored_ids: u32,
+        unavailable: impl IntoIterator<Item = impl AsRef<str>>,
+        out: &mut Vec<u8>,
+    ) {
+        write_number(out, 2, self.serving.version());
+        write_number(out, 3, ignored_ids.into());
+        unavailable.into_iter().for_each(|name| write_text(out, 4, name.as_ref()));
+    }
+
+    #[inline]
+    pub fn count(self, account: &Account, ids: &[Id], hit: bool) {
+        ids.iter().for_each(|id| self.serving.hits(account).count(&id.id_type, hit));
+    }
+
+    #[inline]
+    fn write_lookup(self, account: &Account, ids: &[Id], ignored_ids: u32, scratch: &mut Scratch, out: &mut Vec<u8>) {
+        let hit = self.write_feeds(account, ids, scratch, out);
+        self.count(account, ids, hit);
+        self.write_ending(ignored_ids, &account.unavailable, out);
+    }
+
+    /// Writes a listener's `feeds`, and returns whether there were any.
+    #[inline]
+    fn write_feeds(self, account: &Account, ids: &[Id], scratch: &mut Scratch, out: &mut Vec<u8>) -> bool {
+        let start = out.len();
+        account.lookup(ids, self.today, scratch, |_, feed, numbers| {
+            let before = out.len();
+            let any_served = write_nested(out, 1, |out| {
+                write_text(out, 1, feed.name());
+                let named = out.len();
+                feed.catalog.write_served(numbers, out);
+                out.len() > named
+            });
+            if !any_served {
+                out.truncate(before);
+            }
+        });
+        out.len() > start
+    }
+}
+
+/// Those of a request's ids that cannot be read, with why.
+pub fn ignored(ids: &[String]) -> Vec<IgnoredId> {
+    let causes = ids.iter().zip(0..).filter_map(|(id, index)| Some((index, Id::parse(id.as_bytes()).err()?)));
+    causes.map(|(index, cause)| IgnoredId { index, cause: cause.to_string() }).collect()
+}
+
+pub fn denied(denied: Denied) -> Status {
+    match denied {
+        Denied::Unauthenticated => Status::unauthenticated(denied.to_string()),
+        Denied::OtherAccount | Denied::NotAdmin => Status::permission_denied(denied.to_string()),
+    }
+}

@@ -1,0 +1,67 @@
+//! Reports to and from their protobuf messages.
+
+use super::proto;
+use crate::model::{Delivery, DeliveryState, Finding, Kind, Place, Report};
+
+pub fn deliveries(deliveries: Vec<Delivery>) -> Vec<proto::Delivery> {
+    deliveries.into_iter().map(Into::into).collect()
+}
+
+pub fn report(deliveries: Vec<proto::Delivery>, version: u64, errors: Vec<String>) -> Report {
+    Report { deliveries: deliveries.into_iter().map(Into::into).collect(), version, errors }
+}
+
+/// The two types name their fields alike, so one list serves both ways.
+macro_rules! delivery {
+    ($to:path, $from:ident, $state:expr) => {{
+        use $to as To;
+        To {
+            state: $state,
+            findings: $from.findings.into_iter().map(Into::into).collect(),
+            path: $from.path,
+            feed: $from.feed,
+            reason: $from.reason,
+            rows: $from.rows,
+            bad_rows: $from.bad_rows,
+            listeners_added: $from.listeners_added,
+            listeners_changed: $from.listeners_changed,
+            unknown_segments: $from.unknown_segments,
+            unknown_segment_ids: $from.unknown_segment_ids,
+            visits: $from.visits,
+            notes: $from.notes,
+        }
+    }};
+}
+
+impl From<Delivery> for proto::Delivery {
+    fn from(delivery: Delivery) -> proto::Delivery {
+        delivery!(proto::Delivery, delivery, state_number(delivery.state))
+    }
+}
+
+impl From<proto::Delivery> for Delivery {
+    fn from(delivery: proto::Delivery) -> Delivery {
+        let state = DeliveryState::ALL.into_iter().find(|state| state_number(*state) == delivery.state);
+        delivery!(Delivery, delivery, state.unwrap_or_default())
+    }
+}
+
+impl From<Finding> for proto::Finding {
+    fn from(Finding { kind, cause, remedy, count, places }: Finding) -> proto::Finding {
+        let places = places.into_iter().map(|Place { part, line, .. }| proto::Place { part, line }).collect();
+        proto::Finding { kind: kind.name().into(), cause, remedy, count, places }
+    }
+}
+
+impl From<proto::Finding> for Finding {
+    fn from(proto::Finding { kind, cause, remedy, count, places }: proto::Finding) -> Finding {
+        let places =
+            places.into_iter().map(|proto::Place { part, line }| Place { part, line, text: String::new() }).collect();
+        let kind = [Kind::Bad, Kind::Skipped, Kind::Dropped].into_iter().find(|known| known.name() == kind);
+        Finding { kind: kind.unwrap_or(Kind::Warning), cause, remedy, count, places }
+    }
+}
+
+fn state_number(state: DeliveryState) -> i32 {
+    proto::DeliveryState::from_str_name(&format!("DELIVERY_STATE_{}", state.name())).unwrap_or_default().into()
+}

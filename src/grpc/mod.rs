@@ -1,0 +1,23 @@
+//! The gRPC edge: services, wire encoding and clients. It is the only home of tonic.
+
+mod admin;
+mod answers;
+pub mod caller;
+pub mod client;
+mod codec;
+mod convert;
+mod incoming;
+mod router;
+mod server;
+mod stream;
+mod wire;
+
+pub use admin::MAX_ERASE_IDS;
+pub use server::serve;
+
+/// What `proto/segmentd.proto` compiles to.
+pub mod proto {
+    tonic::include_proto!("segmentd.v1");
+
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+}

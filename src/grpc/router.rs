@@ -1,0 +1,162 @@
+//! Sends each call to its handler, checks its token before its body is read, and counts it.
+//!
+//! The lookup calls go straight to their answers. The others take tonic's generated services.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use bytes::Bytes;
+use tonic::body::Body;
+use tonic::codegen::Service;
+use tonic::server::{Grpc, StreamingService, UnaryService};
+use tonic::service::Routes;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use super::answers::{BUFFERS, Buffers, Call, denied};
+use super::codec::RawCodec;
+use super::stream::Answers;
+use crate::access::{Need, bearer};
+use crate::metrics::Calls;
+use crate::node::Node;
+use crate::settings::TokenHash;
+
+/// Room for a batch of the longest ids.
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+
+type Answer = fn(Call, &[u8], &mut Buffers) -> Result<Vec<u8>, Status>;
+
+#[derive(Clone, Copy)]
+enum Handler {
+    Unary(Answer),
+    Stream,
+    /// A generated service, for callers who meet this need.
+    Generated(Need<'static>),
+}
+
+/// Every call that needs a token, the commonest first. One that is not here is refused.
+const METHODS: &[(&str, Handler)] = &[
+    ("LookupService/Lookup", Handler::Unary(|call, request, buffers| call.lookup(request, buffers))),
+    ("LookupService/IsMember", Handler::Unary(|call, request, buffers| call.is_member(request, buffers))),
+    ("LookupService/BatchLookup", Handler::Unary(|call, request, buffers| call.batch_lookup(request, buffers))),
+    ("LookupService/StreamLookup", Handler::Stream),
+    ("LookupService/Explain", Handler::Unary(|call, request, buffers| call.explain(request, buffers))),
+    ("AdminService/Reload", Handler::Generated(Need::Admin)),
+    ("AdminService/Status", Handler::Generated(Need::Admin)),
+    ("AdminService/Withdraw", Handler::Generated(Need::Admin)),
+    ("AdminService/Release", Handler::Generated(Need::Admin)),
+    ("AdminService/Rebuild", Handler::Generated(Need::Admin)),
+    ("AdminService/DropFeed", Handler::Generated(Need::Admin)),
+    ("AdminService/Erase", Handler::Generated(Need::Admin)),
+];
+
+#[derive(Clone)]
+pub struct Router(Arc<Shared>);
+
+struct Shared {
+    node: Arc<Node>,
+    generated: Routes,
+    /// For each of [`METHODS`].
+    calls: Vec<Arc<Calls>>,
+}
+
+/// One call on its way to a handler.
+struct Dispatch<'a> {
+    node: &'a Arc<Node>,
+    calls: &'a Arc<Calls>,
+    token: Option<TokenHash>,
+}
+
+impl Router {
+    pub fn new(node: Arc<Node>, generated: Routes) -> Router {
+        let method = |path: &'static str| path.rsplit('/').next().unwrap_or(path);
+        let calls = METHODS.iter().map(|(path, _)| node.metrics.calls(method(path))).collect();
+        Router(Arc::new(Shared { node, generated: generated.prepare(), calls }))
+    }
+}
+
+impl Service<http::Request<Body>> for Router {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let (started, shared) = (Instant::now(), self.0.clone());
+        let Some(path) = request.uri().path().strip_prefix("/segmentd.v1.") else {
+            return Box::pin(shared.generated.clone().call(request));
+        };
+        let Some(method) = METHODS.iter().position(|(known, _)| *known == path) else {
+            return Box::pin(ready(Ok(Status::unimplemented("segmentd has no such call").into_http())));
+        };
+        let (handler, node) = (METHODS[method].1, &shared.node);
+        let token = request.headers().get(http::header::AUTHORIZATION).and_then(|header| bearer(header.as_bytes()));
+        let need = if let Handler::Generated(need) = handler { need } else { Need::AnyLookup };
+        if let Err(refusal) = node.serving().setup.policy.identify(token).may(need) {
+            return Box::pin(ready(Ok(shared.counted(method, started, denied(refusal).into_http()))));
+        }
+        let grpc = || Grpc::new(RawCodec).max_decoding_message_size(MAX_REQUEST_BYTES);
+        match handler {
+            Handler::Unary(answer) => Box::pin(async move {
+                let response = grpc().unary(Unary(shared.dispatch(method, token), answer), request).await;
+                Ok(shared.counted(method, started, response))
+            }),
+            // A stream counts each of its requests itself.
+            Handler::Stream => {
+                Box::pin(async move { Ok(grpc().streaming(shared.dispatch(method, token), request).await) })
+            }
+            Handler::Generated(_) => Box::pin(async move {
+                let response = shared.generated.clone().call(request).await?;
+                Ok(shared.counted(method, started, response))
+            }),
+        }
+    }
+}
+
+impl Shared {
+    fn dispatch(&self, method: usize, token: Option<TokenHash>) -> Dispatch<'_> {
+        Dispatch { node: &self.node, calls: &self.calls[method], token }
+    }
+
+    /// A call that fails has its status among the headers.
+    fn counted(&self, method: usize, started: Instant, response: http::Response<Body>) -> http::Response<Body> {
+        let code =
+            response.headers().get(Status::GRPC_STATUS).map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        self.calls[method].record(code as usize, started.elapsed(), 1);
+        response
+    }
+}
+
+struct Unary<'a>(Dispatch<'a>, Answer);
+
+impl UnaryService<Bytes> for Unary<'_> {
+    type Response = Bytes;
+    type Future = Ready<Result<Response<Bytes>, Status>>;
+
+    fn call(&mut self, request: Request<Bytes>) -> Self::Future {
+        let Unary(Dispatch { node, token, .. }, answer) = self;
+        let serving = node.serving();
+        let call = Call { serving: &serving, caller: serving.setup.policy.identify(*token), today: node.clock.today() };
+        ready(
+            BUFFERS
+                .with_borrow_mut(|buffers| answer(call, request.get_ref(), buffers))
+                .map(|bytes| Response::new(bytes.into())),
+        )
+    }
+}
+
+impl StreamingService<Bytes> for Dispatch<'_> {
+    type Response = Bytes;
+    type ResponseStream = Answers;
+    type Future = Ready<Result<Response<Answers>, Status>>;
+
+    fn call(&mut self, request: Request<Streaming<Bytes>>) -> Self::Future {
+        ready(Ok(Response::new(Answers::new(self.node.clone(), self.calls.clone(), self.token, request.into_inner()))))
+    }
+}

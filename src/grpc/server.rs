@@ -1,0 +1,67 @@
+//! Runs the gRPC server, with health and reflection, within its bounds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use super::admin::Admin;
+use super::incoming::incoming;
+use super::proto::admin_service_server::{self, AdminServiceServer};
+use super::proto::{DESCRIPTORS, lookup_service_server};
+use super::router::Router;
+use crate::node::{Node, Phase};
+
+const MAX_STREAMS: u32 = 1024;
+const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// h2 closes a connection whose unread small frames cost more than half of this.
+const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+
+/// Serves until the node is closing and its calls have ended. A connection is told to reconnect after `max_age`.
+pub async fn serve(node: Arc<Node>, listener: TcpListener, max_age: Duration) -> Result<()> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let mut phase = node.phase();
+    report_health(&reporter, Phase::Starting).await;
+    let closing = async move {
+        loop {
+            let now = *phase.borrow_and_update();
+            report_health(&reporter, now).await;
+            if now == Phase::Closing || phase.changed().await.is_err() {
+                return;
+            }
+        }
+    };
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let admin = AdminServiceServer::new(Admin(node.clone())).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
+    let generated = Routes::new(admin)
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    Server::builder()
+        .max_concurrent_streams(MAX_STREAMS)
+        .http2_max_local_error_reset_streams(Some(MAX_STREAMS as usize))
+        .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS as usize))
+        .http2_keepalive_interval(Some(Duration::from_secs(60)))
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_connection_age(max_age)
+        .serve_with_incoming_shutdown(Router::new(node.clone(), generated), incoming(node, listener), closing)
+        .await?;
+    Ok(())
+}
+
+async fn report_health(reporter: &HealthReporter, phase: Phase) {
+    let status = if phase == Phase::Ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in ["", lookup_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME] {
+        reporter.set_service_status(service, status).await;
+    }
+}

@@ -1,0 +1,126 @@
+//! Lists the inboxes, and sorts their files into deliveries.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::bucket::{Bucket, Object};
+use crate::formats::layout::{Content, Layout, Named, is_success, recognize};
+use crate::model::{Delivery, DeliveryState, Environment, Order};
+use crate::store::LedgerRow;
+
+/// A delivery as an inbox has it now.
+#[derive(Clone)]
+pub struct Arrival {
+    pub named: Named,
+    /// By path. Only a GroundTruth day has more than one.
+    pub files: Vec<(Bucket, Object)>,
+    /// The first inbox that has a file of it, counted from 0.
+    pub inbox: usize,
+}
+
+#[derive(Default)]
+pub struct Arrivals {
+    /// Each feed's deliveries, in their partner's order.
+    pub feeds: BTreeMap<String, Vec<Arrival>>,
+    pub unrecognized: Vec<Delivery>,
+    /// Why inboxes, or folders in them, could not be listed.
+    pub errors: Vec<String>,
+    /// The inboxes that could not be listed at all.
+    pub away: BTreeSet<usize>,
+}
+
+impl Arrivals {
+    pub fn list(inboxes: &[Bucket], environment: Environment) -> Arrivals {
+        let (mut arrivals, mut owners) = (Arrivals::default(), BTreeMap::new());
+        for (inbox, bucket) in inboxes.iter().enumerate() {
+            match bucket.list() {
+                Ok(listing) => {
+                    arrivals.errors.extend(listing.unreadable);
+                    for object in listing.objects {
+                        owners.entry(object.path.clone()).or_insert((inbox, object));
+                    }
+                }
+                Err(error) => {
+                    arrivals.errors.push(error.to_string());
+                    arrivals.away.insert(inbox);
+                }
+            }
+        }
+        for (path, (inbox, object)) in owners {
+            match recognize(&path, environment) {
+                Layout::Delivery(named) => arrivals.add(named, inbox, (inboxes[inbox].clone(), object)),
+                Layout::PassedOver => {}
+                Layout::Unrecognized(reason) => {
+                    arrivals
+                        .unrecognized
+                        .push(Delivery { path, ..Delivery::default() }.with(DeliveryState::Unrecognized, reason));
+                }
+            }
+        }
+        arrivals.feeds.values_mut().for_each(|feed| feed.sort_by(|a, b| a.order().cmp(b.order())));
+        arrivals
+    }
+
+    pub fn of(&self, feed: &str) -> &[Arrival] {
+        self.feeds.get(feed).map_or(&[], Vec::as_slice)
+    }
+
+    /// Files come by path, so those of one day's folder come together.
+    fn add(&mut self, named: Named, inbox: usize, file: (Bucket, Object)) {
+        let feed = self.feeds.entry(named.feed.clone()).or_default();
+        match feed.last_mut().filter(|last| last.named == named) {
+            Some(day) => {
+                day.files.push(file);
+                day.inbox = day.inbox.min(inbox);
+            }
+            None => feed.push(Arrival { named, files: vec![file], inbox }),
+        }
+    }
+}
+
+impl Arrival {
+    pub fn order(&self) -> &Order {
+        &self.named.order
+    }
+
+    pub fn path(&self) -> &str {
+        &self.named.order.path
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|(_, object)| object.size).sum()
+    }
+
+    /// A report with nothing counted yet.
+    pub fn report(&self) -> Delivery {
+        Delivery { path: self.path().to_owned(), feed: self.named.feed.clone(), ..Delivery::default() }
+    }
+
+    /// Why a GroundTruth day cannot be read yet.
+    pub fn lacks(&self) -> Option<&'static str> {
+        let unfinished =
+            self.named.content == Content::Pings && !self.files.iter().any(|(_, object)| is_success(&object.path));
+        unfinished.then_some("the day has no _SUCCESS file yet; upload it last, holding the number of rows")
+    }
+
+    /// What tells each of its files from another version.
+    pub(super) fn identity(&self) -> Vec<String> {
+        let name = |object: &'_ Object| object.path[self.path().len()..].to_owned();
+        self.files.iter().map(|(_, object)| format!("{} {}{}", object.size, object.stamp, name(object))).collect()
+    }
+
+    /// Whether it has to be read. A file that leaves an applied day changes nothing, but may mend a refused one.
+    pub(super) fn is_new(&self, row: Option<&LedgerRow>) -> bool {
+        let (Some(row), identity) = (row, self.identity()) else { return true };
+        let is_suspect = row.refused.as_ref().is_some_and(|reading| reading.report.state.is_problem());
+        identity != row.seen
+            && ((is_suspect && self.lacks().is_none()) || identity.iter().any(|file| !row.seen.contains(file)))
+    }
+}
+
+/// What a delivery's path names. A GroundTruth day's is that of a folder.
+pub(super) fn named(path: &str, environment: Environment) -> Option<Named> {
+    [path.to_owned(), format!("{path}/_SUCCESS")].iter().find_map(|file| match recognize(file, environment) {
+        Layout::Delivery(named) => Some(named),
+        _ => None,
+    })
+}

@@ -1,0 +1,75 @@
+//! Which of a feed's past deliveries still matter, and which ledger rows may go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::arrival::{Arrival, named};
+use super::load::Load;
+use crate::formats::layout::{Content, Named, Rows};
+use crate::model::{Day, DeliveryState, Environment, IdType};
+use crate::store::Feed;
+
+/// Tells whether an answer can still depend on a delivery.
+pub(super) struct Relevance<'a> {
+    feed: &'a Feed,
+    cutoff: Day,
+    /// An incremental row redates segments that came earlier, so for these types older days matter too.
+    carried_from: BTreeMap<IdType, Day>,
+}
+
+impl<'a> Relevance<'a> {
+    pub fn new(feed: &'a Feed, environment: Environment, today: Day) -> Relevance<'a> {
+        let in_effect = feed.state.ledger.iter().filter(|(_, row)| row.in_effect().is_some());
+        let incremental = in_effect.filter_map(|(path, _)| match named(path, environment)? {
+            Named { content: Content::Listeners(Rows::Incremental, id_type), order, .. } => Some((order.day, id_type)),
+            _ => None,
+        });
+        let (cutoff, mut carried_from) = (feed.cutoff(today), BTreeMap::new());
+        for (day, id_type) in incremental.collect::<BTreeSet<_>>().into_iter().rev() {
+            let from = carried_from.entry(id_type).or_insert(cutoff);
+            if day >= *from {
+                *from = day.minus(feed.state.ttl_days).min(*from);
+            }
+        }
+        Relevance { feed, cutoff, carried_from }
+    }
+
+    pub fn matters(&self, named: &Named) -> bool {
+        let day = named.order.day;
+        match &named.content {
+            Content::Listeners(_, id_type) => day >= *self.carried_from.get(id_type).unwrap_or(&self.cutoff),
+            // A day's folder may have pings of the day after.
+            Content::Pings => day.plus(1) >= self.cutoff,
+            _ => self.feed.damage.is_some() || self.feed.catalog.taxonomy.draws_on(&named.order),
+        }
+    }
+}
+
+impl Load<'_> {
+    /// Tidies the rows of files that have left the inbox. It returns the days on which a refused one has.
+    pub fn forget_departed(&mut self, arrivals: &[Arrival]) -> BTreeSet<Day> {
+        let (base, environment) = (self.draft.base().clone(), self.config.settings.environment);
+        let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
+        let (mut relevance, mut days) = (None, BTreeSet::new());
+        for (path, row) in base.state.ledger.iter().filter(|(path, _)| !present.contains(path.as_str())) {
+            let Some(named) = named(path, environment) else { continue };
+            let relevance = relevance.get_or_insert_with(|| Relevance::new(&base, environment, self.draft.today()));
+            let has_run = base
+                .state
+                .histories()
+                .any(|history| history.runs.binary_search_by(|run| run.order.cmp(&named.order)).is_ok());
+            let is_withdrawn = row.report().is_some_and(|report| report.state == DeliveryState::Withdrawn);
+            let never_expires = matches!(named.content, Content::TritonTaxonomy | Content::LiveRampTaxonomy);
+            let is_kept = has_run || relevance.matters(&named) || (is_withdrawn && never_expires);
+            let is_refused = row.refused.is_some() && !is_withdrawn;
+            if is_refused {
+                days.insert(named.order.day);
+            }
+            if !is_kept || (is_refused && row.applied.is_none()) {
+                self.draft.state_mut().ledger.remove(path);
+            } else if is_refused && let Some(row) = self.draft.state_mut().ledger.get_mut(path) {
+                (row.refused, row.seen) = (None, vec![]);
+            }
+        }
+        days
+    }
+}

@@ -1,0 +1,138 @@
+//! One running server's shared state, as both edges see it: what it serves now, and where its data comes from.
+
+mod serving;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::access::Exposure;
+use crate::ingest::{Config, Loader};
+use crate::metrics::Metrics;
+use crate::model::{Clock, Report};
+use crate::settings::SettingsError;
+use crate::store::View;
+pub use serving::{Serving, Setup};
+
+pub struct Node {
+    pub clock: Clock,
+    pub metrics: Metrics,
+    loader: Loader,
+    config_path: Option<PathBuf>,
+    exposure: Exposure,
+    serving: ArcSwap<Serving>,
+    /// Held while `serving` is replaced, so that a new view and new settings do not undo each other.
+    replacing: Mutex<()>,
+    /// Held while the settings are reread. It has why the last try was refused.
+    settings_error: Mutex<Option<String>>,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// An answer could be wrong, so lookups are refused.
+    Starting,
+    Ready,
+    /// It still answers, but tells balancers to go elsewhere.
+    Draining,
+    /// Connections and streams are being closed.
+    Closing,
+}
+
+impl Node {
+    pub fn new(loader: Loader, setup: Setup, config_path: Option<PathBuf>, exposure: Exposure) -> Arc<Node> {
+        let (store, metrics) = (loader.store().clone(), Metrics::default());
+        let node = Arc::new(Node {
+            clock: store.clock().clone(),
+            serving: ArcSwap::from_pointee(Serving::new(store.view(), Arc::new(setup), false, &metrics)),
+            metrics,
+            loader,
+            config_path,
+            exposure,
+            replacing: Mutex::default(),
+            settings_error: Mutex::default(),
+            phase: watch::Sender::new(Phase::Starting),
+        });
+        let weak = Arc::downgrade(&node);
+        store.watch(Box::new(move |view| weak.upgrade().iter().for_each(|node| node.replace(Some(view), None, false))));
+        node
+    }
+
+    #[inline]
+    pub fn serving(&self) -> Guard<Arc<Serving>> {
+        self.serving.load()
+    }
+
+    pub fn setup(&self) -> Arc<Setup> {
+        self.serving().setup.clone()
+    }
+
+    pub fn loader(&self) -> &Loader {
+        &self.loader
+    }
+
+    pub fn phase(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
+    }
+
+    /// A phase never goes back.
+    pub fn enter(&self, phase: Phase) {
+        if phase == Phase::Ready {
+            self.replace(None, None, true);
+        }
+        self.phase.send_if_modified(|now| std::mem::replace(now, phase.max(*now)) != *now);
+    }
+
+    /// Why the settings on disk are not those in force.
+    pub fn settings_error(&self) -> Option<String> {
+        self.settings_error.lock().clone()
+    }
+
+    /// Becomes ready if the stored data is enough to answer from.
+    pub fn start(&self) {
+        let report = self.loader.keep_up(&self.setup().config);
+        if report.errors.is_empty() && self.loader.store().view().manifest.scanned {
+            self.enter(Phase::Ready);
+        }
+    }
+
+    /// Rereads the settings, and scans the inboxes.
+    pub fn scan(&self) -> Report {
+        let setup = self.reread();
+        let mut report = self.loader.scan(&setup.config);
+        report.errors.extend(self.settings_error());
+        if *self.phase.borrow() == Phase::Starting && self.loader.store().view().manifest.scanned {
+            self.enter(Phase::Ready);
+        }
+        report
+    }
+
+    /// Takes new tokens, contracts, places and certificates, unless any of them is faulty.
+    pub fn reread(&self) -> Arc<Setup> {
+        let (mut last_error, old) = (self.settings_error.lock(), self.setup());
+        let Some(path) = self.config_path.as_deref() else { return old };
+        let new = Config::read(Some(path), &old.config).and_then(|config| Setup::new(config, self.exposure)).and_then(
+            |new| {
+                let fixed = |setup: &Setup| (setup.config.settings.environment, setup.tls.is_some());
+                let changed = || SettingsError("environment, and whether TLS is on, change only with a restart".into());
+                if fixed(&new) == fixed(&old) { Ok(new) } else { Err(changed()) }
+            },
+        );
+        let error =
+            new.as_ref().err().map(|error| format!("the new settings are faulty, so the old ones stay: {error}"));
+        error.iter().filter(|_| error != *last_error).for_each(|error| tracing::error!(error, "settings not reread"));
+        *last_error = error;
+        new.into_iter().for_each(|new| self.replace(None, Some(Arc::new(new)), false));
+        self.setup()
+    }
+
+    fn replace(&self, view: Option<&Arc<View>>, setup: Option<Arc<Setup>>, ready: bool) {
+        let (_replacing, old) = (self.replacing.lock(), self.serving.load_full());
+        let (view, setup) = (view.unwrap_or(&old.directory.view).clone(), setup.unwrap_or_else(|| old.setup.clone()));
+        self.serving.store(Arc::new(Serving::new(view, setup, ready || old.ready, &self.metrics)));
+        serving::retire(old);
+    }
+}

@@ -1,0 +1,12 @@
+//! Answers questions from a view. It is synchronous, and knows nothing of gRPC.
+
+pub mod binding;
+pub mod campaigns;
+mod directory;
+mod explain;
+pub mod expression;
+mod lookup;
+
+pub use directory::{Account, Directory};
+pub use explain::{Explained, Hidden};
+pub use lookup::{Membership, Scratch};

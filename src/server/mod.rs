@@ -1,0 +1,102 @@
+//! Starts a server, wires its parts together, and drains it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::node::{Node, Phase};
+use crate::{grpc, http};
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Addresses {
+    pub grpc: SocketAddr,
+    pub http: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub scan_interval: Duration,
+    /// How long it goes on taking calls after it has said that it is not ready.
+    pub drain_delay: Duration,
+    /// How long calls then have to finish.
+    pub drain_deadline: Duration,
+    pub max_connection_age: Duration,
+}
+
+/// Serves until SIGTERM or SIGINT. `bound` is told where, once it listens.
+pub fn run(
+    node: Arc<Node>,
+    addresses: Addresses,
+    timing: Timing,
+    bound: impl FnOnce(Addresses) -> Result<()>,
+) -> Result<()> {
+    raise_file_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("serve").build()?;
+    let result = runtime.block_on(serve(node, addresses, timing, bound));
+    // A load may be under way. Its commit is all or nothing, so it is not waited for.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(
+    node: Arc<Node>,
+    addresses: Addresses,
+    timing: Timing,
+    bound: impl FnOnce(Addresses) -> Result<()>,
+) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let hangup = signal(SignalKind::hangup())?;
+    let bind = async |address, flag| {
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
+    };
+    let (grpc_listener, http_listener) =
+        (bind(addresses.grpc, "--listen").await?, bind(addresses.http, "--http-listen").await?);
+    let addresses = Addresses { grpc: grpc_listener.local_addr()?, http: http_listener.local_addr()? };
+    tracing::info!(grpc = %addresses.grpc, http = %addresses.http, "listening");
+    bound(addresses)?;
+
+    let mut grpc = tokio::spawn(grpc::serve(node.clone(), grpc_listener, timing.max_connection_age));
+    let http = tokio::spawn(http::serve(node.clone(), http_listener));
+    let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
+    tokio::select! {
+        ended = &mut grpc => return ended?,
+        ended = http => return Ok(ended??),
+        ended = scans => return ended?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+
+    tracing::info!("draining");
+    node.enter(Phase::Draining);
+    sleep(timing.drain_delay).await;
+    node.enter(Phase::Closing);
+    timeout(timing.drain_deadline, grpc).await.unwrap_or_else(|_| {
+        tracing::warn!("calls were still open at the deadline");
+        Ok(Ok(()))
+    })?
+}
+
+async fn keep_scanning(node: Arc<Node>, interval: Duration, mut hangup: Signal) -> Result<()> {
+    let starting = node.clone();
+    spawn_blocking(move || starting.start()).await?;
+    loop {
+        let node = node.clone();
+        // A panic has been logged, and has committed nothing. Lookups must outlive it.
+        let _ = spawn_blocking(move || node.scan()).await;
+        let _ = timeout(interval, hangup.recv()).await;
+    }
+}
+
+/// The usual soft limit of 1,024 is below the bound on connections, and connections must not starve the loader of files.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}

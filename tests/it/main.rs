@@ -1,0 +1,6 @@
+//! Integration tests: one binary, with a module for each subject.
+
+mod bucket;
+mod harness;
+mod s3_server;
+mod triton;
