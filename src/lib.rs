@@ -15,6 +15,7 @@ pub mod node;
 
 pub mod ingest;
 pub mod query;
+pub mod replica;
 
 pub mod access;
 pub mod bucket;

@@ -60,7 +60,7 @@ impl AdminService for Admin {
         }
         let erase = move |node: &Node| {
             let keys: Vec<_> = ids.iter().filter_map(|id| Id::parse(id.as_bytes()).ok()).map(|id| id.key).collect();
-            let version = node.loader().erase(&keys).map_err(refused)?;
+            let version = node.loader().map_err(refused)?.erase(&keys).map_err(refused)?;
             Ok(EraseResponse { erased: keys.len() as u64, version, ignored: ignored(&ids) })
         };
         self.blocking(erase).await.map(Response::new)
@@ -80,7 +80,9 @@ impl Admin {
         &self,
         work: impl FnOnce(&Loader, &Config) -> Result<Report, Refusal> + Send + 'static,
     ) -> Result<(Vec<Delivery>, u64), Status> {
-        let report = self.blocking(|node| work(node.loader(), &node.reread().config).map_err(refused)).await?;
+        let report = self
+            .blocking(|node| node.loader().and_then(|loader| work(loader, &node.reread().config)).map_err(refused))
+            .await?;
         Ok((deliveries(report.deliveries), report.version))
     }
 }

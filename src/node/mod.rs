@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::access::Exposure;
-use crate::ingest::{Config, Loader};
+use crate::ingest::{Config, Loader, Refusal};
 use crate::metrics::Metrics;
 use crate::model::{Clock, Report};
+use crate::replica::FleetStatus;
 use crate::settings::SettingsError;
-use crate::store::View;
+use crate::store::{Store, View};
 pub use serving::{Serving, Setup};
 
 pub struct Node {
@@ -70,8 +71,19 @@ impl Node {
         self.serving().setup.clone()
     }
 
-    pub fn loader(&self) -> &Loader {
-        &self.loader
+    /// Every change goes through the loader, so a replica refuses here.
+    pub fn loader(&self) -> Result<&Loader, Refusal> {
+        Ok(&self.loader)
+    }
+
+    /// For reading. What writes to the store gets it from [`Node::loader`].
+    pub fn store(&self) -> &Arc<Store> {
+        self.loader.store()
+    }
+
+    /// It is `None` for a server that neither publishes nor follows.
+    pub fn fleet(&self) -> Option<FleetStatus> {
+        None
     }
 
     pub fn phase(&self) -> watch::Receiver<Phase> {
