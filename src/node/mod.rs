@@ -48,7 +48,7 @@ impl Node {
         let (store, metrics) = (loader.store().clone(), Metrics::default());
         let node = Arc::new(Node {
             clock: store.clock().clone(),
-            serving: ArcSwap::from_pointee(Serving::new(store.view(), Arc::new(setup), false, &metrics)),
+            serving: ArcSwap::from_pointee(Serving::new(store.view(), Arc::new(setup), false, &metrics, None)),
             metrics,
             loader,
             config_path,
@@ -144,7 +144,7 @@ impl Node {
     fn replace(&self, view: Option<&Arc<View>>, setup: Option<Arc<Setup>>, ready: bool) {
         let (_replacing, old) = (self.replacing.lock(), self.serving.load_full());
         let (view, setup) = (view.unwrap_or(&old.directory.view).clone(), setup.unwrap_or_else(|| old.setup.clone()));
-        self.serving.store(Arc::new(Serving::new(view, setup, ready || old.ready, &self.metrics)));
+        self.serving.store(Arc::new(Serving::new(view, setup, ready || old.ready, &self.metrics, Some(&old))));
         serving::retire(old);
     }
 }

@@ -8,12 +8,14 @@ use tokio_rustls::rustls::ServerConfig;
 use crate::access::{Exposure, Policy, read_tls};
 use crate::ingest::Config;
 use crate::metrics::{Hits, Metrics};
+use crate::query::campaigns::Book;
 use crate::query::{Account, Directory};
 use crate::settings::SettingsError;
 use crate::store::View;
 
 pub struct Serving {
     pub directory: Directory,
+    pub campaigns: Book,
     pub setup: Arc<Setup>,
     /// Whether lookups are right to answer.
     pub ready: bool,
@@ -29,10 +31,17 @@ pub struct Setup {
 }
 
 impl Serving {
-    pub(super) fn new(view: Arc<View>, setup: Arc<Setup>, ready: bool, metrics: &Metrics) -> Serving {
+    pub(super) fn new(
+        view: Arc<View>,
+        setup: Arc<Setup>,
+        ready: bool,
+        metrics: &Metrics,
+        earlier: Option<&Serving>,
+    ) -> Serving {
         let directory = Directory::new(view, &setup.config.settings);
         let hits = directory.accounts().iter().map(|account| metrics.hits(&account.name)).collect();
-        Serving { directory, setup, ready, hits }
+        let campaigns = Book::new(&directory, earlier.map(|earlier| &earlier.campaigns));
+        Serving { directory, campaigns, setup, ready, hits }
     }
 
     #[inline]

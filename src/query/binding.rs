@@ -1,7 +1,11 @@
 //! Ties the terms of expressions to one view of the store: which segment each is, its price, and whether it is served.
 
+use std::sync::Arc;
+
+use super::Account;
 use super::expression::{TermMap, TermNo, Terms, Tree};
 use crate::model::{Day, SegmentNo};
+use crate::store::Catalog;
 
 /// A segment that an account may be served.
 #[derive(Clone, Copy, Debug)]
@@ -22,9 +26,9 @@ pub enum Unavailable {
     Inactive,
     #[error("its feed is damaged")]
     Damaged,
-    #[error("its feed has wholly expired")]
+    #[error("its feed has wholly expired, or has no listeners")]
     Expired,
-    #[error("its feed is not one that the account sees")]
+    #[error("its feed is out of contract, or not loaded")]
     OutOfContract,
 }
 
@@ -35,7 +39,47 @@ pub struct Binding {
     maps: Vec<TermMap>,
 }
 
+/// All that a binding takes from one feed, so a binding is good while its supplies stay equal.
+pub struct Supply(Result<(Arc<Catalog>, Day), Unavailable>);
+
+impl Supply {
+    /// One for each of [`Terms::feeds`]. An account that sees no feed is `None`.
+    pub fn of(terms: &Terms, account: Option<&Account>) -> Vec<Supply> {
+        let supply = |name: &str| {
+            let account = account.ok_or(Unavailable::OutOfContract)?;
+            match account.feed(name) {
+                Some((_, feed)) => Ok((feed.catalog.clone(), feed.served_through().map_or(Day(0), |day| day.plus(1)))),
+                None if account.unavailable.iter().any(|damaged| damaged == name) => Err(Unavailable::Damaged),
+                None => Err(Unavailable::OutOfContract),
+            }
+        };
+        terms.feeds().iter().map(|name| Supply(supply(name))).collect()
+    }
+
+    fn offer(&self, id: &str) -> Result<Offer, Unavailable> {
+        let (catalog, feed_expires) = self.0.as_ref().map_err(|why| *why)?;
+        let record = catalog.taxonomy.get(id);
+        if !catalog.serves_id(id) {
+            return Err(if record.is_some() { Unavailable::Inactive } else { Unavailable::Unknown });
+        }
+        let cpm_micros = record.map_or(0, |record| record.cpm_micros);
+        Ok(Offer { segment: catalog.ids.number(id), cpm_micros, feed_expires: *feed_expires })
+    }
+}
+
+impl PartialEq for Supply {
+    fn eq(&self, other: &Supply) -> bool {
+        let [mine, theirs] =
+            [self, other].map(|supply| supply.0.as_ref().map(|(catalog, day)| (Arc::as_ptr(catalog), day)));
+        mine == theirs
+    }
+}
+
 impl Binding {
+    pub fn to(terms: &Terms, supplies: &[Supply]) -> Binding {
+        Binding::new(terms, |feed, id| supplies[feed].offer(id))
+    }
+
     /// `resolve` is given a feed's place in [`Terms::feeds`] and a segment id.
     pub fn new(terms: &Terms, mut resolve: impl FnMut(usize, &str) -> Result<Offer, Unavailable>) -> Binding {
         let offers: Vec<_> = terms.all().map(|term| resolve(terms.feed(term), terms.segment_id(term))).collect();

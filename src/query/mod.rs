@@ -6,6 +6,8 @@ mod directory;
 mod explain;
 pub mod expression;
 mod lookup;
+pub mod reach;
+pub mod sizes;
 
 pub use directory::{Account, Directory};
 pub use explain::{Explained, Hidden};

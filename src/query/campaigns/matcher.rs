@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::CampaignSet;
 use super::fee::{Bill, Price};
 use super::index::OpenGates;
-use crate::model::Day;
+use super::{Campaign, CampaignSet};
+use crate::model::{Day, SegmentNo};
 use crate::query::binding::{Binding, Unavailable};
 use crate::query::expression::TermNo;
 
@@ -69,14 +69,28 @@ impl Matcher {
         &self.set
     }
 
-    #[inline]
-    pub fn binding(&self) -> &Binding {
-        &self.binding
-    }
-
     /// The excluded segment for which a campaign matches nobody today.
     pub fn paused(&self, campaign: usize, today: Day) -> Option<(TermNo, Unavailable)> {
         self.binding.lapsed(self.set.targets[campaign].tree(), today)
+    }
+
+    /// Each campaign that is paused today, with why in words.
+    pub fn all_paused(&self, today: Day) -> impl Iterator<Item = (&Campaign, String)> {
+        let paused = self.pauses.iter().enumerate().filter(move |(_, from)| today >= **from);
+        paused.filter_map(move |(at, _)| Some((&self.set.campaigns()[at], self.why_paused(at, today)?)))
+    }
+
+    pub fn why_paused(&self, campaign: usize, today: Day) -> Option<String> {
+        self.paused(campaign, today)
+            .map(|(term, why)| format!("it excludes {}, but {why}", self.set.terms().name(term)))
+    }
+
+    /// Appends the terms among one feed's segments.
+    #[inline]
+    pub fn find_terms(&self, feed: &str, segments: &[SegmentNo], terms: &mut Vec<TermNo>) {
+        if let Some(place) = self.set.terms().feed_place(feed) {
+            self.binding.map(place).for_each(segments, |term| terms.push(term));
+        }
     }
 
     /// Hands `sink` each campaign that targets a listener with these terms, in the order of the set.

@@ -33,11 +33,11 @@ fn matcher(targets: &[impl AsRef<str>], offers: &Offers) -> Matcher {
 }
 
 fn terms_of(matcher: &Matcher, offers: &Offers, names: &[&str]) -> Vec<TermNo> {
-    let term = |name: &&str| {
-        let feed = matcher.set().terms().feeds().iter().position(|feed| name.starts_with(&format!("{feed}:")))?;
-        matcher.binding().map(feed).get(offers[*name].ok()?.segment?)
-    };
-    names.iter().filter_map(term).collect()
+    let mut terms = vec![];
+    for name in names {
+        matcher.find_terms(name.split_once(':').unwrap().0, offers[*name].unwrap().segment.as_slice(), &mut terms);
+    }
+    terms
 }
 
 #[test]

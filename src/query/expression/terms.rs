@@ -53,6 +53,12 @@ impl Terms {
         self.terms[term.index()].1 as usize
     }
 
+    /// The place of a feed in [`Terms::feeds`], if any term is of it.
+    #[inline]
+    pub fn feed_place(&self, name: &str) -> Option<usize> {
+        self.feed_numbers.get(name).map(|place| *place as usize)
+    }
+
     pub fn segment_id(&self, term: TermNo) -> &str {
         &self.name(term)[self.feeds[self.feed(term)].len() + 1..]
     }
@@ -75,14 +81,21 @@ impl Terms {
 
 impl TermMap {
     pub fn insert(&mut self, segment: SegmentNo, term: TermNo) {
-        if self.0.len() <= segment.index() {
-            self.0.resize(segment.index() + 1, NO_TERM);
+        if self.0.len() < segment.index() + 2 {
+            self.0.resize(segment.index() + 2, NO_TERM);
         }
         self.0[segment.index()] = term;
     }
 
+    /// Visits the terms of those of `segments` that have one.
     #[inline]
-    pub fn get(&self, segment: SegmentNo) -> Option<TermNo> {
-        self.0.get(segment.index()).copied().filter(|term| *term != NO_TERM)
+    pub fn for_each(&self, segments: &[SegmentNo], visit: impl FnMut(TermNo)) {
+        // The last place has no term and stands for all later segments, which saves an unpredictable branch.
+        let Some(last) = self.0.len().checked_sub(1) else { return };
+        segments
+            .iter()
+            .map(|segment| self.0[segment.index().min(last)])
+            .filter(|term| *term != NO_TERM)
+            .for_each(visit);
     }
 }

@@ -1,0 +1,76 @@
+//! Every account's campaigns: how they are stored, and their matchers for one view.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Campaign, CampaignSet, Matcher, read_campaigns};
+use crate::query::Directory;
+use crate::query::binding::{Binding, Supply};
+use crate::store::{Store, StoreError};
+
+/// An account's campaigns are one layer of the store, named this and then the account.
+const LAYER_PREFIX: &str = "campaigns/";
+
+#[derive(Default)]
+pub struct Book(BTreeMap<String, Result<Page, String>>);
+
+/// A matcher, with what it was made from.
+struct Page {
+    body: Bytes,
+    supplies: Vec<Supply>,
+    matcher: Arc<Matcher>,
+}
+
+impl Book {
+    /// Compiles and binds only what differs from `earlier`.
+    pub fn new(directory: &Directory, earlier: Option<&Book>) -> Book {
+        let pages = directory.view.layers.iter().filter_map(|(name, body)| {
+            let account = name.strip_prefix(LAYER_PREFIX)?;
+            let earlier = earlier.and_then(|book| book.0.get(account)?.as_ref().ok());
+            let page = body.clone().and_then(|body| Page::new(body, directory, account, earlier));
+            let damaged = |why| format!("the account's campaigns are damaged, so set them again: {why}");
+            Some((account.to_owned(), page.map_err(damaged)))
+        });
+        Book(pages.collect())
+    }
+
+    /// Replaces an account's campaigns durably.
+    pub fn save(store: &Store, account: &str, campaigns: &[Campaign]) -> Result<(), StoreError> {
+        let body = serde_json::to_vec(campaigns).expect("campaigns are plain text");
+        store.set_layer(&format!("{LAYER_PREFIX}{account}"), (!campaigns.is_empty()).then_some(&body))
+    }
+
+    /// `None` if the account has no campaigns, and an error if they are damaged.
+    #[inline]
+    pub fn matcher(&self, account: &str) -> Result<Option<&Matcher>, &str> {
+        self.0.get(account).map(matcher).transpose()
+    }
+
+    /// Each account that has campaigns, by name, with their matcher or why they are damaged.
+    pub fn accounts(&self) -> impl Iterator<Item = (&str, Result<&Matcher, &str>)> {
+        self.0.iter().map(|(account, page)| (account.as_str(), matcher(page)))
+    }
+}
+
+impl Page {
+    fn new(body: Bytes, directory: &Directory, account: &str, earlier: Option<&Page>) -> Result<Page, String> {
+        let earlier = earlier.filter(|earlier| std::ptr::eq(&*earlier.body, &*body));
+        // A contract that has ended since pauses campaigns; it does not spoil the set.
+        let compile = || CampaignSet::compile(read_campaigns(&*body)?, |_| true).map(Arc::new);
+        let set = earlier.map_or_else(compile, |earlier| Ok(earlier.matcher.set().clone()));
+        let set = set.map_err(|error| error.to_string())?;
+        let supplies = Supply::of(set.terms(), directory.account(account));
+        let matcher = match earlier.filter(|earlier| earlier.supplies == supplies) {
+            Some(earlier) => earlier.matcher.clone(),
+            None => Arc::new(Matcher::new(set.clone(), Binding::to(set.terms(), &supplies))),
+        };
+        Ok(Page { body, supplies, matcher })
+    }
+}
+
+#[inline]
+fn matcher(page: &Result<Page, String>) -> Result<&Matcher, &str> {
+    page.as_ref().map(|page| &*page.matcher).map_err(String::as_str)
+}

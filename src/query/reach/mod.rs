@@ -1,0 +1,131 @@
+//! Counts the ids for which an expression holds, among those that an account's feeds know.
+
+mod estimate;
+mod sample;
+
+use std::collections::BTreeSet;
+
+use ahash::AHashMap;
+
+use super::Account;
+use super::binding::Binding;
+use super::expression::{TermMap, Terms, Tree};
+use crate::model::{Day, IdType, Key};
+use crate::store::{Dataset, KeyRange};
+pub use estimate::Estimate;
+pub use sample::SAMPLE_ENTRIES;
+pub(super) use sample::{Reader, Sample};
+
+/// A question of reach. `binding` ties `terms` to `account`.
+#[derive(Clone, Copy)]
+pub struct Audience<'a> {
+    pub account: &'a Account,
+    pub tree: Tree<'a>,
+    pub terms: &'a Terms,
+    pub binding: &'a Binding,
+    pub today: Day,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reach {
+    pub id_type: IdType,
+    pub matching: Estimate,
+    /// All ids of the type that have an unexpired segment.
+    pub known: u64,
+    pub sampled: bool,
+}
+
+/// A dataset that a lookup of the id type being counted would read.
+struct Source<'a> {
+    dataset: &'a Dataset,
+    cutoff: Day,
+    map: Option<&'a TermMap>,
+}
+
+/// One range's listeners, each given a lane, in blocks of 64 lanes that are evaluated at once.
+#[derive(Default)]
+struct Lanes {
+    reader: Reader,
+    by_key: AHashMap<Key, usize>,
+    /// For each block, a word for each term.
+    members: Vec<u64>,
+    /// For each block, the lanes that are counted under this id type.
+    counted: Vec<u64>,
+}
+
+impl Audience<'_> {
+    /// Counts for each id type, reading about `max_entries` in all. It gives up if `go_on` ever says no.
+    pub fn count(self, max_entries: u64, go_on: impl Fn() -> bool) -> Option<Vec<Reach>> {
+        let datasets = self.account.feeds.iter().flat_map(|feed| &feed.datasets);
+        let id_types: BTreeSet<_> = datasets.map(|dataset| &dataset.id_type).collect();
+        let mut types: Vec<_> = id_types.into_iter().map(|id_type| (id_type, self.sources(id_type))).collect();
+        // The smallest go first, so that what they leave of the budget goes to the others.
+        types.sort_by_cached_key(|(_, sources)| Sample::entries(sources.iter().map(|source| source.dataset)));
+        let (mut lanes, mut found, mut budget) = (Lanes::default(), vec![], max_entries);
+        for (done, (id_type, sources)) in types.iter().enumerate() {
+            let entries = Sample::entries(sources.iter().map(|source| source.dataset));
+            let allowed = entries.min(budget / (types.len() - done) as u64);
+            budget -= allowed;
+            let (sample, mut hits, mut known) = (Sample::of(entries, allowed), 0, 0);
+            for range in sample.ranges() {
+                go_on().then(|| lanes.fill(self, id_type, sources, range))?;
+                for (members, counted) in lanes.members.chunks(self.terms.all().len()).zip(&lanes.counted) {
+                    hits += u64::from((self.tree.evaluate(members) & counted).count_ones());
+                    known += u64::from(counted.count_ones());
+                }
+            }
+            let [matching, known] = [hits, known].map(|count| Estimate::from_sample(count, sample.share()));
+            let sampled = sample.share() < 1.0;
+            found.push(Reach { id_type: (*id_type).clone(), matching, known: known.count, sampled });
+        }
+        found.sort_by(|a, b| a.id_type.cmp(&b.id_type));
+        Some(found)
+    }
+
+    /// Those of the type itself come first.
+    fn sources(&self, id_type: &IdType) -> Vec<Source<'_>> {
+        let mut sources = vec![];
+        for feed in &self.account.feeds {
+            let map = self.terms.feed_place(feed.name()).map(|place| self.binding.map(place));
+            let datasets = feed.datasets.iter().filter(|dataset| id_type.finds(&dataset.id_type));
+            sources.extend(datasets.map(|dataset| Source { dataset, cutoff: feed.cutoff(self.today), map }));
+        }
+        sources.sort_by_key(|source| source.dataset.id_type != *id_type);
+        sources
+    }
+}
+
+impl Lanes {
+    fn fill(&mut self, audience: Audience, id_type: &IdType, sources: &[Source], range: KeyRange) {
+        let Lanes { reader, by_key, members, counted } = self;
+        let (term_count, mut lane_count) = (audience.terms.all().len(), 0);
+        by_key.clear();
+        members.clear();
+        counted.clear();
+        for source in sources {
+            let is_own = source.dataset.id_type == *id_type;
+            // A mobile id counts as a `maid` only if no feed knows its platform, so that it is counted once.
+            let is_counted_elsewhere = !is_own && *id_type == IdType::Maid;
+            reader.scan(source.dataset, range, &audience.account.opt_outs, source.cutoff, |key, numbers| {
+                let lane = match (sources.len(), is_own) {
+                    (1, _) => lane_count,
+                    (_, true) => *by_key.entry(key).or_insert(lane_count),
+                    (_, false) => match by_key.get(&key) {
+                        Some(lane) => *lane,
+                        None => return,
+                    },
+                };
+                lane_count = lane_count.max(lane + 1);
+                let (block, bit) = (lane / 64, 1 << (lane % 64));
+                if block == counted.len() {
+                    counted.push(0);
+                    members.resize(counted.len() * term_count, 0);
+                }
+                counted[block] = if is_counted_elsewhere { counted[block] & !bit } else { counted[block] | bit };
+                if let Some(map) = source.map {
+                    map.for_each(numbers, |term| members[block * term_count + term.index()] |= bit);
+                }
+            });
+        }
+    }
+}

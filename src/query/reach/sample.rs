@@ -1,0 +1,69 @@
+//! Which part of the key range a count reads, and the reading of it.
+
+use crate::model::{Day, Key, SegmentNo};
+use crate::store::{Dataset, KeyRange, OptOuts};
+
+/// A count reads about this many entries unless it is to be exact.
+pub const SAMPLE_ENTRIES: u64 = 400_000;
+/// Small enough that a range's working space stays in the cache.
+const RANGE_ENTRIES: u64 = 2_048;
+
+/// The first `ranges` of the `2^bits` equal parts of all keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    bits: u32,
+    ranges: u64,
+}
+
+/// Reads the listeners of one range that a lookup would find.
+#[derive(Default)]
+pub struct Reader {
+    opted_out: Vec<Key>,
+    numbers: Vec<SegmentNo>,
+}
+
+impl Sample {
+    pub fn entries<'a>(datasets: impl IntoIterator<Item = &'a Dataset>) -> u64 {
+        datasets.into_iter().flat_map(|dataset| dataset.days().into_values()).sum()
+    }
+
+    /// A sample that holds about `max_entries` of `entries`, or all if there are no more.
+    pub fn of(entries: u64, max_entries: u64) -> Sample {
+        let bits = entries.div_ceil(RANGE_ENTRIES).next_power_of_two().ilog2();
+        let ranges = if entries <= max_entries { 1 << bits } else { (max_entries << bits).div_ceil(entries) };
+        Sample { bits, ranges: ranges.max(1) }
+    }
+
+    pub fn share(self) -> f64 {
+        self.ranges as f64 / (1_u64 << self.bits) as f64
+    }
+
+    pub fn ranges(self) -> impl Iterator<Item = KeyRange> {
+        KeyRange::split(self.bits).take(self.ranges as usize)
+    }
+}
+
+impl Reader {
+    /// Visits each listener that has not opted out and has a segment dated `cutoff` or later, with those segments.
+    #[inline]
+    pub fn scan(
+        &mut self,
+        dataset: &Dataset,
+        range: KeyRange,
+        opt_outs: &OptOuts,
+        cutoff: Day,
+        mut visit: impl FnMut(Key, &[SegmentNo]),
+    ) {
+        self.opted_out.clear();
+        opt_outs.scan(range, |key| self.opted_out.push(key));
+        let mut opted_out = self.opted_out.iter().peekable();
+        dataset.scan(range, |key, found| {
+            while opted_out.next_if(|next| **next < key).is_some() {}
+            self.numbers.clear();
+            found.read_since(cutoff, &mut self.numbers);
+            if !self.numbers.is_empty() && opted_out.peek() != Some(&&key) {
+                visit(key, &self.numbers);
+            }
+        });
+    }
+}

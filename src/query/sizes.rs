@@ -1,0 +1,35 @@
+//! How many ids each segment of a feed has.
+
+use super::reach::{Estimate, Reader, SAMPLE_ENTRIES, Sample};
+use crate::model::{Day, SegmentNo};
+use crate::store::{Feed, OptOuts};
+
+pub struct Sizes {
+    /// By segment number, how many were met.
+    hits: Vec<u64>,
+    share: f64,
+}
+
+/// Counts the unexpired ids of every segment, served or not. Unless `exact`, a large feed is sampled.
+pub fn segment_sizes(feed: &Feed, opt_outs: &OptOuts, today: Day, exact: bool) -> Sizes {
+    let sample = Sample::of(Sample::entries(&feed.datasets), if exact { u64::MAX } else { SAMPLE_ENTRIES });
+    let (mut hits, mut reader) = (vec![0; feed.catalog.ids.count()], Reader::default());
+    for dataset in &feed.datasets {
+        for range in sample.ranges() {
+            reader.scan(dataset, range, opt_outs, feed.cutoff(today), |_, numbers| {
+                numbers.iter().for_each(|number| hits[number.index()] += 1);
+            });
+        }
+    }
+    Sizes { hits, share: sample.share() }
+}
+
+impl Sizes {
+    pub fn of(&self, number: SegmentNo) -> Estimate {
+        Estimate::from_sample(self.hits[number.index()], self.share)
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.share < 1.0
+    }
+}
