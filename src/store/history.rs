@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::disk::Stored;
+use super::error::Result;
 use crate::model::{Day, Order};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,12 +87,12 @@ impl History {
     }
 
     /// Folds the leading runs that are `old` into the checkpoint, and returns them. `fold` merges runs onto a table.
-    pub(super) fn fold_leading<E>(
+    pub(super) fn fold_leading(
         &mut self,
         old: impl Fn(&Run) -> bool,
         today: Day,
-        fold: impl FnOnce(Option<&Stored>, &[&Run], Day) -> Result<Stored, E>,
-    ) -> Result<Vec<Run>, E> {
+        fold: impl FnOnce(Option<&Stored>, &[&Run], Day) -> Result<Stored>,
+    ) -> Result<Vec<Run>> {
         let count = self.active().take_while(|run| old(run)).count();
         let leading: Vec<&Run> = self.active().take(count).collect();
         let Some(&last) = leading.last() else {

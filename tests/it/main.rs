@@ -2,5 +2,6 @@
 
 mod bucket;
 mod harness;
+mod model;
 mod s3_server;
 mod triton;
