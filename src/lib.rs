@@ -11,6 +11,8 @@ pub mod loadtest;
 pub mod grpc;
 pub mod http;
 
+pub mod status;
+
 pub mod node;
 
 pub mod ingest;

@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod report;
 mod serve;
+mod status;
 mod token;
 mod verify;
 
@@ -50,6 +51,8 @@ enum Command {
     Load(load::Args),
     /// Ask a server for a listener's segments
     Lookup(lookup::Args),
+    /// Show a server's feeds and deliveries, and what needs attention
+    Status(status::Args),
     /// Ask a server to scan now
     Reload(operate::Reload),
     /// Take a delivery back, as if it had never come
@@ -94,6 +97,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(args) => serve::run(args),
         Command::Load(args) => load::run(args),
         Command::Lookup(args) => lookup::run(args),
+        Command::Status(args) => status::run(args),
         Command::Reload(args) => args.run(),
         Command::Withdraw(args) => args.withdraw(),
         Command::Release(args) => args.release(),

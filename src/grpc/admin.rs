@@ -11,12 +11,13 @@ use super::proto::*;
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::{Id, Report};
 use crate::node::Node;
+use crate::status::Monitor;
 
 pub const MAX_ERASE_IDS: usize = 100_000;
 
 type Reply<T> = Result<Response<T>, Status>;
 
-pub struct Admin(pub Arc<Node>);
+pub struct Admin(pub Arc<Node>, pub Arc<Monitor>);
 
 #[tonic::async_trait]
 impl AdminService for Admin {
@@ -25,8 +26,10 @@ impl AdminService for Admin {
         Ok(Response::new(ReloadResponse { deliveries: deliveries(found), version, errors }))
     }
 
-    async fn status(&self, _: Request<StatusRequest>) -> Reply<StatusResponse> {
-        Err(Status::unimplemented("status"))
+    async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
+        let json = self.1.status(request.into_inner().search, |status| serde_json::to_string(&status)).await;
+        let json = json.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Response::new(StatusResponse { json: json.map_err(|error| Status::internal(error.to_string()))? }))
     }
 
     async fn withdraw(&self, request: Request<WithdrawRequest>) -> Reply<WithdrawResponse> {

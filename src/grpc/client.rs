@@ -109,7 +109,7 @@ impl Client {
 
     /// The status document, as JSON.
     pub fn status(&self) -> Result<String> {
-        Ok(self.wait(self.admin().status(self.request(StatusRequest {})))?.json)
+        Ok(self.wait(self.admin().status(self.request(StatusRequest::default())))?.json)
     }
 
     pub fn withdraw(&self, path: &str) -> Result<Report> {

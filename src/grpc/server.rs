@@ -15,7 +15,8 @@ use super::incoming::incoming;
 use super::proto::admin_service_server::{self, AdminServiceServer};
 use super::proto::{DESCRIPTORS, lookup_service_server};
 use super::router::Router;
-use crate::node::{Node, Phase};
+use crate::node::Phase;
+use crate::status::Monitor;
 
 const MAX_STREAMS: u32 = 1024;
 const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
@@ -24,7 +25,8 @@ const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 
 /// Serves until the node is closing and its calls have ended. A connection is told to reconnect after `max_age`.
-pub async fn serve(node: Arc<Node>, listener: TcpListener, max_age: Duration) -> Result<()> {
+pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Duration) -> Result<()> {
+    let node = monitor.node().clone();
     let (reporter, health) = tonic_health::server::health_reporter();
     let mut phase = node.phase();
     report_health(&reporter, Phase::Starting).await;
@@ -41,7 +43,8 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener, max_age: Duration) ->
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let admin = AdminServiceServer::new(Admin(node.clone())).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
+    let admin =
+        AdminServiceServer::new(Admin(node.clone(), monitor)).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
     let generated = Routes::new(admin)
         .add_service(health)
         .add_service(reflection().build_v1()?)

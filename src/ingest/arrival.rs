@@ -118,7 +118,7 @@ impl Arrival {
 }
 
 /// What a delivery's path names. A GroundTruth day's is that of a folder.
-pub(super) fn named(path: &str, environment: Environment) -> Option<Named> {
+pub fn named(path: &str, environment: Environment) -> Option<Named> {
     [path.to_owned(), format!("{path}/_SUCCESS")].iter().find_map(|file| match recognize(file, environment) {
         Layout::Delivery(named) => Some(named),
         _ => None,

@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::node::{Node, Phase};
+use crate::status::Monitor;
 use crate::{grpc, http};
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -62,7 +63,8 @@ async fn serve(
     tracing::info!(grpc = %addresses.grpc, http = %addresses.http, "listening");
     bound(addresses)?;
 
-    let mut grpc = tokio::spawn(grpc::serve(node.clone(), grpc_listener, timing.max_connection_age));
+    let monitor = Monitor::new(node.clone());
+    let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
     let http = tokio::spawn(http::serve(node.clone(), http_listener));
     let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
     tokio::select! {

@@ -1,0 +1,91 @@
+//! `segmentd status`: asks a running server about its feeds and deliveries.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, HumanCount};
+
+use super::output::{Output, counted, table};
+use super::report;
+use crate::grpc::client::Target;
+use crate::grpc::proto::StatusRequest;
+use crate::model::{Day, DeliveryState};
+use crate::status::{FeedStatus, Status, Summary};
+
+/// How many applied deliveries the text shows. `--json` has more.
+const APPLIED_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only the feeds, deliveries, segments and campaigns that have all of these words
+    #[arg(value_name = "WORD")]
+    search: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// It succeeds whenever the server answers, whatever the answer says.
+pub fn run(args: Args) -> Result<ExitCode> {
+    let client = args.target.connect()?;
+    let json =
+        client.wait(client.admin().status(client.request(StatusRequest { search: args.search.join(" ") })))?.json;
+    let status = serde_json::from_str(&json).context("the server's status cannot be read; is it another release?")?;
+    args.output.print(&status, text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn text(status: &Status) -> Vec<String> {
+    let parts = [summary(&status.summary), feeds(status), deliveries(status)];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&String::new())
+}
+
+fn summary(summary: &Summary) -> Vec<String> {
+    let Summary { release, phase, version, today, .. } = summary;
+    let (listeners, opt_outs) = (counted(summary.listeners, "listener"), counted(summary.opt_outs, "opt-out"));
+    let mut lines =
+        vec![format!("segmentd {release} is {phase}: version {version}, {listeners}, {opt_outs}, on {today}.")];
+    lines.extend(summary.fleet.iter().map(|fleet| format!("{fleet}.")));
+    let concerns = Some(summary.concerns()).filter(|concerns| !concerns.is_empty());
+    lines.extend(concerns.map(|concerns| format!("Needs attention: {}.", concerns.join(", "))));
+    lines.extend(summary.errors.iter().map(|error| format!("{:<13}{error}", "ERROR")));
+    lines
+}
+
+fn feeds(status: &Status) -> Vec<String> {
+    if status.feeds.is_empty() {
+        return vec![if status.search.is_empty() { "No feed yet." } else { "No feed matches." }.into()];
+    }
+    let row = |feed: &FeedStatus| {
+        vec![
+            feed.name.clone(),
+            feed.state.name().into(),
+            feed.age(),
+            HumanCount(feed.listeners).to_string(),
+            HumanBytes(feed.bytes()).to_string(),
+            feed.served_through.as_ref().map(Day::to_string).unwrap_or_default(),
+        ]
+    };
+    let headings = ["FEED", "STATE", "NEWEST DELIVERY", ">LISTENERS", ">SIZE", "SERVED THROUGH"];
+    let mut lines = table(&headings, status.feeds.iter().map(row));
+    lines.extend(more(status.omitted.feeds));
+    for feed in &status.feeds {
+        lines.extend(feed.damage.iter().chain(&feed.notice).map(|words| format!("{}: {words}", feed.name)));
+    }
+    lines
+}
+
+fn deliveries(status: &Status) -> Vec<String> {
+    let all = &status.deliveries;
+    let shown = all.len().min(all.partition_point(|delivery| delivery.state != DeliveryState::Applied) + APPLIED_SHOWN);
+    let lines = all[..shown].iter().flat_map(|delivery| {
+        let in_brief = delivery.state == DeliveryState::Applied && status.search.is_empty();
+        report::delivery(delivery).into_iter().take(if in_brief { 2 } else { usize::MAX })
+    });
+    lines.chain(more(all.len() - shown + status.omitted.deliveries)).collect()
+}
+
+fn more(count: usize) -> Option<String> {
+    (count > 0).then(|| format!("… and {} more; narrow the list with `segmentd status WORD`", HumanCount(count as u64)))
+}

@@ -1,0 +1,142 @@
+//! How fresh and how large a feed is, and when its listeners expire. Nothing here reads a table.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Day;
+use crate::store::{Dataset, Feed};
+
+const EXPIRY_DAYS: u16 = 35;
+/// The gap that is assumed until a feed has delivered on two days.
+const FIRST_GAP_DAYS: u16 = 3;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FeedStatus {
+    pub name: String,
+    pub state: Freshness,
+    /// The date in the path of its newest listener delivery that is in effect.
+    pub newest_delivery: Option<Day>,
+    pub age_days: Option<u16>,
+    pub stale_after_days: u16,
+    pub ttl_days: u16,
+    pub served_through: Option<Day>,
+    /// Unexpired ids. Those who opted out count until their entries are off the disk.
+    pub listeners: u64,
+    pub listeners_by_id_type: BTreeMap<String, u64>,
+    /// Distinct segment ids that its deliveries have named.
+    pub segments: usize,
+    pub table_bytes: u64,
+    pub live_bytes: u64,
+    pub damage: Option<String>,
+    pub notice: Option<String>,
+}
+
+/// The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Freshness {
+    Damaged,
+    Stale,
+    /// No listener delivery is in effect.
+    Empty,
+    Fresh,
+}
+
+/// How many listeners lose their last segment as a day begins, unless they are delivered again.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Expiry {
+    pub day: Day,
+    pub listeners: u64,
+}
+
+impl FeedStatus {
+    pub(super) fn new(feed: &Feed, delivered: &BTreeSet<Day>, today: Day) -> FeedStatus {
+        let (newest_delivery, ttl_days) = (delivered.last().copied(), feed.state.ttl_days);
+        let age_days = newest_delivery.map(|day| today.0.saturating_sub(day.0));
+        let stale_after_days = stale_after_days(delivered, ttl_days);
+        let unexpired = |dataset: &Dataset| dataset.days().range(feed.cutoff(today)..).map(|(_, count)| count).sum();
+        let listeners_by_id_type: BTreeMap<_, u64> =
+            feed.datasets.iter().map(|dataset| (dataset.id_type.to_string(), unexpired(dataset))).collect();
+        FeedStatus {
+            name: feed.name().to_owned(),
+            state: match age_days {
+                _ if feed.damage.is_some() => Freshness::Damaged,
+                None => Freshness::Empty,
+                Some(age) if age > stale_after_days => Freshness::Stale,
+                Some(_) => Freshness::Fresh,
+            },
+            newest_delivery,
+            age_days,
+            stale_after_days,
+            ttl_days,
+            served_through: feed.served_through(),
+            listeners: listeners_by_id_type.values().sum(),
+            listeners_by_id_type,
+            segments: feed.catalog.ids.count(),
+            table_bytes: feed.datasets.iter().map(Dataset::table_bytes).sum(),
+            live_bytes: feed.datasets.iter().map(Dataset::live_bytes).sum(),
+            damage: feed.damage.clone(),
+            notice: feed.state.notice.clone(),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.table_bytes + self.live_bytes
+    }
+
+    /// Its newest delivery's age, in words.
+    pub fn age(&self) -> String {
+        match self.age_days {
+            None => "none".into(),
+            Some(0) => "today".into(),
+            Some(1) => "yesterday".into(),
+            Some(days) => format!("{days} days ago"),
+        }
+    }
+}
+
+impl Freshness {
+    pub const ALL: [Freshness; 4] = [Self::Damaged, Self::Stale, Self::Empty, Self::Fresh];
+
+    pub fn name(self) -> &'static str {
+        ["DAMAGED", "STALE", "EMPTY", "FRESH"][self as usize]
+    }
+}
+
+/// Tomorrow and the days after it.
+pub(super) fn expiry<'a>(feeds: impl Iterator<Item = &'a Feed>, today: Day) -> Vec<Expiry> {
+    let mut expiry: Vec<_> = (1..=EXPIRY_DAYS).map(|ahead| Expiry { day: today.plus(ahead), listeners: 0 }).collect();
+    for feed in feeds {
+        for (day, count) in feed.datasets.iter().flat_map(Dataset::days) {
+            let days_left = day.plus(feed.state.ttl_days).0.checked_sub(today.0);
+            if let Some(expiry) = days_left.and_then(|left| expiry.get_mut(usize::from(left))) {
+                expiry.listeners += count;
+            }
+        }
+    }
+    expiry
+}
+
+/// Partners deliver daily, weekly or monthly, so a feed is held to its own pace: it may miss one delivery and be a day
+/// late with the next. It is always stale before its listeners expire.
+fn stale_after_days(delivered: &BTreeSet<Day>, ttl_days: u16) -> u16 {
+    let mut gaps: Vec<_> = delivered.iter().zip(delivered.iter().skip(1)).map(|(day, next)| next.0 - day.0).collect();
+    gaps.sort_unstable();
+    let usual = gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(FIRST_GAP_DAYS);
+    usual.saturating_mul(2).saturating_add(1).min(ttl_days.saturating_sub(ttl_days.div_ceil(10)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feed_is_held_to_its_own_pace() {
+        let after = |days: &[u16], ttl_days| stale_after_days(&days.iter().copied().map(Day).collect(), ttl_days);
+        assert_eq!(after(&[1, 20, 21, 22], 35), 3);
+        assert_eq!(after(&[1, 8, 15], 35), 15);
+        assert_eq!(after(&[1, 31], 35), 31);
+        assert_eq!((after(&[1], 35), after(&[], 35), after(&[1], 2)), (7, 7, 1));
+    }
+}

@@ -1,0 +1,38 @@
+//! Remembers something costly about each feed for as long as the feed does not change.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::store::{Feed, View};
+
+/// `K` is whatever else the values depend on. A feed is held weakly, so that its old tables can be unmapped.
+pub(super) struct Memo<K, V>(Mutex<BTreeMap<String, Known<K, V>>>);
+
+struct Known<K, V> {
+    feed: Weak<Feed>,
+    key: K,
+    value: Arc<V>,
+}
+
+impl<K: Copy + PartialEq, V> Memo<K, V> {
+    /// Each of a view's feeds with its value, which `make` gives if it is not known.
+    pub fn of<'a>(&self, view: &'a View, key: K, make: impl Fn(&Arc<Feed>) -> V) -> Vec<(&'a Feed, Arc<V>)> {
+        let mut all = self.0.lock();
+        all.retain(|name, known| {
+            known.key == key && view.feeds.get(name).is_some_and(|feed| Arc::as_ptr(feed) == known.feed.as_ptr())
+        });
+        let with_value = |(name, feed): (&String, &'a Arc<Feed>)| {
+            let new = || Known { feed: Arc::downgrade(feed), key, value: Arc::new(make(feed)) };
+            (&**feed, all.entry(name.clone()).or_insert_with(new).value.clone())
+        };
+        view.feeds.iter().map(with_value).collect()
+    }
+}
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Memo<K, V> {
+        Memo(Mutex::default())
+    }
+}
