@@ -20,7 +20,6 @@ use segmentd::grpc::proto::{BatchLookupRequest, FeedSegments, IsMemberRequest, L
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Request;
 use tonic::client::Grpc;
 use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
@@ -65,13 +64,13 @@ pub async fn run(target: &Target, truth: &Truth, call: Call, time: Duration) -> 
         channels.push(target.channel().await?);
     }
     let end = Instant::now() + time;
-    let ask = |channel: &Channel| Asker::new(channel.clone(), truth).until(call, end);
+    let ask = |channel: &Channel| Asker::new(target, channel.clone(), truth).until(call, end);
     channels.iter().cycle().take(askers).map(ask).collect::<JoinSet<_>>().join_all().await.into_iter().sum()
 }
 
 /// Checks these listeners, segment by segment.
 pub async fn check(target: &Target, truth: &Truth, listeners: impl Iterator<Item = u64>) -> Result<()> {
-    let mut asker = Asker::new(target.channel().await?, truth);
+    let mut asker = Asker::new(target, target.channel().await?, truth);
     for listener in listeners {
         let answer = asker.unary("/segmentd.v1.LookupService/Lookup", asker.lookup_request(listener)).await?;
         truth.check(listener, &answer)?;
@@ -110,6 +109,7 @@ struct Parts {
 }
 
 struct Asker {
+    target: Target,
     channel: Channel,
     truth: Truth,
     account: String,
@@ -118,8 +118,15 @@ struct Asker {
 }
 
 impl Asker {
-    fn new(channel: Channel, truth: &Truth) -> Asker {
-        Asker { channel, truth: truth.clone(), account: truth.feeds[0].owner(), rng: Rng::new(), answered: 0 }
+    fn new(target: &Target, channel: Channel, truth: &Truth) -> Asker {
+        Asker {
+            target: target.clone(),
+            channel,
+            truth: truth.clone(),
+            account: truth.feeds[0].owner(),
+            rng: Rng::new(),
+            answered: 0,
+        }
     }
 
     async fn until(mut self, call: Call, end: Instant) -> Result<u64> {
@@ -159,7 +166,7 @@ impl Asker {
             }
         };
         top_up(self, &mut waiting);
-        let requests = Request::new(UnboundedReceiverStream::new(receiver).flat_map(futures_util::stream::iter));
+        let requests = self.target.request(UnboundedReceiverStream::new(receiver).flat_map(futures_util::stream::iter));
         let path = PathAndQuery::from_static("/segmentd.v1.LookupService/StreamLookup");
         let codec = ProstCodec::<LookupRequest, Parts>::default();
         let mut responses = self.grpc().await?.streaming(requests, path, codec).await?.into_inner();
@@ -182,7 +189,8 @@ impl Asker {
         let questions = workload.questions(listener);
         let segments = questions.map(|(rank, _)| workload.segment_name(&feeds[0], rank)).into();
         let request = IsMemberRequest { account: self.account.clone(), ids: vec![workload.id(listener)], segments };
-        let answer = LookupServiceClient::new(self.channel.clone()).is_member(request).await?.into_inner();
+        let answer =
+            LookupServiceClient::new(self.channel.clone()).is_member(self.target.request(request)).await?.into_inner();
         ensure!(answer.members == questions.map(|(_, member)| member), "listener {listener} has the wrong memberships");
         self.answered += 1;
         Ok(())
@@ -210,7 +218,7 @@ impl Asker {
 
     async fn unary<M: Message + 'static>(&mut self, path: &'static str, request: M) -> Result<Vec<Bytes>> {
         let (path, codec) = (PathAndQuery::from_static(path), ProstCodec::<M, Parts>::default());
-        Ok(self.grpc().await?.unary(Request::new(request), path, codec).await?.into_inner().parts)
+        Ok(self.grpc().await?.unary(self.target.request(request), path, codec).await?.into_inner().parts)
     }
 
     async fn grpc(&self) -> Result<Grpc<Channel>> {

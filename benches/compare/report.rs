@@ -19,6 +19,8 @@ pub const BATCH: &str = "BatchLookup of 100, ids a CPU second";
 pub const STREAM: &str = "StreamLookup, ids a CPU second";
 pub const LOOKUP: &str = "Lookup, 50 in flight, calls a CPU second";
 pub const LOOKUP_APART: &str = "Lookup, 50 connections, calls a CPU second";
+pub const LOOKUP_OPEN: &str = "Lookup with no token, calls a CPU second";
+pub const LOOKUP_TOKEN: &str = "Lookup with a token, calls a CPU second";
 pub const IS_MEMBER: &str = "IsMember, 50 in flight, calls a CPU second";
 pub const P99: &str = "Lookup at 10,000 a second, p99 µs";
 pub const P99_LOADING: &str = "The same during a full load, p99 µs";
@@ -29,7 +31,7 @@ pub const SCALE_ANONYMOUS: &str = "10x the listeners: peak anonymous MiB";
 pub const SCALE_MEMORY: &str = "10x the listeners: resident bytes a listener";
 pub const SCALE_BATCH: &str = "10x the listeners: BatchLookup, ids a CPU second";
 
-const ROWS: [(&str, Ratio, Target); 16] = [
+const ROWS: [(&str, Ratio, Target); 17] = [
     (MEMORY, Ratio::TimesLess, Target::AtLeast(3.0)),
     (LOAD, Ratio::TimesLess, Target::AtLeast(6.0)),
     (LOAD_ANONYMOUS, Ratio::None, Target::None),
@@ -38,6 +40,7 @@ const ROWS: [(&str, Ratio, Target); 16] = [
     (LOOKUP, Ratio::TimesMore, Target::AtLeast(1.0)),
     (IS_MEMBER, Ratio::TimesMore, Target::AtLeast(1.0)),
     (LOOKUP_APART, Ratio::TimesMore, Target::None),
+    (LOOKUP_TOKEN, Ratio::OfOwn(LOOKUP_OPEN, "with none"), Target::AtLeast(0.95)),
     (P99, Ratio::TimesLess, Target::FigureUnder(1_000.0)),
     (P99_LOADING, Ratio::OfOwn(P99, "idle"), Target::AtMost(2.0)),
     (RESTART, Ratio::TimesLess, Target::AtLeast(30.0)),

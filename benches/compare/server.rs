@@ -12,6 +12,7 @@ use segmentd::grpc::client::Target;
 use segmentd::grpc::proto::admin_service_client::AdminServiceClient;
 use segmentd::grpc::proto::{DeliveryState, ReloadRequest};
 use segmentd::model::Day;
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -20,12 +21,16 @@ use tonic_health::pb::health_client::HealthClient;
 use crate::machine::Process;
 use crate::{Options, inputs};
 
+const TOKEN: &str = "a-token-of-the-usual-length-for-a-benchmark-0123";
+
 /// What outlasts a restart. It is deleted when dropped.
 pub struct Site {
     folder: TempDir,
     program: PathBuf,
     log: PathBuf,
     arguments: Vec<String>,
+    /// Whether, from the next start, every lookup must carry a token.
+    pub requires_token: bool,
 }
 
 pub struct Server {
@@ -46,7 +51,7 @@ impl Site {
     /// `arguments` are added to those of `serve`.
     pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
         let (folder, log) = (tempfile::tempdir_in(&options.cache)?, options.cache.join("segmentd.log"));
-        let site = Site { folder, program: options.segmentd.clone(), log, arguments };
+        let site = Site { folder, program: options.segmentd.clone(), log, arguments, requires_token: false };
         fs::create_dir(site.inbox())?;
         Ok(site)
     }
@@ -65,6 +70,11 @@ impl Site {
         command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
         command.args(["--scan-interval", "24h"]).args(&self.arguments);
         command.arg("--inbox").arg(self.inbox()).arg("--data").arg(self.folder.path().join("data"));
+        if self.requires_token {
+            let (path, hash) = (self.folder.path().join("segmentd.toml"), hex::encode(Sha256::digest(TOKEN)));
+            fs::write(&path, format!("[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n"))?;
+            command.arg("--config").arg(path);
+        }
         let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(&self.log)?), cores)?;
 
         let mut line = String::new();
@@ -72,7 +82,7 @@ impl Site {
         let bound: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
         let see_log = || format!("segmentd did not start; see {}", self.log.display());
         let address = bound["grpc"].as_str().with_context(see_log)?.to_owned();
-        let target = Target::plain(&address);
+        let target = Target::plain(&address).with_token(if self.requires_token { TOKEN } else { "" });
         let serving = async || {
             let health = HealthClient::new(target.channel().await?).check(HealthCheckRequest::default()).await?;
             ensure!(health.get_ref().status() == ServingStatus::Serving, "not serving");

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "load,incremental,restart,batch,stream,lookup,is-member,p99,p99-loading"
+        default_value = "load,incremental,restart,batch,stream,lookup,is-member,token,p99,p99-loading"
     )]
     rows: Vec<Row>,
     /// Also measure segmentd with ten times the listeners. At 100 million that takes 20 GB of disk
@@ -58,6 +58,8 @@ enum Row {
     Stream,
     Lookup,
     IsMember,
+    /// What checking a token costs Lookup
+    Token,
     P99,
     P99Loading,
 }
@@ -95,8 +97,11 @@ pub async fn run(options: &Options, args: &Args, cores: &Cores) -> Result<(Strin
             bench.load_round().await?;
         }
     }
-    if args.scale || args.rows.iter().any(|row| ![Row::Load, Row::Incremental].contains(row)) {
+    if args.scale || args.rows.iter().any(|row| ![Row::Load, Row::Incremental, Row::Token].contains(row)) {
         bench.serve().await?;
+    }
+    if bench.wants(&[Row::Token]) {
+        bench.token().await?;
     }
     if args.scale {
         bench.scale().await?;
@@ -220,8 +225,8 @@ impl Bench<'_> {
                 site.deliver(&self.reference.full, self.day.plus(round))?;
                 let mut rows = Ok(0);
                 let outcome = self.paced(&server, Duration::MAX, async { rows = server.reload().await }).await?;
-                ensure!(rows? == self.reference.listeners(), "the next day's files were not loaded");
                 self.add_latency(report::P99_LOADING, SEGMENTD, &outcome)?;
+                ensure!(rows? == self.reference.listeners(), "the next day's files were not loaded");
             }
         }
         Ok(())
@@ -296,6 +301,25 @@ impl Bench<'_> {
             batch_ids: 1,
         };
         plan.run(&server.target, stop).await
+    }
+
+    /// The difference is small, so one store is served both ways, in many short turns.
+    async fn token(&mut self) -> Result<()> {
+        let (mut site, server, _) = self.load(&self.reference).await?;
+        server.stop().await?;
+        let (call, time) = (Call::Lookup { connections: 1 }, self.options.round_time() / 2);
+        for _ in 0..3 * self.options.rounds {
+            for (measure, required) in [(report::LOOKUP_OPEN, false), (report::LOOKUP_TOKEN, true)] {
+                site.requires_token = required;
+                let server = site.start(&self.cores.server).await?;
+                let _pinned = pin(&self.cores.client)?;
+                let ask = |time| grpc_load::run(&server.target, &self.reference.truth, call, time);
+                ask(time / 2).await?;
+                self.samples.add(measure, SEGMENTD, server.process.rate(ask(time)).await?.ids_a_cpu_second);
+                server.stop().await?;
+            }
+        }
+        Ok(())
     }
 
     async fn scale(&mut self) -> Result<()> {

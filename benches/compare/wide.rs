@@ -43,8 +43,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Case {
-    /// With `check`, `status` and `lookup` from the command line
     Reference,
+    /// The reference rows, with `check`, `status` and `lookup` from the command line
+    Commands,
     /// The reference rows in one file
     OneFile,
     /// The reference rows as LiveRamp's
@@ -118,7 +119,7 @@ impl Trial {
     fn new(options: &Options, case: Case) -> Result<Trial> {
         let name = case.to_possible_value().expect("no case is hidden").get_name().to_owned();
         let truth = case.truth(options.listeners)?;
-        let reference_files = matches!(case, Case::Misses | Case::LiveMap);
+        let reference_files = matches!(case, Case::Commands | Case::Misses | Case::LiveMap);
         let folder = format!("{}-{}", if reference_files { "reference" } else { &name }, options.listeners);
         let files = inputs::kept(&options.cache, &folder, |inbox| case.write(&truth, inbox))?;
         let (workload, listeners) = (&truth.workload, truth.workload.shape().listeners);
@@ -153,7 +154,7 @@ impl Trial {
         samples.add(CORES, &self.name, scan.cpu_seconds / scan.seconds);
         samples.add(ANONYMOUS, &self.name, scan.peak_anonymous_bytes / MIB);
         samples.add(RESCAN, &self.name, server.scan(0).await?.seconds * 1e3);
-        if self.case == Case::Reference {
+        if self.case == Case::Commands {
             self.time_commands(options, &site, &server, samples)?;
         }
         // Which places a listener visited is known only to the generator of the pings.

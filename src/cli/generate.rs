@@ -1,18 +1,19 @@
 //! `segmentd generate`: writes a seeded synthetic inbox.
 
 use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{ValueEnum, value_parser};
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::output::{Output, counted};
 use crate::generate::{Deliveries, Feed, SegmentsEach, Shape, Workload, ghz, groundtruth};
 use crate::model::{Day, IdType};
+use crate::settings::SettingsError;
 
 // Dot files, so that a scan of the inbox passes over them.
 const PLACES_FILE: &str = ".places.geojson";
@@ -55,9 +56,8 @@ pub struct Args {
     /// The share of those that are in the files
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     hit_ratio: f64,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 /// The options that decide who the listeners are. `loadtest` needs the same ones as `generate` had.
@@ -91,10 +91,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let feeds = if args.feed.is_empty() { args.partner.feeds() } else { args.feed.clone() };
     let day = Day::of_unix_s(args.now.unwrap_or_else(Timestamp::now).as_second());
     let has_pings = feeds.iter().any(|feed| matches!(feed, Feed::GroundTruth { .. }));
-    ensure!(!has_pings || workload.shape().id_type.is_mobile(), "GroundTruth's ids are mobile ones: gaid or idfa");
-    ensure!(!has_pings || args.incremental.is_none(), "GroundTruth has no incremental files");
     let listed = feeds.iter().find(|feed| !matches!(feed, Feed::GroundTruth { .. }));
-    ensure!(args.ghz.is_none() || listed.is_some(), "--ghz needs a feed of Triton's or LiveRamp's");
+    let id_type = &workload.shape().id_type;
+    let refuse = |wrong: bool, why: &str| if wrong { Err(SettingsError(why.into())) } else { Ok(()) };
+    refuse(has_pings && !id_type.is_mobile(), "GroundTruth's ids are mobile ones: gaid or idfa")?;
+    refuse(has_pings && args.incremental.is_some(), "GroundTruth has no incremental files")?;
+    refuse(args.ghz.is_some() && listed.is_none(), "--ghz needs a feed of Triton's or LiveRamp's")?;
 
     let mut written = Written { inbox: args.out.clone(), day, feeds: Vec::new(), settings: None, ghz: Vec::new() };
     for feed in &feeds {
@@ -107,8 +109,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let (Some(folder), Some(feed)) = (&args.ghz, listed) {
         written.ghz = ghz::write(folder, &workload, feed, args.ghz_ids as usize, args.hit_ratio)?;
     }
-    let text = if args.json { serde_json::to_string_pretty(&written)? } else { written.text() };
-    writeln!(std::io::stdout(), "{text}")?;
+    args.output.print(&written, Written::text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -118,7 +119,7 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Population {
-    pub fn workload(&self) -> Result<Workload> {
+    pub fn workload(&self) -> Result<Workload, SettingsError> {
         let each = if self.fixed { SegmentsEach::Fixed } else { SegmentsEach::Mean };
         Workload::new(Shape {
             listeners: self.listeners,
@@ -128,6 +129,7 @@ impl Population {
             long_ids: self.long_ids,
             id_type: self.id_type.clone(),
         })
+        .map_err(|error| SettingsError(error.to_string()))
     }
 }
 
@@ -169,14 +171,15 @@ struct WrittenFeed {
 }
 
 impl Written {
-    fn text(&self) -> String {
+    fn text(&self) -> Vec<String> {
         let mut lines = vec![format!("Wrote to {}, dated {}:", self.inbox.display(), self.day)];
-        lines.extend(self.feeds.iter().map(|feed| format!("  {}: {} rows", feed.feed, HumanCount(feed.rows))));
+        lines.extend(self.feeds.iter().map(|feed| format!("  {}: {}", feed.feed, counted(feed.rows, "row"))));
         lines.extend(self.ghz.iter().map(|path| format!("Wrote {}", path.display())));
         let config = self.settings.as_ref().map(|path| format!(" --config {}", path.display())).unwrap_or_default();
-        lines.push(format!("Try:\n  segmentd serve --inbox {} --data data{config}", self.inbox.display()));
+        lines.push("Try:".into());
+        lines.push(format!("  segmentd serve --inbox {} --data data{config}", self.inbox.display()));
         lines.push(format!("  segmentd lookup --account {} {}", self.feeds[0].account, self.feeds[0].id));
-        lines.join("\n")
+        lines
     }
 }
 

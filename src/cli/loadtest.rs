@@ -1,20 +1,20 @@
 //! `segmentd loadtest`: measures a running server's latency at a steady rate.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
 use indicatif::HumanCount;
-use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::generate::{Population, share};
+use super::output::{Output, exit, table};
 use crate::generate::Feed;
 use crate::grpc::client::Target;
 use crate::loadtest::open_loop::{Outcome, Percentiles};
 use crate::loadtest::{Call, Plan};
+use crate::settings::parse_duration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,13 +45,12 @@ pub struct Args {
     /// The account to ask for [default: the feed's owner]
     #[arg(long)]
     account: Option<String>,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
     target: Target,
     #[command(flatten, next_help_heading = "The listeners, as given to `generate`")]
     population: Population,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -73,9 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let ids = outcome.answered * plan.ids_a_request() as u64;
     let report =
         Report { call: plan.call, rate: plan.rate, ids, problems: problems(&plan, &outcome, args.max_p99), outcome };
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.text() };
-    writeln!(std::io::stdout(), "{text}")?;
-    Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    args.output.print(&report, Report::text)?;
+    Ok(exit(!report.problems.is_empty()))
 }
 
 #[derive(Serialize)]
@@ -91,28 +89,25 @@ struct Report {
 }
 
 impl Report {
-    fn text(&self) -> String {
+    fn text(&self) -> Vec<String> {
         let Outcome { answered, found, seconds, latency_us, client_lag_us, .. } = &self.outcome;
-        let row = |name: &str, of: &Percentiles| {
-            let cells = [of.p50, of.p90, of.p99, of.p999, of.max].map(|us| format!("{:>10.3}", us as f64 / 1e3));
-            format!("{name:<12}{}", cells.concat())
+        let row = |(name, of): (&str, &Percentiles)| {
+            let cells = [of.p50, of.p90, of.p99, of.p999, of.max].map(|us| format!("{:.3}", us as f64 / 1e3));
+            [name.to_owned()].into_iter().chain(cells).collect()
         };
-        let mut lines = vec![
-            format!(
-                "{:?}: {} answers in {seconds:.1} s, {} a second of {} planned. Found {} of {} ids.",
-                self.call,
-                HumanCount(*answered),
-                HumanCount((*answered as f64 / seconds).round() as u64),
-                HumanCount(self.rate.into()),
-                HumanCount(*found),
-                HumanCount(self.ids),
-            ),
-            format!("{:<12}{}", "ms", ["p50", "p90", "p99", "p99.9", "max"].map(|name| format!("{name:>10}")).concat()),
-            row("latency", latency_us),
-            row("client lag", client_lag_us),
-        ];
-        lines.extend(self.problems.iter().map(|problem| format!("FAILED: {}", problem.replace(char::is_control, " "))));
-        lines.join("\n")
+        let mut lines = vec![format!(
+            "{:?}: {} answers in {seconds:.1} s, {} a second of {} planned. Found {} of {} ids.",
+            self.call,
+            HumanCount(*answered),
+            HumanCount((*answered as f64 / seconds).round() as u64),
+            HumanCount(self.rate.into()),
+            HumanCount(*found),
+            HumanCount(self.ids),
+        )];
+        let rows = [("latency", latency_us), ("client lag", client_lag_us)].map(row);
+        lines.extend(table(&["ms", ">p50", ">p90", ">p99", ">p99.9", ">max"], rows));
+        lines.extend(self.problems.iter().map(|problem| format!("FAILED: {problem}")));
+        lines
     }
 }
 
@@ -127,7 +122,6 @@ fn problems(plan: &Plan, outcome: &Outcome, max_p99: Option<Duration>) -> Vec<St
     problems
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
-    duration.map(SignedDuration::unsigned_abs).ok_or("a duration is above zero and has a unit, as in 500us, 1ms or 30s")
+fn duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or("the time must be above zero".into())
 }
