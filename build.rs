@@ -10,7 +10,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     let config = tonic_prost_build::configure().btree_map(".");
     // The command line prints these as they are.
-    let printed = ["ExplainedSegment"].into_iter();
+    let printed = [
+        "ExplainedSegment",
+        "MatchResponse",
+        "CampaignMatch",
+        "SetCampaignsResponse",
+        "ListCampaignsResponse",
+        "CampaignState",
+        "ReachResponse",
+        "ReachCount",
+        "ListSegmentsResponse",
+        "ListedSegment",
+    ]
+    .into_iter();
     let config = printed.fold(config, |config, name| config.type_attribute(name, "#[derive(serde::Serialize)]"));
     Ok(config.compile_fds(descriptors)?)
 }

@@ -5,8 +5,10 @@
 //! cargo bench --bench compare
 //! cargo bench --bench compare -- --listeners 1000000 --rows batch,stream --valkey strings
 //! cargo bench --bench compare -- wide --cases reference,cookies
+//! cargo bench --bench compare -- campaigns
 //! ```
 
+mod campaigns;
 mod grpc_load;
 mod inputs;
 mod machine;
@@ -42,6 +44,8 @@ struct Cli {
 enum Mode {
     /// Measures segmentd alone, on workloads of other shapes
     Wide(wide::Args),
+    /// Measures Match with 10,000 campaigns, and reach
+    Campaigns,
 }
 
 #[derive(clap::Args)]
@@ -87,6 +91,7 @@ async fn main() -> Result<()> {
     let cores = machine::Cores::split()?;
     let (name, (table, figures)) = match mode {
         None => ("compare.json", side_by_side::run(&options, &side_by_side, &cores).await?),
+        Some(Mode::Campaigns) => ("campaigns.json", campaigns::run(&options, &cores).await?),
         Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
     };
     let machine = machine::describe()?;

@@ -24,7 +24,7 @@ use crate::server::{Scan, Server, Site};
 use crate::valkey::{self, Dataset, Layout, Valkey};
 use crate::valkey_load::{self, Command, Read};
 
-const PACED_RATE: u32 = 10_000;
+pub const PACED_RATE: u32 = 10_000;
 const INCREMENTAL_SHARE: f64 = 0.01;
 
 #[derive(clap::Args)]
@@ -111,13 +111,13 @@ pub async fn run(options: &Options, args: &Args, cores: &Cores) -> Result<(Strin
 }
 
 /// The reference workload at some size, and its files.
-struct Reference {
-    truth: Truth,
-    full: PathBuf,
+pub struct Reference {
+    pub truth: Truth,
+    pub full: PathBuf,
 }
 
 impl Reference {
-    fn new(options: &Options, listeners: u64) -> Result<Reference> {
+    pub fn new(options: &Options, listeners: u64) -> Result<Reference> {
         let truth = Truth::new(Workload::new(Shape { listeners, ..Shape::default() })?, vec![Feed::triton()]);
         let full = inputs::kept(&options.cache, &format!("reference-{listeners}"), |inbox| {
             Deliveries::new(&truth.workload, inbox, &truth.feeds[0], KEPT_DAY).full(4).map(drop)

@@ -14,6 +14,7 @@ use crate::access::Exposure;
 use crate::generate::{Deliveries, Feed, Shape, Workload, groundtruth};
 use crate::model::Day;
 use crate::node::{Node, Setup};
+use crate::query::campaigns::{Book, Campaign};
 use crate::server::{self, Addresses};
 
 const LISTENERS: u64 = 10_000;
@@ -50,6 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let node = Node::new(loader, setup, configured.config, exposure);
     let report = node.scan();
     ensure!(report.errors.is_empty(), "{}", report.errors.join("; "));
+    Book::save(node.store(), &Feed::triton().owner(), &campaigns(&workload))?;
     server::run(node, args.listening.addresses(), args.listening.timing(), |addresses| {
         args.output.print(&Tour::new(addresses, inbox, &workload), Tour::text)
     })?;
@@ -81,6 +83,23 @@ fn write_files(folder: &Path, inbox: &Path, workload: &Workload, today: Day) -> 
     Ok(fs::write(folder.join("segmentd.toml"), format!("{contracts}\n\n[groundtruth]\nplaces = 'places.geojson'\n"))?)
 }
 
+/// The first three match the first listener, and the last shows what a paused campaign looks like.
+fn campaigns(workload: &Workload) -> Vec<Campaign> {
+    let segments = workload.segments(0);
+    let held = segments[0];
+    let lacked = (0..).find(|rank| !segments.contains(rank)).unwrap_or_default();
+    let [held, customers, lacked] = [(Feed::triton(), held), (Feed::liveramp(), held), (Feed::triton(), lacked)]
+        .map(|(feed, rank)| workload.segment_name(&feed, rank));
+    let targets = [
+        ("either-audience", format!("{held} OR {lacked}")),
+        ("returning-customers", format!("{held} AND {customers}")),
+        ("everybody-else", format!("NOT {lacked}")),
+        ("new-customers", format!("{held} AND NOT {customers}")),
+        ("lapsed-exclusion", format!("{held} AND NOT {}:retired", Feed::triton())),
+    ];
+    targets.map(|(id, target)| Campaign { id: id.into(), target }).into()
+}
+
 impl Tour {
     fn new(addresses: Addresses, inbox: PathBuf, workload: &Workload) -> Tour {
         let (account, id, grpc) = (Feed::triton().owner(), workload.id(0), addresses.grpc);
@@ -89,6 +108,9 @@ impl Tour {
         let commands = vec![
             format!("{program} lookup{server} --account {account} {id}"),
             format!("{program} lookup{server} --account {account} --explain {id}"),
+            format!("{program} match{server} --account {account} {id}"),
+            format!("{program} campaigns list{server} --account {account}"),
+            format!("{program} reach{server} --account {account} '{}'", campaigns(workload)[0].target),
             format!("{program} status{server}"),
             format!(
                 r#"grpcurl -plaintext -d '{{"account": "{account}", "ids": ["{id}"]}}' {grpc} segmentd.v1.LookupService/Lookup"#

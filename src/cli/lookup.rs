@@ -29,9 +29,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let client = args.target.connect()?;
-    for (id, number) in args.ids.iter().zip(1..) {
-        Id::parse(id.as_bytes()).err().iter().for_each(|cause| eprintln!("id {number} is ignored: {cause}"));
-    }
+    warn_of_ignored(&args.ids);
     let mut answer = client.lookup(&args.account, &args.ids)?;
     answer.feeds.iter_mut().for_each(|feed| feed.segment_ids.sort());
     let explained = args.explain.then(|| client.explain(&args.account, &args.ids)).transpose()?;
@@ -47,12 +45,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     args.output.print(&value, |_| {
         let mut lines = explained.as_ref().map_or_else(|| plain(&answer), explanation);
-        lines.extend(
-            answer.unavailable_feeds.iter().map(|feed| format!("{feed} is damaged, and missing from this answer.")),
-        );
+        lines.extend(damaged_feeds(&answer.unavailable_feeds));
         lines
     })?;
     Ok(exit(!answer.unavailable_feeds.is_empty()))
+}
+
+pub fn warn_of_ignored(ids: &[String]) {
+    for (id, number) in ids.iter().zip(1..) {
+        Id::parse(id.as_bytes()).err().iter().for_each(|cause| eprintln!("id {number} is ignored: {cause}"));
+    }
+}
+
+pub fn damaged_feeds(feeds: &[String]) -> impl Iterator<Item = String> {
+    feeds.iter().map(|feed| format!("{feed} is damaged, and missing from this answer."))
 }
 
 fn plain(answer: &LookupResponse) -> Vec<String> {

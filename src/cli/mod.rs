@@ -1,5 +1,7 @@
 //! The command line: a file for each command. Results go to stdout; logs and progress go to stderr.
 
+mod audiences;
+mod campaigns;
 mod demo;
 mod erase;
 pub mod generate;
@@ -53,6 +55,15 @@ enum Command {
     Lookup(lookup::Args),
     /// Show a server's feeds and deliveries, and what needs attention
     Status(status::Args),
+    /// Ask a server which campaigns target a listener, and at what data fee
+    Match(campaigns::Match),
+    /// Replace or list an account's campaigns
+    #[command(subcommand)]
+    Campaigns(campaigns::Campaigns),
+    /// Count the ids that match an expression
+    Reach(audiences::Reach),
+    /// List an account's segments with name, price, status and size
+    Segments(audiences::Segments),
     /// Ask a server to scan now
     Reload(operate::Reload),
     /// Take a delivery back, as if it had never come
@@ -98,6 +109,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Load(args) => load::run(args),
         Command::Lookup(args) => lookup::run(args),
         Command::Status(args) => status::run(args),
+        Command::Match(args) => args.run(),
+        Command::Campaigns(args) => args.run(),
+        Command::Reach(args) => args.run(),
+        Command::Segments(args) => args.run(),
         Command::Reload(args) => args.run(),
         Command::Withdraw(args) => args.withdraw(),
         Command::Release(args) => args.release(),

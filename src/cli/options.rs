@@ -7,7 +7,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::logging::PROGRESS;
+use super::output::Output;
 use crate::bucket::Bucket;
+use crate::grpc::client::Target;
 use crate::ingest::{Config, Loader};
 use crate::model::Clock;
 use crate::settings::SettingsError;
@@ -21,6 +23,18 @@ pub struct Configured {
     /// Fix the clock at this time, for old samples and for tests
     #[arg(long, value_name = "RFC3339")]
     pub now: Option<Timestamp>,
+}
+
+/// A question to a server about one account.
+#[derive(clap::Args)]
+pub struct ForAccount {
+    /// The account, such as a Triton publisher's id
+    #[arg(long)]
+    pub account: String,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 impl Configured {

@@ -1,16 +1,9 @@
 //! Campaigns that target a workload's segments.
 
 use fastrand::Rng;
-use serde::Serialize;
 
 use super::{Feed, Workload};
-
-/// One element of the file that `segmentd campaigns set` reads.
-#[derive(Clone, Debug, Serialize)]
-pub struct Campaign {
-    pub id: String,
-    pub target: String,
-}
+use crate::query::campaigns::Campaign;
 
 /// Campaigns of 2 to 10 terms, shaped as buyers write them: one of these, and one of those, and perhaps not that.
 pub fn campaigns(workload: &Workload, feed: &Feed, count: usize) -> Vec<Campaign> {

@@ -7,7 +7,7 @@ pub mod groundtruth;
 mod listener_files;
 mod workload;
 
-pub use campaigns::{Campaign, campaigns};
+pub use campaigns::campaigns;
 pub use feed::Feed;
 pub use listener_files::Deliveries;
 pub use workload::{SegmentsEach, Shape, Workload};

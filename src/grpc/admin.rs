@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tonic::{Request, Response, Status};
 
 use super::answers::ignored;
+use super::campaigns;
 use super::convert::deliveries;
 use super::proto::admin_service_server::AdminService;
 use super::proto::*;
@@ -54,6 +55,15 @@ impl AdminService for Admin {
         let (deliveries, version) =
             self.undo(move |loader, config| loader.drop_feed(config, &request.get_ref().feed)).await?;
         Ok(Response::new(DropFeedResponse { deliveries, version }))
+    }
+
+    async fn set_campaigns(&self, request: Request<SetCampaignsRequest>) -> Reply<SetCampaignsResponse> {
+        let set = |node: &Node| campaigns::set(node, node.loader().map_err(refused)?.store(), request.into_inner());
+        self.blocking(set).await.map(Response::new)
+    }
+
+    async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Reply<ListCampaignsResponse> {
+        self.blocking(move |node| campaigns::list(node, &request.get_ref().account, |_| true)).await.map(Response::new)
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {

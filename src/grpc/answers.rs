@@ -11,9 +11,10 @@ use super::proto::{ExplainRequest, ExplainResponse, ExplainedSegment, IgnoredId}
 use super::wire::{Question, read_question, write_nested, write_number, write_text};
 use crate::access::{Caller, Denied, Need};
 use crate::metrics::{CODES, HitTally};
-use crate::model::{Day, Id};
+use crate::model::{Clock, Day, Id};
 use crate::node::Serving;
 use crate::query::{Account, Membership, Scratch};
+use crate::settings::TokenHash;
 
 pub const MAX_LISTENER_IDS: usize = 64;
 const MAX_BATCH_IDS: usize = 10_000;
@@ -41,6 +42,11 @@ thread_local! {
 }
 
 impl<'a> Call<'a> {
+    #[inline]
+    pub fn new(serving: &'a Serving, token: Option<TokenHash>, clock: &Clock) -> Call<'a> {
+        Call { serving, caller: serving.setup.policy.identify(token), today: clock.today() }
+    }
+
     pub fn lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
         buffers.ids.clear();
         let (question, account) = self.listener(request, &mut buffers.ids)?;

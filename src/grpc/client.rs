@@ -11,6 +11,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::convert::report;
 use super::proto::admin_service_client::AdminServiceClient;
+use super::proto::audience_service_client::AudienceServiceClient;
 use super::proto::lookup_service_client::LookupServiceClient;
 use super::proto::*;
 use crate::metrics::CODES;
@@ -138,6 +139,10 @@ impl Client {
 
     pub fn lookups(&self) -> LookupServiceClient<Channel> {
         LookupServiceClient::new(self.channel()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn audiences(&self) -> AudienceServiceClient<Channel> {
+        AudienceServiceClient::new(self.channel()).max_decoding_message_size(usize::MAX)
     }
 
     pub fn admin(&self) -> AdminServiceClient<Channel> {

@@ -2,18 +2,21 @@
 
 mod admin;
 mod answers;
+mod audiences;
 pub mod caller;
+mod campaigns;
 pub mod client;
 mod codec;
 mod convert;
 mod incoming;
+mod matches;
 mod router;
 mod server;
 mod stream;
 mod wire;
 
 pub use admin::MAX_ERASE_IDS;
-pub use server::serve;
+pub use server::{MAX_ADMIN_REQUEST_BYTES, serve};
 
 /// What `proto/segmentd.proto` compiles to.
 pub mod proto {

@@ -41,9 +41,15 @@ enum Handler {
 const METHODS: &[(&str, Handler)] = &[
     ("LookupService/Lookup", Handler::Unary(|call, request, buffers| call.lookup(request, buffers))),
     ("LookupService/IsMember", Handler::Unary(|call, request, buffers| call.is_member(request, buffers))),
+    ("LookupService/Match", Handler::Unary(|call, request, buffers| call.match_campaigns(request, buffers))),
     ("LookupService/BatchLookup", Handler::Unary(|call, request, buffers| call.batch_lookup(request, buffers))),
     ("LookupService/StreamLookup", Handler::Stream),
     ("LookupService/Explain", Handler::Unary(|call, request, buffers| call.explain(request, buffers))),
+    // These two check the account themselves, once they have read it.
+    ("AudienceService/Reach", Handler::Generated(Need::AnyLookup)),
+    ("AudienceService/ListSegments", Handler::Generated(Need::AnyLookup)),
+    ("AdminService/SetCampaigns", Handler::Generated(Need::Admin)),
+    ("AdminService/ListCampaigns", Handler::Generated(Need::Admin)),
     ("AdminService/Reload", Handler::Generated(Need::Admin)),
     ("AdminService/Status", Handler::Generated(Need::Admin)),
     ("AdminService/Withdraw", Handler::Generated(Need::Admin)),
@@ -142,7 +148,7 @@ impl UnaryService<Bytes> for Unary<'_> {
     fn call(&mut self, request: Request<Bytes>) -> Self::Future {
         let Unary(Dispatch { node, token, .. }, answer) = self;
         let serving = node.serving();
-        let call = Call { serving: &serving, caller: serving.setup.policy.identify(*token), today: node.clock.today() };
+        let call = Call::new(&serving, *token, &node.clock);
         ready(
             BUFFERS
                 .with_borrow_mut(|buffers| answer(call, request.get_ref(), buffers))

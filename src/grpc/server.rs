@@ -11,15 +11,17 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::admin::Admin;
+use super::audiences::Audiences;
 use super::incoming::incoming;
 use super::proto::admin_service_server::{self, AdminServiceServer};
+use super::proto::audience_service_server::{self, AudienceServiceServer};
 use super::proto::{DESCRIPTORS, lookup_service_server};
 use super::router::Router;
 use crate::node::Phase;
 use crate::status::Monitor;
 
 const MAX_STREAMS: u32 = 1024;
-const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
+pub const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// h2 closes a connection whose unread small frames cost more than half of this.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
@@ -46,6 +48,7 @@ pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Durati
     let admin =
         AdminServiceServer::new(Admin(node.clone(), monitor)).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
     let generated = Routes::new(admin)
+        .add_service(AudienceServiceServer::new(Audiences::new(node.clone())))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
@@ -64,7 +67,12 @@ pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Durati
 
 async fn report_health(reporter: &HealthReporter, phase: Phase) {
     let status = if phase == Phase::Ready { ServingStatus::Serving } else { ServingStatus::NotServing };
-    for service in ["", lookup_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME] {
+    for service in [
+        "",
+        lookup_service_server::SERVICE_NAME,
+        audience_service_server::SERVICE_NAME,
+        admin_service_server::SERVICE_NAME,
+    ] {
         reporter.set_service_status(service, status).await;
     }
 }

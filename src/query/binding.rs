@@ -1,5 +1,6 @@
 //! Ties the terms of expressions to one view of the store: which segment each is, its price, and whether it is served.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Account;
@@ -102,7 +103,7 @@ impl Binding {
         self.offers[term.index()].map_or(0, |offer| offer.cpm_micros)
     }
 
-    pub fn unavailable(&self, term: TermNo, today: Day) -> Option<Unavailable> {
+    fn unavailable(&self, term: TermNo, today: Day) -> Option<Unavailable> {
         match self.offers[term.index()] {
             Ok(offer) => (today >= offer.feed_expires).then_some(Unavailable::Expired),
             Err(why) => Some(why),
@@ -118,8 +119,20 @@ impl Binding {
         first
     }
 
+    /// Each of the expression's unavailable segments once, as `FEED:SEGMENT_ID (why)`.
+    pub fn all_unavailable(&self, tree: Tree, terms: &Terms, today: Day) -> Vec<String> {
+        let found: BTreeMap<_, _> =
+            tree.terms().filter_map(|term| Some((term, self.unavailable(term, today)?))).collect();
+        found.into_iter().map(|(term, why)| format!("{} ({why})", terms.name(term))).collect()
+    }
+
+    /// Why a campaign with this expression matches nobody today.
+    pub fn why_lapsed(&self, tree: Tree, terms: &Terms, today: Day) -> Option<String> {
+        self.lapsed(tree, today).map(|(term, why)| format!("it excludes {}, but {why}", terms.name(term)))
+    }
+
     /// The first term under a NOT that is unavailable today.
-    pub fn lapsed(&self, tree: Tree, today: Day) -> Option<(TermNo, Unavailable)> {
+    fn lapsed(&self, tree: Tree, today: Day) -> Option<(TermNo, Unavailable)> {
         let mut first = None;
         tree.for_each_negated(&mut |term| first = first.or_else(|| Some((term, self.unavailable(term, today)?))));
         first

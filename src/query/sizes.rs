@@ -1,6 +1,6 @@
 //! How many ids each segment of a feed has.
 
-use super::reach::{Estimate, Reader, SAMPLE_ENTRIES, Sample};
+use super::reach::{Budget, Estimate, Reader, Sample};
 use crate::model::{Day, SegmentNo};
 use crate::store::{Feed, OptOuts};
 
@@ -12,16 +12,22 @@ pub struct Sizes {
 
 /// Counts the unexpired ids of every segment, served or not. Unless `exact`, a large feed is sampled.
 pub fn segment_sizes(feed: &Feed, opt_outs: &OptOuts, today: Day, exact: bool) -> Sizes {
-    let sample = Sample::of(Sample::entries(&feed.datasets), if exact { u64::MAX } else { SAMPLE_ENTRIES });
+    sizes_within(feed, opt_outs, today, Budget::new(exact)).expect("this budget never gives up")
+}
+
+/// The same, or `None` if the count is given up.
+pub fn sizes_within(feed: &Feed, opt_outs: &OptOuts, today: Day, budget: Budget) -> Option<Sizes> {
+    let sample = Sample::of(Sample::entries(&feed.datasets), budget.entries);
     let (mut hits, mut reader) = (vec![0; feed.catalog.ids.count()], Reader::default());
     for dataset in &feed.datasets {
         for range in sample.ranges() {
+            (budget.go_on)().then_some(())?;
             reader.scan(dataset, range, opt_outs, feed.cutoff(today), |_, numbers| {
                 numbers.iter().for_each(|number| hits[number.index()] += 1);
             });
         }
     }
-    Sizes { hits, share: sample.share() }
+    Some(Sizes { hits, share: sample.share() })
 }
 
 impl Sizes {

@@ -6,7 +6,7 @@ use super::fee::{Bill, Price};
 use super::index::OpenGates;
 use super::{Campaign, CampaignSet};
 use crate::model::{Day, SegmentNo};
-use crate::query::binding::{Binding, Unavailable};
+use crate::query::binding::Binding;
 use crate::query::expression::TermNo;
 
 #[derive(Debug)]
@@ -69,11 +69,6 @@ impl Matcher {
         &self.set
     }
 
-    /// The excluded segment for which a campaign matches nobody today.
-    pub fn paused(&self, campaign: usize, today: Day) -> Option<(TermNo, Unavailable)> {
-        self.binding.lapsed(self.set.targets[campaign].tree(), today)
-    }
-
     /// Each campaign that is paused today, with why in words.
     pub fn all_paused(&self, today: Day) -> impl Iterator<Item = (&Campaign, String)> {
         let paused = self.pauses.iter().enumerate().filter(move |(_, from)| today >= **from);
@@ -81,8 +76,12 @@ impl Matcher {
     }
 
     pub fn why_paused(&self, campaign: usize, today: Day) -> Option<String> {
-        self.paused(campaign, today)
-            .map(|(term, why)| format!("it excludes {}, but {why}", self.set.terms().name(term)))
+        self.binding.why_lapsed(self.set.targets[campaign].tree(), self.set.terms(), today)
+    }
+
+    /// A campaign's segments that are false for everybody today, with why.
+    pub fn unavailable(&self, campaign: usize, today: Day) -> Vec<String> {
+        self.binding.all_unavailable(self.set.targets[campaign].tree(), self.set.terms(), today)
     }
 
     /// Appends the terms among one feed's segments.

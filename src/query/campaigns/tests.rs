@@ -70,11 +70,10 @@ fn a_campaign_pauses_on_the_day_that_its_exclusion_expires() {
     let on = |day| {
         let mut found = Vec::new();
         matcher.matches(&[], day, &mut Scratch::default(), |one| found.push(one.campaign));
-        (found, [0, 1, 2].map(|campaign| matcher.paused(campaign, day).map(|(_, why)| why)))
+        (found, matcher.all_paused(day).map(|(campaign, _)| &*campaign.id).collect::<Vec<_>>())
     };
-    let (unknown, expired) = (Some(Unavailable::Unknown), Some(Unavailable::Expired));
-    assert_eq!(on(TODAY), (vec![0, 2], [None, unknown, None]));
-    assert_eq!(on(TODAY.plus(1)), (vec![], [expired, unknown, expired]));
+    assert_eq!(on(TODAY), (vec![0, 2], vec!["c1"]));
+    assert_eq!(on(TODAY.plus(1)), (vec![], vec!["c0", "c1", "c2"]));
 }
 
 #[test]
@@ -109,7 +108,7 @@ fn random_campaigns_match_and_cost_what_the_naive_evaluator_says() {
         let matcher = matcher(&texts, &offers);
         let running: Vec<_> = naives.iter().map(|naive| naive.negated().into_iter().all(served)).collect();
         for (campaign, running) in running.iter().enumerate() {
-            assert_eq!(matcher.paused(campaign, TODAY).is_none(), *running, "{}", texts[campaign]);
+            assert_eq!(matcher.why_paused(campaign, TODAY).is_none(), *running, "{}", texts[campaign]);
             paused += usize::from(!running);
         }
         for share in 0..8 {

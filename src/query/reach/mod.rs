@@ -13,7 +13,7 @@ use super::expression::{TermMap, Terms, Tree};
 use crate::model::{Day, IdType, Key};
 use crate::store::{Dataset, KeyRange};
 pub use estimate::Estimate;
-pub use sample::SAMPLE_ENTRIES;
+pub use sample::Budget;
 pub(super) use sample::{Reader, Sample};
 
 /// A question of reach. `binding` ties `terms` to `account`.
@@ -54,14 +54,14 @@ struct Lanes {
 }
 
 impl Audience<'_> {
-    /// Counts for each id type, reading about `max_entries` in all. It gives up if `go_on` ever says no.
-    pub fn count(self, max_entries: u64, go_on: impl Fn() -> bool) -> Option<Vec<Reach>> {
+    /// Counts for each id type, unless it is given up.
+    pub fn count(self, Budget { entries: mut budget, go_on }: Budget) -> Option<Vec<Reach>> {
         let datasets = self.account.feeds.iter().flat_map(|feed| &feed.datasets);
         let id_types: BTreeSet<_> = datasets.map(|dataset| &dataset.id_type).collect();
         let mut types: Vec<_> = id_types.into_iter().map(|id_type| (id_type, self.sources(id_type))).collect();
         // The smallest go first, so that what they leave of the budget goes to the others.
         types.sort_by_cached_key(|(_, sources)| Sample::entries(sources.iter().map(|source| source.dataset)));
-        let (mut lanes, mut found, mut budget) = (Lanes::default(), vec![], max_entries);
+        let (mut lanes, mut found) = (Lanes::default(), vec![]);
         for (done, (id_type, sources)) in types.iter().enumerate() {
             let entries = Sample::entries(sources.iter().map(|source| source.dataset));
             let allowed = entries.min(budget / (types.len() - done) as u64);

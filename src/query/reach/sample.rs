@@ -4,9 +4,17 @@ use crate::model::{Day, Key, SegmentNo};
 use crate::store::{Dataset, KeyRange, OptOuts};
 
 /// A count reads about this many entries unless it is to be exact.
-pub const SAMPLE_ENTRIES: u64 = 400_000;
+const SAMPLE_ENTRIES: u64 = 400_000;
 /// Small enough that a range's working space stays in the cache.
 const RANGE_ENTRIES: u64 = 2_048;
+
+/// How much a count may read.
+#[derive(Clone, Copy)]
+pub struct Budget<'a> {
+    pub entries: u64,
+    /// Asked before each range. The count is given up once it says no.
+    pub go_on: &'a dyn Fn() -> bool,
+}
 
 /// The first `ranges` of the `2^bits` equal parts of all keys.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +28,12 @@ pub struct Sample {
 pub struct Reader {
     opted_out: Vec<Key>,
     numbers: Vec<SegmentNo>,
+}
+
+impl Budget<'_> {
+    pub fn new(exact: bool) -> Budget<'static> {
+        Budget { entries: if exact { u64::MAX } else { SAMPLE_ENTRIES }, go_on: &|| true }
+    }
 }
 
 impl Sample {

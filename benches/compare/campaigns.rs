@@ -1,0 +1,149 @@
+//! Measures Match and reach on the reference workload. The server has one core, and the client another.
+
+use std::future::pending;
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use segmentd::generate::{self, Feed, Workload};
+use segmentd::grpc::proto::admin_service_client::AdminServiceClient;
+use segmentd::grpc::proto::audience_service_client::AudienceServiceClient;
+use segmentd::grpc::proto::{self, ReachRequest, SetCampaignsRequest};
+use segmentd::loadtest::{Call, Plan};
+use segmentd::model::{Clock, Day, SegmentNo};
+use segmentd::query::binding::{Binding, Offer};
+use segmentd::query::campaigns::{Campaign, CampaignSet, Match, Matcher, Scratch};
+use serde_json::Value;
+
+use crate::Options;
+use crate::machine::{Cores, pin};
+use crate::report::{SEGMENTD, Samples, rounded, table};
+use crate::server::{Server, Site};
+use crate::side_by_side::{PACED_RATE, Reference};
+
+const CAMPAIGNS: usize = 10_000;
+const LISTENERS_MATCHED: u64 = 2_000;
+
+/// Figures, with the order in which they are shown.
+#[derive(Default)]
+struct Figures {
+    samples: Samples,
+    measures: Vec<String>,
+}
+
+pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
+    let reference = Reference::new(options, options.listeners)?;
+    let workload = &*reference.truth.workload;
+    let campaigns = generate::campaigns(workload, &Feed::triton(), CAMPAIGNS);
+    let site = Site::new(options, Vec::new())?;
+    site.deliver(&reference.full, Clock::default().today())?;
+    let server = site.start(&cores.server).await?;
+    let sent = campaigns.iter().cloned().map(|Campaign { id, target }| proto::Campaign { id, target }).collect();
+    let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns: sent };
+    let set = AdminServiceClient::new(server.target.channel().await?).set_campaigns(request).await?.into_inner();
+    ensure!(set.hindered.is_empty(), "some campaigns name segments that are not served");
+
+    let (_pinned, mut figures) = (pin(&cores.client)?, Figures::default());
+    for _ in 0..options.rounds {
+        in_process(&mut figures, "In process", workload, campaigns.clone())?;
+        in_process(&mut figures, "In process, popular terms", workload, with_popular_terms(workload, &campaigns))?;
+        through_grpc(&mut figures, &server, workload, options.round_time()).await?;
+    }
+    let mut table = table(&["", SEGMENTD]);
+    for measure in &figures.measures {
+        table.add_row([measure.clone(), figures.samples.median(measure, SEGMENTD).map(rounded).unwrap_or_default()]);
+    }
+    Ok((table.to_string(), serde_json::to_value(figures.samples)?))
+}
+
+impl Figures {
+    fn add(&mut self, measure: &str, figure: f64) {
+        if self.samples.median(measure, SEGMENTD).is_none() {
+            self.measures.push(measure.into());
+        }
+        self.samples.add(measure, SEGMENTD, figure);
+    }
+}
+
+/// The same campaigns, with segments as likely to be named as listeners are to have them. Far more of these match.
+fn with_popular_terms(workload: &Workload, campaigns: &[Campaign]) -> Vec<Campaign> {
+    let (mut rng, feed) = (Rng::with_seed(1), Feed::triton().to_string());
+    let held: Vec<u32> = (0..LISTENERS_MATCHED * 10).flat_map(|listener| workload.segments(listener)).collect();
+    let mut redraw = |word: &str| match word.trim_matches(['(', ')']) {
+        term if term.starts_with(&feed) => {
+            word.replace(term, &workload.segment_name(&Feed::triton(), held[rng.usize(..held.len())]))
+        }
+        _ => word.to_owned(),
+    };
+    let redrawn = campaigns.iter().map(|campaign| {
+        let words: Vec<_> = campaign.target.split(' ').map(&mut redraw).collect();
+        Campaign { id: campaign.id.clone(), target: words.join(" ") }
+    });
+    redrawn.collect()
+}
+
+fn in_process(figures: &mut Figures, name: &str, workload: &Workload, campaigns: Vec<Campaign>) -> Result<()> {
+    let set = Arc::new(CampaignSet::compile(campaigns, |_| true)?);
+    let number = |id: &str| SegmentNo(id.parse().expect("the reference workload's segment ids are numbers"));
+    let offer = |id| Offer { segment: Some(id), cpm_micros: u64::from(id.0 % 16) * 250_000, feed_expires: Day(1) };
+    let matcher = Matcher::new(set.clone(), Binding::new(set.terms(), |_, id| Ok(offer(number(id)))));
+    let terms_of = |listener| {
+        let held = workload.segments(listener).into_iter().map(|rank| number(workload.segment_id(rank)));
+        let mut terms = vec![];
+        matcher.find_terms(&Feed::triton().to_string(), &held.collect::<Vec<_>>(), &mut terms);
+        terms
+    };
+    let listeners: Vec<_> = (0..LISTENERS_MATCHED).map(terms_of).collect();
+    let [indexed, in_turn] = [true, false].map(|indexed| {
+        let (mut scratch, mut matches, mut fees, started) = (Scratch::default(), 0, 0, Instant::now());
+        for terms in &listeners {
+            let sink = |found: Match| (matches, fees) = (matches + 1, fees + black_box(found).cpm_micros);
+            if indexed {
+                matcher.matches(terms, Day(0), &mut scratch, sink);
+            } else {
+                matcher.matches_in_turn(terms, Day(0), &mut scratch, sink);
+            }
+        }
+        (started.elapsed().as_secs_f64() * 1e6 / listeners.len() as f64, (matches, fees))
+    });
+    ensure!(indexed.1 == in_turn.1, "the index found other matches or fees");
+    figures.add(&format!("{name}: matches a listener"), f64::from(indexed.1.0) / listeners.len() as f64);
+    figures.add(&format!("{name}: with the index, µs"), indexed.0);
+    figures.add(&format!("{name}: each campaign in turn, µs"), in_turn.0);
+    figures.add(&format!("{name}: times as fast"), in_turn.0 / indexed.0);
+    Ok(())
+}
+
+async fn through_grpc(figures: &mut Figures, server: &Server, workload: &Workload, duration: Duration) -> Result<()> {
+    let (feed, listeners) = (Feed::triton(), workload.shape().listeners);
+    let p99 = async |call| {
+        let (feed, account, rate) = (feed.clone(), feed.owner(), PACED_RATE);
+        let plan = Plan { workload, feed, account, call, rate, connections: 4, duration, hit_ratio: 1.0, batch_ids: 1 };
+        let outcome = plan.run(&server.target, pending()).await?;
+        ensure!(outcome.errors.is_empty() && outcome.found > 0, "calls failed: {outcome:?}");
+        Ok(outcome.latency_us.p99 as f64)
+    };
+    let [a, b, c] = [0, 1, 2].map(|rank| workload.segment_name(&feed, rank));
+    let audiences = AudienceServiceClient::new(server.target.channel().await?);
+    let reach = async |exact| {
+        let request = ReachRequest { account: feed.owner(), expression: format!("({a} OR {b}) AND NOT {c}"), exact };
+        let started = Instant::now();
+        let count = audiences.clone().reach(request).await?.into_inner().counts.remove(0);
+        ensure!(count.ids > 0 && (!exact || count.known_ids == listeners), "reach is wrong: {count:?}");
+        Ok(started.elapsed().as_secs_f64())
+    };
+    figures.add("Exact reach, entries a second", listeners as f64 / reach(true).await?);
+    figures.add("Sampled reach, ms", reach(false).await? * 1e3);
+    figures.add("Match at 10,000 a second, p99 µs", p99(Call::Match).await?);
+    figures.add("Lookup at 10,000 a second, p99 µs", p99(Call::Lookup).await?);
+    let scanning = async {
+        loop {
+            reach(true).await?;
+        }
+    };
+    let during = tokio::select! { failed = scanning => failed, p99 = p99(Call::Lookup) => p99 };
+    figures.add("The same during exact reach, p99 µs", during?);
+    Ok(())
+}

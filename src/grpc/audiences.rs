@@ -1,0 +1,147 @@
+//! The planners' calls, which scan tables. Each has a thread of low priority, and only a few run at once.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, oneshot};
+use tonic::{Request, Response, Status};
+
+use super::answers::Call;
+use super::proto::audience_service_server::AudienceService;
+use super::proto::*;
+use crate::access::{Need, bearer};
+use crate::node::Node;
+use crate::query::Account;
+use crate::query::binding::{Binding, Supply};
+use crate::query::expression::{Expression, Terms};
+use crate::query::reach::{Audience, Budget};
+use crate::query::sizes::{Sizes, sizes_within};
+use crate::store::Feed;
+use crate::system::{cores, lower_priority};
+
+pub struct Audiences {
+    node: Arc<Node>,
+    /// Turns for sampled counts and for exact ones, apart so that a quick count never waits for a long one.
+    turns: [Arc<Semaphore>; 2],
+}
+
+#[tonic::async_trait]
+impl AudienceService for Audiences {
+    async fn reach(&self, request: Request<ReachRequest>) -> Result<Response<ReachResponse>, Status> {
+        let ReachRequest { account, exact, .. } = request.get_ref();
+        self.scan(account.clone(), *exact, request, reach).await
+    }
+
+    async fn list_segments(
+        &self,
+        request: Request<ListSegmentsRequest>,
+    ) -> Result<Response<ListSegmentsResponse>, Status> {
+        let ListSegmentsRequest { account, exact } = request.get_ref();
+        self.scan(account.clone(), *exact, request, list_segments).await
+    }
+}
+
+impl Audiences {
+    pub fn new(node: Arc<Node>) -> Audiences {
+        Audiences { node, turns: [(); 2].map(|()| Arc::new(Semaphore::new(cores().div_ceil(2)))) }
+    }
+
+    async fn scan<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        account: String,
+        exact: bool,
+        request: Request<Q>,
+        work: fn(Call, &Account, Q, Budget) -> Result<A, Status>,
+    ) -> Result<Response<A>, Status> {
+        let token = request.metadata().get("authorization").and_then(|header| bearer(header.as_encoded_bytes()));
+        // Checked before the wait too, so that a refusal is quick.
+        Call::new(&self.node.serving(), token, &self.node.clock).account(&account, Need::Account(&account))?;
+        let turn = self.turns[usize::from(exact)].clone().acquire_owned().await;
+        let (node, (sender, receiver)) = (self.node.clone(), oneshot::channel());
+        // A thread cannot raise its priority again, so none is borrowed from the runtime's pool.
+        let thread = std::thread::Builder::new().name("audience".into()).spawn(move || {
+            lower_priority();
+            let (_turn, serving) = (turn, node.serving().clone());
+            let call = Call::new(&serving, token, &node.clock);
+            let budget = Budget::new(exact);
+            let budget = Budget { go_on: &|| !sender.is_closed(), ..budget };
+            let account = call.account(&account, Need::Account(&account));
+            let answer = account.and_then(|account| work(call, account, request.into_inner(), budget));
+            let _ = sender.send(answer);
+        });
+        thread.map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))?;
+        receiver.await.map_err(|_| Status::internal("the count failed"))?.map(Response::new)
+    }
+}
+
+fn reach(call: Call, account: &Account, request: ReachRequest, budget: Budget) -> Result<ReachResponse, Status> {
+    let (mut terms, today) = (Terms::default(), call.today);
+    let expression = Expression::parse(&request.expression, &mut terms);
+    let expression = expression.map_err(|error| Status::invalid_argument(error.to_string()))?;
+    if let Some(feed) = terms.feeds().iter().find(|feed| !call.serving.setup.config.settings.sees(&account.name, feed))
+    {
+        return Err(Status::invalid_argument(format!("{feed:?} is not a feed that the account sees")));
+    }
+    let (tree, binding) = (expression.tree(), Binding::to(&terms, &Supply::of(&terms, Some(account))));
+    let counts = Audience { account, tree, terms: &terms, binding: &binding, today }.count(budget).ok_or_else(gone)?;
+    let counts = counts.into_iter().map(|reach| ReachCount {
+        id_type: reach.id_type.into(),
+        ids: reach.matching.count,
+        low: reach.matching.low,
+        high: reach.matching.high,
+        known_ids: reach.known,
+        sampled: reach.sampled,
+    });
+    Ok(ReachResponse {
+        counts: counts.collect(),
+        version: call.serving.version(),
+        unavailable_segments: binding.all_unavailable(tree, &terms, today),
+        unavailable_feeds: account.unavailable.clone(),
+        paused: binding.why_lapsed(tree, &terms, today).unwrap_or_default(),
+    })
+}
+
+fn list_segments(
+    call: Call,
+    account: &Account,
+    _: ListSegmentsRequest,
+    budget: Budget,
+) -> Result<ListSegmentsResponse, Status> {
+    let mut segments = vec![];
+    for feed in &account.feeds {
+        let sizes = sizes_within(feed, &account.opt_outs, call.today, budget).ok_or_else(gone)?;
+        let catalog = &feed.catalog;
+        let ids: BTreeSet<_> = catalog.taxonomy.iter().map(|record| &*record.id).chain(catalog.ids.iter()).collect();
+        segments.extend(ids.into_iter().map(|id| listed(feed, id, &sizes)));
+    }
+    Ok(ListSegmentsResponse {
+        segments,
+        version: call.serving.version(),
+        unavailable_feeds: account.unavailable.clone(),
+    })
+}
+
+fn listed(feed: &Feed, id: &str, sizes: &Sizes) -> ListedSegment {
+    let (record, number) = (feed.catalog.taxonomy.get(id), feed.catalog.ids.number(id));
+    let size = number.map(|number| sizes.of(number)).unwrap_or_default();
+    let status = match (feed.catalog.serves_id(id), record) {
+        (true, _) => "active",
+        (false, Some(_)) => "inactive",
+        (false, None) => "unknown",
+    };
+    ListedSegment {
+        feed: feed.name().into(),
+        segment_id: id.into(),
+        name: record.map(|record| record.name.clone()).unwrap_or_default(),
+        cpm_micros: record.map_or(0, |record| record.cpm_micros),
+        status: status.into(),
+        ids: size.count,
+        low: size.low,
+        high: size.high,
+        sampled: number.is_some() && sizes.is_sampled(),
+    }
+}
+
+fn gone() -> Status {
+    Status::cancelled("the caller has gone")
+}
