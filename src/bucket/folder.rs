@@ -31,6 +31,10 @@ impl Folder {
         Folder { root: Path::new(root).components().collect() }
     }
 
+    pub fn is_missing(&self) -> bool {
+        matches!(self.root.try_exists(), Ok(false))
+    }
+
     pub fn list(&self) -> io::Result<Listing> {
         // The walk would take a root that is a file for an entry, and one that is missing for a vanished file.
         fs::read_dir(&self.root)?;

@@ -78,6 +78,14 @@ impl Bucket {
         Ok(listing)
     }
 
+    /// Like `list`, for a writer: a folder that its first upload will make is empty.
+    pub fn list_if_there(&self) -> Result<Listing, BucketError> {
+        match &*self.0 {
+            Kind::Folder(folder) if folder.is_missing() => Ok(Listing::default()),
+            _ => self.list(),
+        }
+    }
+
     /// The present version of one object, if there is one.
     pub fn find(&self, path: &str) -> Result<Option<Object>, BucketError> {
         self.at(path, |folder| folder.find(path), |s3| s3.find(path))

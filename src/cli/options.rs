@@ -13,7 +13,7 @@ use crate::grpc::client::Target;
 use crate::ingest::{Config, Loader};
 use crate::model::Clock;
 use crate::settings::SettingsError;
-use crate::store::Store;
+use crate::store::{Extent, Store};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Configured {
@@ -47,10 +47,21 @@ impl Configured {
     }
 
     pub fn open_loader(&self, config: &Config, inboxes: &[String], data: &Path) -> Result<Loader> {
-        let inboxes = inboxes.iter().map(|location| bucket(location)).collect::<Result<_, _>>()?;
-        let store = Store::open(data, config.settings.environment, self.clock(), config.tuning())?;
-        Ok(Loader::new(Arc::new(store), inboxes, PROGRESS.clone()))
+        if Extent::of(data) == Extent::Served {
+            let remedy = "load into another, or serve it with --publish, which fetches the history";
+            return Err(SettingsError(format!("{} is a replica's data folder; {remedy}", data.display())).into());
+        }
+        let inboxes = buckets(inboxes)?;
+        Ok(Loader::new(self.open_store(config, data)?, inboxes, PROGRESS.clone()))
     }
+
+    pub fn open_store(&self, config: &Config, data: &Path) -> Result<Arc<Store>> {
+        Ok(Arc::new(Store::open(data, config.settings.environment, self.clock(), config.tuning())?))
+    }
+}
+
+pub fn buckets(locations: &[String]) -> Result<Vec<Bucket>, SettingsError> {
+    locations.iter().map(|location| bucket(location)).collect()
 }
 
 pub fn bucket(location: &str) -> Result<Bucket, SettingsError> {

@@ -1,4 +1,4 @@
-//! `segmentd serve`: loads and serves.
+//! `segmentd serve`: loads and serves, or serves what a loader has published.
 
 use std::io::Write;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -8,20 +8,35 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::options::Configured;
+use super::logging::PROGRESS;
+use super::options::{Configured, bucket, buckets};
 use crate::access::Exposure;
-use crate::node::{Node, Setup};
+use crate::ingest::{Config, Loader};
+use crate::node::{Node, Role, Setup};
+use crate::replica::{Follower, Publisher};
 use crate::server::{self, Addresses, Timing};
 use crate::settings::parse_duration;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where partners drop their files. It may repeat
-    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", required = true)]
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", required_unless_present = "follow")]
     inbox: Vec<String>,
     /// Where the store is kept. It is made if need be
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
+    /// Publish each commit here, for replicas to follow
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", help_heading = "Fleet")]
+    publish: Option<String>,
+    /// How long a published file stays once it is no longer needed
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_duration, help_heading = "Fleet", requires = "publish")]
+    publish_grace: Duration,
+    /// Be a read-only replica of what a loader publishes here
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", help_heading = "Fleet", conflicts_with_all = ["inbox", "publish"])]
+    follow: Option<String>,
+    /// How long a replica waits between looks at what is published
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval, help_heading = "Fleet", conflicts_with = "inbox")]
+    poll_interval: Duration,
     #[command(flatten)]
     configured: Configured,
     /// Let lookups in without a token, because a mesh guards the port. It never opens admin calls or the page
@@ -59,8 +74,8 @@ pub struct Listening {
 pub fn run(args: Args) -> Result<ExitCode> {
     let exposure = Exposure { public: args.listening.is_public(), allow_anonymous: args.allow_anonymous };
     let setup = Setup::new(args.configured.read()?, exposure)?;
-    let loader = args.configured.open_loader(&setup.config, &args.inbox, &args.data)?;
-    let node = Node::new(loader, setup, args.configured.config, exposure);
+    let role = args.role(&setup.config)?;
+    let node = Node::new(role, setup, args.configured.config, exposure);
     server::run(node, args.listening.addresses(), args.listening.timing(), |addresses| {
         if args.json {
             writeln!(std::io::stdout(), "{}", serde_json::to_string(&addresses)?)?;
@@ -68,6 +83,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(())
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn role(&self, config: &Config) -> Result<Role> {
+        let store = || self.configured.open_store(config, &self.data);
+        Ok(match (self.follow.as_deref().map(bucket).transpose()?, self.publish.as_deref().map(bucket).transpose()?) {
+            (Some(followed), _) => Role::Replica(Follower::new(store()?, followed, self.poll_interval)),
+            (None, Some(published)) => {
+                let (inboxes, store) = (buckets(&self.inbox)?, store()?);
+                let publisher = Publisher::new(store.clone(), published, self.publish_grace);
+                Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher))
+            }
+            (None, None) => Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?),
+        })
+    }
 }
 
 impl Listening {

@@ -23,7 +23,8 @@ pub struct Admin(pub Arc<Node>, pub Arc<Monitor>);
 #[tonic::async_trait]
 impl AdminService for Admin {
     async fn reload(&self, _: Request<ReloadRequest>) -> Reply<ReloadResponse> {
-        let Report { deliveries: found, version, errors } = self.blocking(|node| Ok(node.scan())).await?;
+        let Report { deliveries: found, version, errors } =
+            self.blocking(|node| node.loader().map(|_| node.scan()).map_err(refused)).await?;
         Ok(Response::new(ReloadResponse { deliveries: deliveries(found), version, errors }))
     }
 
@@ -74,6 +75,10 @@ impl AdminService for Admin {
         let erase = move |node: &Node| {
             let keys: Vec<_> = ids.iter().filter_map(|id| Id::parse(id.as_bytes()).ok()).map(|id| id.key).collect();
             let version = node.loader().map_err(refused)?.erase(&keys).map_err(refused)?;
+            // Nothing but the store remembers an opt-out, so it must be safe from a lost disk before it is confirmed.
+            node.publish().map_err(|error| {
+                Status::unavailable(format!("erased on the loader but not yet published, so call again: {error}"))
+            })?;
             Ok(EraseResponse { erased: keys.len() as u64, version, ignored: ignored(&ids) })
         };
         self.blocking(erase).await.map(Response::new)

@@ -1,5 +1,6 @@
 //! One running server's shared state, as both edges see it: what it serves now, and where its data comes from.
 
+mod role;
 mod serving;
 
 use std::path::PathBuf;
@@ -13,15 +14,16 @@ use crate::access::Exposure;
 use crate::ingest::{Config, Loader, Refusal};
 use crate::metrics::Metrics;
 use crate::model::{Clock, Report};
-use crate::replica::FleetStatus;
+use crate::replica::{FleetError, FleetStatus};
 use crate::settings::SettingsError;
 use crate::store::{Store, View};
+pub use role::Role;
 pub use serving::{Serving, Setup};
 
 pub struct Node {
     pub clock: Clock,
     pub metrics: Metrics,
-    loader: Loader,
+    role: Role,
     config_path: Option<PathBuf>,
     exposure: Exposure,
     serving: ArcSwap<Serving>,
@@ -44,13 +46,14 @@ pub enum Phase {
 }
 
 impl Node {
-    pub fn new(loader: Loader, setup: Setup, config_path: Option<PathBuf>, exposure: Exposure) -> Arc<Node> {
-        let (store, metrics) = (loader.store().clone(), Metrics::default());
+    pub fn new(role: impl Into<Role>, setup: Setup, config_path: Option<PathBuf>, exposure: Exposure) -> Arc<Node> {
+        let role = role.into();
+        let (store, metrics) = (role.store().clone(), Metrics::default());
         let node = Arc::new(Node {
             clock: store.clock().clone(),
             serving: ArcSwap::from_pointee(Serving::new(store.view(), Arc::new(setup), false, &metrics, None)),
             metrics,
-            loader,
+            role,
             config_path,
             exposure,
             replacing: Mutex::default(),
@@ -73,17 +76,34 @@ impl Node {
 
     /// Every change goes through the loader, so a replica refuses here.
     pub fn loader(&self) -> Result<&Loader, Refusal> {
-        Ok(&self.loader)
+        self.role.loader()
     }
 
     /// For reading. What writes to the store gets it from [`Node::loader`].
     pub fn store(&self) -> &Arc<Store> {
-        self.loader.store()
+        self.role.store()
     }
 
     /// It is `None` for a server that neither publishes nor follows.
     pub fn fleet(&self) -> Option<FleetStatus> {
-        None
+        self.role.fleet()
+    }
+
+    /// Returns once every earlier commit is published, if this server publishes.
+    pub fn publish(&self) -> Result<(), FleetError> {
+        match &self.role {
+            Role::Publishing(_, publisher) if publisher.has_joined() => publisher.publish(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Publishes or follows. It returns at once for a server that does neither, and otherwise only if it must stop.
+    pub fn keep_in_step(&self) -> Result<(), FleetError> {
+        match &self.role {
+            Role::Alone(_) => Ok(()),
+            Role::Publishing(_, publisher) => Err(publisher.keep_publishing()),
+            Role::Replica(follower) => follower.keep_polling(|| self.become_ready()),
+        }
     }
 
     pub fn phase(&self) -> watch::Receiver<Phase> {
@@ -105,20 +125,18 @@ impl Node {
 
     /// Becomes ready if the stored data is enough to answer from.
     pub fn start(&self) {
-        let report = self.loader.keep_up(&self.setup().config);
-        if report.errors.is_empty() && self.loader.store().view().manifest.scanned {
-            self.enter(Phase::Ready);
+        if self.role.start(&self.setup().config) {
+            self.become_ready();
         }
     }
 
-    /// Rereads the settings, and scans the inboxes.
+    /// Rereads the settings, scans the inboxes, and publishes.
     pub fn scan(&self) -> Report {
         let setup = self.reread();
-        let mut report = self.loader.scan(&setup.config);
+        let mut report = self.role.scan(&setup.config);
         report.errors.extend(self.settings_error());
-        if *self.phase.borrow() == Phase::Starting && self.loader.store().view().manifest.scanned {
-            self.enter(Phase::Ready);
-        }
+        self.become_ready();
+        report.errors.extend(self.publish().err().map(|error| format!("not yet published: {error}")));
         report
     }
 
@@ -139,6 +157,12 @@ impl Node {
         *last_error = error;
         new.into_iter().for_each(|new| self.replace(None, Some(Arc::new(new)), false));
         self.setup()
+    }
+
+    fn become_ready(&self) {
+        if *self.phase.borrow() == Phase::Starting && self.store().view().manifest.scanned {
+            self.enter(Phase::Ready);
+        }
     }
 
     fn replace(&self, view: Option<&Arc<View>>, setup: Option<Arc<Setup>>, ready: bool) {

@@ -67,7 +67,10 @@ async fn serve(
     let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
     let http = tokio::spawn(http::serve(node.clone(), http_listener));
     let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
+    let in_step = node.clone();
+    let fleet = spawn_blocking(move || in_step.keep_in_step());
     tokio::select! {
+        Err(error) = async { anyhow::Ok(fleet.await??) } => return Err(error),
         ended = &mut grpc => return ended?,
         ended = http => return Ok(ended??),
         ended = scans => return ended?,

@@ -69,6 +69,16 @@ pub struct FileWriter<'a> {
     hash: Xxh3Default,
 }
 
+impl FileKind {
+    pub(super) fn name(self, checksum: u128) -> String {
+        match self {
+            FileKind::Manifest => super::manifest::FILE_NAME.to_owned(),
+            FileKind::SegmentIds => format!("{checksum:032x}.ids"),
+            kind => format!("{checksum:032x}.{kind:?}").to_lowercase(),
+        }
+    }
+}
+
 impl Stored {
     pub fn keys(&self) -> u64 {
         self.days.values().sum()
@@ -174,11 +184,7 @@ impl FileWriter<'_> {
         let checksum = self.hash.digest128();
         self.buffer.extend_from_slice(&checksum.to_le_bytes());
         self.flush()?;
-        let name = match self.kind {
-            FileKind::Manifest => super::manifest::FILE_NAME.to_owned(),
-            FileKind::SegmentIds => format!("{checksum:032x}.ids"),
-            kind => format!("{checksum:032x}.{kind:?}").to_lowercase(),
-        };
+        let name = self.kind.name(checksum);
         let path = self.folder.path.join(&name);
         // A name that is in use may be committed, and must never stand for bytes that a power cut could lose.
         if self.kind == FileKind::Manifest || path.exists() {

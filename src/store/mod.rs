@@ -1,6 +1,7 @@
 //! The data folder: write-once files under one manifest, and the view of them that readers hold.
 
 mod catalog;
+mod copy;
 mod dataset;
 mod disk;
 mod draft;
@@ -30,6 +31,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::model::{Clock, Day, Environment, IdType, Key, Op, Order, SegmentNo};
 pub use catalog::Catalog;
+pub use copy::{Extent, Part};
 pub use dataset::{Dataset, Found};
 pub use disk::{FORMAT, FileKind, Folder, Stored};
 pub use draft::{Draft, Payload};
@@ -252,7 +254,9 @@ impl Store {
         let view = self.view();
         let feed = view.stored_feed(name);
         if !self.unsynced.load(Ordering::SeqCst) && !feed.is_some_and(|feed| feed.state_lost) {
-            let named = feed.into_iter().flat_map(|feed| feed.state.files()).chain(view.manifest.feeds.get(name));
+            let extent = Extent::of(&self.data);
+            let named =
+                feed.into_iter().flat_map(|feed| extent.files(&feed.state)).chain(view.manifest.feeds.get(name));
             Folder::new(self.data.join(feed_folder(name))).sweep(named);
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::copy::Extent;
 use super::disk::{Folder, Stored};
 use super::error::{Result, StoreError};
 use super::manifest::{FILE_NAME, LAYERS, Manifest, feed_folder};
@@ -34,7 +35,8 @@ pub fn verify(data: &Path) -> Result<Verified> {
     for (name, file) in &manifest.feeds {
         let folder = Folder::new(data.join(feed_folder(name)));
         let state = folder.read_json::<FeedState>(file).unwrap_or_default();
-        let files: BTreeMap<_, _> = state.files().chain([file]).map(|file| (&file.name, file)).collect();
+        let files: BTreeMap<_, _> =
+            Extent::of(data).files(&state).into_iter().chain([file]).map(|file| (&file.name, file)).collect();
         let faults = verified.check(&folder, name, files.into_values());
         // A server that has committed meanwhile has removed the files that it no longer needs.
         if !faults.is_empty() && current()?.feeds.get(name) == Some(file) {

@@ -166,8 +166,12 @@ impl Site {
 impl Server {
     /// Starts `serve` or `demo` on free ports, and returns once it listens. Its log is kept in `site`.
     pub fn start(command: &mut Command, site: &Site) -> Server {
+        Server::start_at(command, site, "127.0.0.1:0")
+    }
+
+    pub fn start_at(command: &mut Command, site: &Site, grpc: &str) -> Server {
         let (log_file, log) = tempfile::NamedTempFile::with_suffix_in(".log", site.path("")).unwrap().keep().unwrap();
-        command.args(["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
+        command.args(["--listen", grpc, "--http-listen", "127.0.0.1:0", "--json"]);
         let mut child = command.stdout(Stdio::piped()).stderr(log_file).spawn().unwrap();
         let printed = serde_json::Deserializer::from_reader(child.stdout.as_mut().unwrap()).into_iter::<Value>().next();
         let mut server = Server { child, grpc: String::new(), http: String::new(), token: String::new(), log };

@@ -2,7 +2,9 @@
 
 mod bucket;
 mod campaigns;
+mod fleet;
 mod harness;
 mod model;
+mod s3;
 mod s3_server;
 mod triton;

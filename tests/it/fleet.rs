@@ -1,0 +1,421 @@
+//! A loader and its replicas as real processes, with an S3 server or a folder between them.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use http::Method;
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::*;
+use crate::s3_server::{Fault, S3Server, Seen};
+
+const FULL: &str = "full.20270101.001.gaid";
+const NEXT_FULL: &str = "full.20270102.001.gaid";
+
+struct Fleet {
+    site: Site,
+    s3: S3Server,
+    published: String,
+}
+
+#[test]
+fn replicas_follow_every_kind_of_change_and_fail_no_call() {
+    let fleet = Fleet::in_s3();
+    let early = fleet.start_replica("early");
+    wait_error(&early, "nothing is published at s3://partners/out");
+    assert_eq!(early.get("/health/ready", &[]).0, 503);
+    let loader = fleet.loader("data");
+    let replicas = [&early, &fleet.replica("late")];
+    early.wait_ready();
+    under_lookups(&replicas, || {
+        fleet.deliver_full(NEXT_FULL, "3");
+        loader.reload().assert(0, "APPLIED");
+        assert_in_step(&loader, &replicas, ["3", "3"]);
+
+        fleet.s3.take_requests();
+        fleet.site.deliver(&triton("inc.20270102.001.gaid"), format!("+{ANN}\t4"));
+        loader.reload().assert(0, "APPLIED");
+        assert_in_step(&loader, &replicas, ["3,4", "3"]);
+        let fetched = downloads(&fleet.s3);
+        assert!(fetched.contains(&"run".into()) && !fetched.contains(&"table".into()), "{fetched:?}");
+
+        loader.client().withdraw(&triton(NEXT_FULL)).unwrap();
+        assert_in_step(&loader, &replicas, ["1,2,4", "1,2"]);
+
+        fleet.site.deliver("prod/Acme/12345/taxonomy/20270102/20270102.001.taxonomy.tsv.gz", "1\tOne\t1\tInactive");
+        loader.reload().assert(0, "APPLIED");
+        assert_in_step(&loader, &replicas, [&loader.segments(ANN), &loader.segments(BOB)]);
+        assert!(!early.segments(ANN).contains('1'));
+
+        loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
+        assert_eq!(standing(&loader)["published_version"], version(&loader));
+        assert_in_step(&loader, &replicas, [&loader.segments(ANN), ""]);
+    });
+
+    let ann = format!("gaid:{ANN}");
+    for call in [&["erase", &ann][..], &["reload"], &["withdraw", &triton(FULL)], &["drop", FEED]] {
+        early.run(call).assert(1, "send the call to the loader that publishes to s3://partners/out");
+    }
+    let (replica_data, loader_data) = (fleet.site.path("early"), fleet.site.data());
+    run(segmentd().args(["verify", "--data"]).arg(&replica_data)).assert(0, "all whole");
+    assert!(with_ending(&replica_data, "run").len() < with_ending(&loader_data, "run").len());
+    drop(early);
+    run(segmentd().args(["load", "--inbox", "none", "--data"]).arg(replica_data)).assert(2, "a replica's data folder");
+}
+
+#[test]
+fn kills_while_publishing_and_fetching_lose_nothing() {
+    let fleet = Fleet::in_s3();
+    let loader = fleet.loader("data");
+    let (steady, killed) = (fleet.replica("steady"), fleet.replica("killed"));
+    under_lookups(&[&steady], || {
+        // The files are up and the pointer is not. Then the pointer is up, and the loader does not know.
+        let mut loader = loader;
+        for (fault, volume, segment) in [(Fault::Outage, 1, "3"), (Fault::LoseAnswer, 2, "4")] {
+            fleet.s3.take_requests();
+            fleet.s3.fail_when(fault, usize::MAX, is_pointer_write);
+            fleet.site.deliver(&triton(&format!("inc.20270101.00{volume}.gaid")), format!("+{ANN}\t{segment}"));
+            loader.signal(Signal::HUP);
+            wait_until("the pointer is written", || fleet.s3.take_requests().iter().any(is_pointer_write));
+            drop(loader);
+            fleet.s3.mend();
+            loader = fleet.loader("data");
+        }
+        assert_in_step(&loader, &[&steady, &killed], ["1,2,3,4", "1,2"]);
+        assert!(!loader.log().contains("adopting"), "{}", loader.log());
+
+        fleet.s3.fail_when(Fault::StallBody, usize::MAX, |seen| seen.is_download() && seen.key.ends_with(".table"));
+        fleet.deliver_full(NEXT_FULL, "5");
+        loader.reload().assert(0, "APPLIED");
+        let has_partial =
+            || files(&fleet.site.path("killed")).iter().any(|path| path.to_str().unwrap().contains("/.seg"));
+        let has_state = || with_ending(&fleet.site.path("killed"), "state").len() == 2;
+        wait_until("the replica is fetching the table", || has_state() && has_partial());
+        drop(killed);
+        let killed = fleet.replica("killed");
+        assert_eq!(killed.segments(ANN), "1,2,3,4");
+        fleet.s3.mend();
+        assert_in_step(&loader, &[&steady, &killed], ["5", "5"]);
+        wait_until("the partial file is gone", || !has_partial());
+    });
+}
+
+#[test]
+fn while_s3_is_away_everyone_answers_and_then_catches_up() {
+    let fleet = Fleet::in_s3();
+    let loader = fleet.loader("data");
+    let (steady, restarted) = (fleet.replica("steady"), fleet.replica("restarted"));
+    under_lookups(&[&steady], || {
+        fleet.s3.fail(Fault::Outage);
+        wait_error(&steady, "S3 is unavailable");
+        assert!(standing(&steady)["lag_s"].as_f64().unwrap() > 0.0);
+        loader.run(&["erase", &format!("gaid:{BOB}")]).assert(1, "not yet published");
+        drop((restarted, loader));
+
+        let (restarted, loader) = (fleet.replica("restarted"), fleet.start_loader("data"));
+        loader.wait_ready();
+        assert_eq!([restarted.segments(BOB), loader.segments(BOB)], ["1,2", ""]);
+        loader.reload().assert(1, "nothing changes until this loader has caught up");
+        fleet.s3.mend();
+        assert_in_step(&loader, &[&steady, &restarted], ["1,2", ""]);
+        wait_until("the lag is gone", || standing(&steady)["lag_s"] == 0.0);
+    });
+}
+
+#[test]
+fn a_damaged_published_file_is_never_served_and_the_loader_mends_it() {
+    let fleet = Fleet::in_folder();
+    let loader = fleet.loader("data");
+    let replica = fleet.replica("replica");
+    let published = Path::new(&fleet.published);
+    under_lookups(&[&replica], || {
+        for (volume, ending, before, after) in
+            [(1, "table", "1,2", "3"), (2, "state", "3", "4"), (3, "current", "4", "5")]
+        {
+            // The replica's own pointer stands still while the loader moves on and the damage is done.
+            fs::rename(published.with_extension("link"), published.with_extension("away")).unwrap();
+            wait_error(&replica, "nothing is published");
+            fleet.deliver_full(&format!("full.20270102.00{volume}.gaid"), after);
+            loader.reload().assert(0, "APPLIED");
+            with_ending(published, ending).iter().for_each(|path| flip_a_bit(path));
+            fs::rename(published.with_extension("away"), published.with_extension("link")).unwrap();
+            wait_error(&replica, "is damaged");
+            assert_eq!(replica.segments(ANN), before);
+            assert_eq!(loader.reload().code, 0);
+            assert_in_step(&loader, &[&replica], [after, after]);
+        }
+    });
+
+    drop(replica);
+    flip_a_bit(&with_ending(&fleet.site.path("replica"), "table")[0]);
+    assert_eq!(fleet.replica("replica").segments(ANN), "5");
+}
+
+#[test]
+fn old_files_go_only_after_their_grace() {
+    let fleet = Fleet::in_folder();
+    let stranger = fleet.site.write("out/notes/keep.txt", "not the store's");
+    let states = || with_ending(Path::new(&fleet.published), "state").len();
+    let loader = fleet.loader("data");
+    fleet.deliver_full(NEXT_FULL, "3");
+    loader.reload().assert(0, "APPLIED");
+    assert_eq!(states(), 2);
+    drop(loader);
+    let loader = Server::start(fleet.loader_command("data").args(["--publish-grace", "0s"]), &fleet.site);
+    wait_until("the old state is removed", || states() == 1);
+    assert_in_step(&loader, &[&fleet.replica("replica")], ["3", "3"]);
+    assert!(stranger.exists());
+}
+
+#[test]
+fn a_loader_that_has_lost_its_disk_adopts_the_history_too() {
+    let fleet = Fleet::in_s3();
+    let loader = fleet.loader("lost");
+    fleet.deliver_full(NEXT_FULL, "3");
+    loader.reload().assert(0, "APPLIED");
+    loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
+    drop((fleet.replica("promoted"), loader));
+    fs::remove_dir_all(fleet.site.inbox().join("prod")).unwrap();
+
+    let replica = fleet.replica("replica");
+    let loader = fleet.loader("empty");
+    assert_in_step(&loader, &[&replica], ["3", ""]);
+    drop(loader);
+    let loader = fleet.loader("promoted");
+    loader.client().withdraw(&triton(NEXT_FULL)).unwrap();
+    assert_in_step(&loader, &[&replica], ["1,2", ""]);
+}
+
+#[test]
+fn an_old_backup_adopts_though_its_version_has_passed_the_pointers_and_keeps_its_opt_outs() {
+    let fleet = Fleet::in_folder();
+    drop(fleet.loader("live"));
+    assert_eq!(run(Command::new("cp").arg("-a").arg(fleet.site.path("live")).arg(fleet.site.data())).code, 0);
+    let published = fleet.loader("live").client().erase(vec![format!("gaid:{ANN}")]).unwrap().version;
+    let replica = fleet.replica("replica");
+
+    let alone = fleet.site.serve();
+    for gaid in [BOB, CAT] {
+        alone.client().erase(vec![format!("gaid:{gaid}")]).unwrap();
+    }
+    assert!(version(&alone) > published);
+    drop(alone);
+    assert_in_step(&fleet.loader("data"), &[&replica], ["", ""]);
+}
+
+#[test]
+fn the_loader_that_loses_the_pointer_stops() {
+    let fleet = Fleet::in_s3();
+    let (mut first, second) = (fleet.loader("first"), fleet.loader("second"));
+    second.client().erase(vec![format!("gaid:{ANN}")]).unwrap();
+    first.client().erase(vec![format!("gaid:{BOB}")]).unwrap_err();
+    assert_eq!(first.wait_exit(), Some(1));
+    assert!(first.log().contains("error: another loader has published version"), "{}", first.log());
+    assert_in_step(&second, &[&fleet.replica("replica")], ["", "1,2"]);
+}
+
+#[test]
+fn another_store_or_an_older_version_is_refused() {
+    let fleet = Fleet::in_folder();
+    let (loader, pointer) = (fleet.loader("first"), Path::new(&fleet.published).join("current"));
+    let (replica, older) = (fleet.replica("replica"), fs::read(&pointer).unwrap());
+    loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
+    assert_in_step(&loader, &[&replica], ["1,2", ""]);
+    drop(loader);
+    fleet.site.write("out/current", older);
+    wait_error(&replica, "has gone back to version");
+
+    assert_eq!(fleet.site.load().code, 0);
+    let mut stranger = fleet.start_loader("data");
+    assert_eq!(stranger.wait_exit(), Some(1));
+    assert!(stranger.log().contains("holds another store"), "{}", stranger.log());
+
+    fs::remove_file(pointer).unwrap();
+    let _stranger = fleet.loader("data");
+    wait_error(&replica, "holds another store");
+    assert_eq!(replica.segments(BOB), "");
+}
+
+#[test]
+fn a_rolling_restart_loses_no_call_of_a_client_with_the_documented_settings() {
+    if !Command::new("python3").args(["-c", "import grpc"]).output().is_ok_and(|output| output.status.success()) {
+        assert!(std::env::var_os("CI").is_none(), "CI needs Python's grpcio");
+        return eprintln!("skipped: Python's grpcio is not installed");
+    }
+    let fleet = Fleet::in_folder();
+    let _loader = fleet.loader("data");
+    // A replica keeps its port across a restart. Each has a loopback address that no other test binds or calls from.
+    let hosts = if cfg!(target_os = "linux") { ["127.0.7.1", "127.0.7.2"] } else { ["127.0.0.1"; 2] };
+    let start = |index: usize, address: &str| {
+        let mut command = fleet.replica_command(&format!("replica-{index}"));
+        let replica = Server::start_at(command.args(["--max-connection-age", "300ms"]), &fleet.site, address);
+        replica.wait_ready();
+        replica
+    };
+    let mut replicas = [0, 1].map(|index| start(index, &format!("{}:0", hosts[index])));
+
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut client = Command::new("python3");
+    client.arg(root.join("tests/steady_client.py")).arg(root.join("deploy/grpc-service-config.json"));
+    client.args([&format!("ipv4:{},{}", replicas[0].grpc, replicas[1].grpc), ACCOUNT, &format!("gaid:{ANN}"), FEED]);
+    let mut client = client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut orders, mut lines) = (client.stdin.take().unwrap(), BufReader::new(client.stdout.take().unwrap()).lines());
+    let mut assert_no_failure = || {
+        writeln!(orders).unwrap();
+        assert_eq!(lines.next().unwrap().unwrap(), "[]");
+    };
+    for index in [0, 1, 0, 1] {
+        assert_no_failure();
+        replicas[index].signal(Signal::TERM);
+        assert_eq!(replicas[index].wait_exit(), Some(0));
+        assert_no_failure();
+        replicas[index] = start(index, &replicas[index].grpc.clone());
+        // As a rollout does, this leaves the client time to find the new replica before it stops the next.
+        wait_until("the client calls the new replica", || {
+            assert_no_failure();
+            replicas[index].get("/metrics", &[]).1.lines().any(is_count_of_lookups)
+        });
+    }
+    drop(orders);
+    assert!(client.wait().unwrap().success());
+}
+
+impl Fleet {
+    fn in_s3() -> Fleet {
+        let (site, s3) = (Site::with_taxonomy(), S3Server::start());
+        let fleet = Fleet { published: s3.location("out"), site, s3 };
+        fleet.deliver_full(FULL, "1,2");
+        fleet
+    }
+
+    /// Replicas follow it through a link, which a test can take away.
+    fn in_folder() -> Fleet {
+        let fleet = Fleet::in_s3();
+        std::os::unix::fs::symlink("out", fleet.site.path("out.link")).unwrap();
+        Fleet { published: fleet.site.path("out").to_str().unwrap().into(), ..fleet }
+    }
+
+    /// With enough other listeners that one more row is a small delivery.
+    fn deliver_full(&self, name: &str, segments: &str) {
+        let listeners = (0..100).map(uuid).chain([ANN.into(), BOB.into()]);
+        self.site.deliver(&triton(name), listeners.map(|id| format!("{id}\t{segments}\n")).collect::<String>());
+    }
+
+    fn command(&self, data: &str) -> Command {
+        let mut command = segmentd();
+        command.args(["serve", "--scan-interval", "1h", "--now", &self.site.now, "--data"]).arg(self.site.path(data));
+        self.s3.configure(&mut command);
+        command
+    }
+
+    fn loader_command(&self, data: &str) -> Command {
+        let mut command = self.command(data);
+        command.args(["--publish", &self.published, "--inbox"]).arg(self.site.inbox());
+        command
+    }
+
+    fn replica_command(&self, data: &str) -> Command {
+        let link = if self.published.starts_with("s3://") { "" } else { ".link" };
+        let mut command = self.command(data);
+        command.args(["--follow", &format!("{}{link}", self.published), "--poll-interval", "30ms"]);
+        command
+    }
+
+    fn start_loader(&self, data: &str) -> Server {
+        Server::start(&mut self.loader_command(data), &self.site)
+    }
+
+    fn start_replica(&self, data: &str) -> Server {
+        Server::start(&mut self.replica_command(data), &self.site)
+    }
+
+    /// One that has scanned and published.
+    fn loader(&self, data: &str) -> Server {
+        let loader = self.start_loader(data);
+        loader.wait_ready();
+        assert_eq!(loader.client().reload().unwrap().errors, [""; 0]);
+        loader
+    }
+
+    fn replica(&self, data: &str) -> Server {
+        let replica = self.start_replica(data);
+        replica.wait_ready();
+        replica
+    }
+}
+
+/// Tells a story while each replica is asked for a listener, who must always have segments, in versions that never
+/// go back.
+fn under_lookups(replicas: &[&Server], story: impl FnOnce()) {
+    let ended = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for &replica in replicas {
+            scope.spawn(move || {
+                let (client, mut version) = (replica.client(), 0);
+                while !ended.load(Ordering::Relaxed) {
+                    let answer = client.lookup(ACCOUNT, &[format!("gaid:{ANN}")]).unwrap();
+                    assert!(answer.version >= version && answer.feeds.len() == 1, "after {version}: {answer:?}");
+                    version = answer.version;
+                    std::thread::sleep(std::time::Duration::from_millis(2));
+                }
+            });
+        }
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(story));
+        ended.store(true, Ordering::Relaxed);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    });
+}
+
+/// Asserts the segments of Ann and Bob on every server, once the replicas have the loader's version.
+#[track_caller]
+fn assert_in_step(loader: &Server, replicas: &[&Server], segments: [&str; 2]) {
+    for server in [&loader].into_iter().chain(replicas) {
+        wait_until("a replica has the loader's version", || version(server) == version(loader));
+        assert_eq!([server.segments(ANN), server.segments(BOB)], segments);
+    }
+}
+
+fn status(server: &Server) -> Value {
+    server.run(&["status", "--json"]).json()
+}
+
+fn standing(server: &Server) -> Value {
+    status(server)["fleet"].take()
+}
+
+fn version(server: &Server) -> u64 {
+    status(server)["version"].as_u64().unwrap()
+}
+
+#[track_caller]
+fn wait_error(server: &Server, words: &str) {
+    wait_until(words, || status(server)["errors"].to_string().contains(words));
+}
+
+fn is_pointer_write(seen: &Seen) -> bool {
+    seen.method == Method::PUT && seen.key == "out/current"
+}
+
+fn is_count_of_lookups(line: &str) -> bool {
+    line.starts_with("segmentd_calls_total") && line.contains("Lookup\"") && !line.ends_with(" 0")
+}
+
+/// The endings of the files downloaded since the requests were last taken.
+fn downloads(s3: &S3Server) -> Vec<String> {
+    let requests = s3.take_requests().into_iter().filter(Seen::is_download);
+    requests.filter_map(|seen| Some(seen.key.rsplit_once('.')?.1.to_owned())).collect()
+}
+
+fn with_ending(folder: &Path, ending: &str) -> Vec<std::path::PathBuf> {
+    files(folder).into_iter().filter(|path| path.to_str().unwrap().ends_with(ending)).collect()
+}
+
+fn flip_a_bit(path: &Path) {
+    let mut bytes = fs::read(path).unwrap();
+    bytes[20] ^= 1;
+    fs::write(path, bytes).unwrap();
+}
