@@ -30,7 +30,9 @@ struct AboveBars;
 
 impl Write for AboveBars {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        PROGRESS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+        // A failure would be reported on stderr too, which panics. A log on a full disk must not stop the work.
+        let _ = PROGRESS.suspend(|| io::stderr().write_all(bytes));
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -18,6 +18,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::answers::{BUFFERS, Buffers, Call, denied};
 use super::codec::RawCodec;
+use super::room::{self, Requests};
 use super::stream::Answers;
 use crate::access::{Need, bearer};
 use crate::metrics::Calls;
@@ -108,16 +109,19 @@ impl Service<http::Request<Body>> for Router {
             return Box::pin(ready(Ok(shared.counted(method, started, denied(refusal).into_http()))));
         }
         let grpc = || Grpc::new(RawCodec).max_decoding_message_size(MAX_REQUEST_BYTES);
+        let bounded = |request: http::Request<Body>| request.map(|body| Requests::new(body, MAX_REQUEST_BYTES));
         match handler {
             Handler::Unary(answer) => Box::pin(async move {
-                let response = grpc().unary(Unary(shared.dispatch(method, token), answer), request).await;
-                Ok(shared.counted(method, started, response))
+                let response = grpc().unary(Unary(shared.dispatch(method, token), answer), bounded(request)).await;
+                Ok(shared.counted(method, started, room::hold(response)))
             }),
             // A stream counts each of its requests itself.
-            Handler::Stream => {
-                Box::pin(async move { Ok(grpc().streaming(shared.dispatch(method, token), request).await) })
-            }
+            Handler::Stream => Box::pin(async move {
+                Ok(room::hold(grpc().streaming(shared.dispatch(method, token), bounded(request)).await))
+            }),
             Handler::Generated(_) => Box::pin(async move {
+                // Other clients must not be able to crowd out an operator.
+                let request = if matches!(need, Need::Admin) { request } else { bounded(request).map(Body::new) };
                 let response = shared.generated.clone().call(request).await?;
                 Ok(shared.counted(method, started, response))
             }),
@@ -149,11 +153,7 @@ impl UnaryService<Bytes> for Unary<'_> {
         let Unary(Dispatch { node, token, .. }, answer) = self;
         let serving = node.serving();
         let call = Call::new(&serving, *token, &node.clock);
-        ready(
-            BUFFERS
-                .with_borrow_mut(|buffers| answer(call, request.get_ref(), buffers))
-                .map(|bytes| Response::new(bytes.into())),
-        )
+        ready(BUFFERS.with_borrow_mut(|buffers| answer(call, request.get_ref(), buffers)).and_then(room::for_answer))
     }
 }
 
@@ -163,6 +163,6 @@ impl StreamingService<Bytes> for Dispatch<'_> {
     type Future = Ready<Result<Response<Answers>, Status>>;
 
     fn call(&mut self, request: Request<Streaming<Bytes>>) -> Self::Future {
-        ready(Ok(Response::new(Answers::new(self.node.clone(), self.calls.clone(), self.token, request.into_inner()))))
+        ready(room::for_stream(Answers::new(self.node.clone(), self.calls.clone(), self.token, request.into_inner())))
     }
 }

@@ -22,7 +22,10 @@ use crate::status::Monitor;
 
 const MAX_STREAMS: u32 = 1024;
 pub const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
-const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// Health and reflection need no token, so their callers must not be able to make the server hold much.
+const MAX_OPEN_REQUEST_BYTES: usize = 4 << 10;
+/// What each stalled stream can leave unread.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// h2 closes a connection whose unread small frames cost more than half of this.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 
@@ -49,9 +52,9 @@ pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Durati
         AdminServiceServer::new(Admin(node.clone(), monitor)).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
     let generated = Routes::new(admin)
         .add_service(AudienceServiceServer::new(Audiences::new(node.clone())))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+        .add_service(health.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES));
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS)
         .http2_max_local_error_reset_streams(Some(MAX_STREAMS as usize))

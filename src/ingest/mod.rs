@@ -66,7 +66,10 @@ impl Loader {
     /// Folds again whatever the settings or the date have made wrong since the store was last open.
     pub fn keep_up(&self, config: &Config) -> Report {
         let feeds: Vec<_> = self.store.view().feeds.values().filter(|feed| feed.damage.is_none()).cloned().collect();
-        let errors = feeds.iter().flat_map(|feed| self.begin(config, feed.name(), 1).finish().0.errors).collect();
+        // A snapshot that is merely due changes no answer, so readiness does not wait for it.
+        let loads = feeds.iter().map(|feed| self.begin(config, feed.name(), 1));
+        let wrong = loads.filter(|load| *load.draft.state() != *load.draft.base().state);
+        let errors = wrong.flat_map(|load| load.finish().0.errors).collect();
         Report { errors, version: self.store.view().version(), ..Report::default() }
     }
 
@@ -93,10 +96,10 @@ impl Loader {
     fn scan_feeds(&self, config: &Config, fold_owed: &mut BTreeSet<String>) -> Report {
         let mut arrivals = Arrivals::list(&self.inboxes, config.settings.environment);
         let (view, mut errors) = (self.store.view(), vec![]);
-        match self.store.turn_day() {
-            Ok(true) => fold_owed.extend(view.feeds.keys().cloned()),
-            Ok(false) => {}
-            Err(error) => errors.push(error.to_string()),
+        errors.extend(self.store.turn_day().err().map(|error| error.to_string()));
+        // The day has turned even if only the last sync failed.
+        if self.store.view().manifest.folds != view.manifest.folds {
+            fold_owed.extend(view.feeds.keys().cloned());
         }
         let feeds: BTreeSet<String> = view.feeds.keys().chain(arrivals.feeds.keys()).cloned().collect();
         let has_news = |(name, arrivals): &(&String, &Vec<Arrival>)| {

@@ -206,7 +206,7 @@ impl Load<'_> {
         if !self.errors.is_empty() {
             return Err(Refusal::Failed(self.errors.join("; ")));
         }
-        let is_lost = |path: &&String| self.row(path).and_then(LedgerRow::in_effect).is_none();
+        let is_lost = |path: &&String| !self.row(path).is_some_and(has_rows);
         refuse(needed.into_iter().filter(is_lost).collect(), "can no longer be applied as they are")
     }
 

@@ -54,6 +54,8 @@ async fn serve(
 ) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
+    // With a handler, a write past the limit on file size fails its load and does not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
     let bind = async |address, flag| {
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
     };

@@ -132,7 +132,7 @@ impl Feed {
             Err(error) => {
                 tracing::error!(feed = name, %error, "the feed is not served");
                 let lost = || Arc::new(FeedState { name: name.to_owned(), exists: true, ..FeedState::default() });
-                let damage = Some(format!("{error}; restore the file, or rebuild the feed"));
+                let damage = Some(format!("{error}; restore the file and restart, or rebuild the feed"));
                 Ok(Feed { state_lost: known.is_none(), state: known.unwrap_or_else(lost), damage, ..Feed::default() })
             }
         }

@@ -62,7 +62,9 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 
 /// The binary, kept from the machine's own settings and from any address but loopback.
 pub fn segmentd() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_segmentd"));
+    // The heavy tests are run against an optimised build.
+    let binary = std::env::var_os("SEGMENTD_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_segmentd").into());
+    let mut command = Command::new(binary);
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").stdin(Stdio::null());
     command
 }
@@ -101,6 +103,17 @@ impl Site {
     pub fn with_taxonomy() -> Site {
         let site = Site::new();
         site.deliver(TAXONOMY, (1..=9).map(|id| format!("{id}\tSegment {id}\t1.{id}0\tActive\n")).collect::<String>());
+        site
+    }
+
+    /// Moves a site that has loaded nothing yet to memory, if the system can, for tests that sync thousands of times.
+    pub fn in_memory(self) -> Site {
+        let Ok(folder) = TempDir::new_in("/dev/shm") else { return self };
+        let site = Site { folder, now: self.now.clone() };
+        fs::create_dir(site.inbox()).unwrap();
+        for file in files(self.folder.path()) {
+            site.write(file.strip_prefix(self.folder.path()).unwrap().to_str().unwrap(), fs::read(&file).unwrap());
+        }
         site
     }
 
@@ -170,15 +183,22 @@ impl Server {
     }
 
     pub fn start_at(command: &mut Command, site: &Site, grpc: &str) -> Server {
+        Server::try_start(command, site, grpc).unwrap_or_else(|ended| panic!("it did not start: {}", ended.stderr))
+    }
+
+    /// Like `start_at`, for a server that may end before it listens.
+    pub fn try_start(command: &mut Command, site: &Site, grpc: &str) -> Result<Server, Ran> {
         let (log_file, log) = tempfile::NamedTempFile::with_suffix_in(".log", site.path("")).unwrap().keep().unwrap();
         command.args(["--listen", grpc, "--http-listen", "127.0.0.1:0", "--json"]);
         let mut child = command.stdout(Stdio::piped()).stderr(log_file).spawn().unwrap();
         let printed = serde_json::Deserializer::from_reader(child.stdout.as_mut().unwrap()).into_iter::<Value>().next();
         let mut server = Server { child, grpc: String::new(), http: String::new(), token: String::new(), log };
-        let Some(Ok(addresses)) = printed else { panic!("it did not start: {}", server.log()) };
+        let Some(Ok(addresses)) = printed else {
+            return Err(Ran { code: server.wait_exit().unwrap_or(-1), stdout: String::new(), stderr: server.log() });
+        };
         (server.grpc, server.http) =
             (addresses["grpc"].as_str().unwrap().into(), addresses["http"].as_str().unwrap().into());
-        server
+        Ok(server)
     }
 
     pub fn wait_ready(&self) {

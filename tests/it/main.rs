@@ -1,10 +1,17 @@
 //! Integration tests: one binary, with a module for each subject.
 
+mod access;
+mod asking;
 mod bucket;
+mod calls;
 mod campaigns;
+mod erase;
+mod faults;
 mod fleet;
 mod harness;
+mod limits;
 mod model;
 mod s3;
 mod s3_server;
 mod triton;
+mod undo;

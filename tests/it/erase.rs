@@ -1,0 +1,114 @@
+//! Opt-outs, through the real binary.
+
+use segmentd::model::Id;
+
+use crate::asking::*;
+use crate::harness::*;
+
+fn everywhere() -> Site {
+    let site = Site::with_taxonomy();
+    site.settings(BOTH_FEEDS);
+    site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1\n{BOB}\t2\n{}", rows(40, "9")));
+    site.deliver(&triton("full.20270101.001.idfa"), format!("{ANN}\t3"));
+    site.deliver(&triton("full.20270101.001.cookie"), "crumb\t4");
+    site.deliver(&shoes("maid", 1), format!("{ANN}\tboots"));
+    site
+}
+
+#[track_caller]
+fn assert_only_ann_is_gone(server: &Server) {
+    let client = server.client();
+    let ids = [gaid(ANN), format!("idfa:{ANN}"), format!("maid:{ANN}"), gaid(BOB), "cookie:crumb".into()];
+    assert_eq!(each(&client, ACCOUNT, &ids).unwrap(), ["", "", "", "2", "4"]);
+    let with_cookie = ["cookie:crumb".into(), gaid(ANN)];
+    assert_eq!(client.lookup(ACCOUNT, &with_cookie).unwrap().feeds, []);
+    assert_eq!(is_member(&client, &with_cookie, &[format!("{FEED}:4")]).unwrap().members, [false]);
+    let explained = client.explain(ACCOUNT, &with_cookie).unwrap();
+    assert!(explained.erased && explained.segments.is_empty());
+}
+
+#[test]
+fn an_erased_listener_has_no_segments_whatever_happens_next() {
+    let site = everywhere();
+    let server = site.serve();
+    server.run(&["erase", &format!("idfa:{}", ANN.to_uppercase().replace('-', ""))]).assert(0, "Erased 1 id.");
+    assert_only_ann_is_gone(&server);
+    let later = triton("inc.20270102.001.gaid");
+    site.deliver(&later, format!("+{ANN}\t5"));
+    site.deliver(&shoes("aaid", 2), format!("{ANN}\tclogs"));
+    let commands: [&[&str]; 5] =
+        [&["reload"], &["withdraw", &later], &["release", &later], &["rebuild", FEED], &["drop", SHOES]];
+    for args in commands {
+        assert_eq!(server.run(args).code, 0);
+        assert_only_ann_is_gone(&server);
+    }
+    drop(server);
+    assert_only_ann_is_gone(&site.serve());
+}
+
+#[test]
+fn a_listener_can_opt_out_before_any_feed_has_them() {
+    let site = everywhere();
+    let server = site.serve();
+    assert_eq!(server.client().erase(vec![gaid(CAT)]).unwrap().erased, 1);
+    site.deliver(&triton("inc.20270102.001.gaid"), format!("+{CAT}\t5\n+{BOB}\t5"));
+    assert_eq!((server.reload().code, &*server.segments(CAT), &*server.segments(BOB)), (0, "", "2,5"));
+}
+
+#[test]
+fn unreadable_lines_fail_the_command_after_the_others_are_erased() {
+    let site = everywhere();
+    let server = site.serve();
+    let text = format!("\u{feff}id\r\n{BOB}\r\n\r\ncookie:crumb,2027-01-01\r\n\"gaid:{ANN}\"\r\ngaid:{}", uuid(1));
+    let ran = server.run(&["erase", "--file", site.write("ids.gz", gzip(text)).to_str().unwrap()]);
+    for words in ["Erased 2 ids.", "does not start with a type", "(line 2)", "more than one cell (line 4)"] {
+        ran.assert(1, words);
+    }
+    assert!(!ran.stdout.contains(BOB));
+    assert_only_ann_is_gone(&server);
+
+    let answer = server.client().erase(vec![gaid(&uuid(2)), BOB.into(), gaid(ANN)]).unwrap();
+    assert_eq!((answer.erased, answer.ignored.len(), answer.ignored[0].index), (2, 1, 1));
+    assert_eq!(each(&server.client(), ACCOUNT, &gaids(4)).unwrap(), ["9", "", "", "9"]);
+    server.run(&["erase", "--file", site.path("missing").to_str().unwrap()]).assert(1, "missing");
+}
+
+#[test]
+fn a_file_of_more_ids_than_one_call_takes_is_erased_whole() {
+    let site = everywhere();
+    let server = site.serve();
+    let file = site.write("ids", (0..100_000).map(|n| format!("cookie:{n}x\n")).collect::<String>() + &gaid(ANN));
+    assert_eq!(server.run(&["erase", "--json", "--file", file.to_str().unwrap()]).json()["erased"], 100_001);
+    assert_only_ann_is_gone(&server);
+}
+
+#[test]
+fn entries_are_off_the_disk_after_the_next_daily_fold() {
+    let mut site = everywhere();
+    site.settings(&format!("history_days = 1\n{BOTH_FEEDS}"));
+    let load_on = |site: &mut Site, day: u32| {
+        site.now = format!("2027-01-0{day}T12:00:00Z");
+        assert_eq!(site.load().code, 0);
+    };
+    (2..=4).for_each(|day| load_on(&mut site, day));
+    // She is now in checkpoints, and will also be in a live run and a withdrawn one.
+    let withdrawn = triton("inc.20270104.002.gaid");
+    site.deliver(&triton("inc.20270104.001.gaid"), format!("+{ANN}\t5"));
+    site.deliver(&withdrawn, format!("+{ANN}\t6\n+{CAT}\t6"));
+    let server = site.serve();
+    assert_eq!((server.run(&["withdraw", &withdrawn]).code, server.run(&["erase", &gaid(ANN)]).code), (0, 0));
+    drop(server);
+
+    let files_with = |site: &Site, listener: &str| {
+        let key = (Id::parse(gaid(listener).as_bytes()).unwrap().key.0 as u64).to_le_bytes();
+        let has_key = |file: &_| std::fs::read(file).unwrap().windows(8).any(|bytes| bytes == key);
+        files(&site.data().join("feeds")).into_iter().filter(has_key).count()
+    };
+    assert!(files_with(&site, ANN) >= 5);
+    load_on(&mut site, 5);
+    assert_eq!((files_with(&site, ANN), files_with(&site, BOB) > 0), (0, true));
+    let server = site.serve();
+    assert_eq!((server.run(&["release", &withdrawn]).code, &*server.segments(CAT)), (0, "6"));
+    assert_only_ann_is_gone(&server);
+    assert_eq!((server.run(&["rebuild", FEED]).code, files_with(&site, ANN)), (0, 0));
+}
