@@ -9,11 +9,11 @@ use super::output::{Output, counted, table};
 use super::report;
 use crate::grpc::client::Target;
 use crate::grpc::proto::StatusRequest;
-use crate::model::{Day, DeliveryState};
-use crate::status::{FeedStatus, Status, Summary};
+use crate::model::Day;
+use crate::status::{AccountCampaigns, FeedStatus, PausedCampaign, SegmentStatus, Status, Summary};
 
-/// How many applied deliveries the text shows. `--json` has more.
-const APPLIED_SHOWN: usize = 10;
+/// How many applied deliveries and segments the text shows. `--json` has more.
+const ROWS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn text(status: &Status) -> Vec<String> {
-    let parts = [summary(&status.summary), feeds(status), deliveries(status)];
+    let parts = [summary(&status.summary), feeds(status), deliveries(status), segments(status), campaigns(status)];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&String::new())
 }
 
@@ -55,7 +55,7 @@ fn summary(summary: &Summary) -> Vec<String> {
 
 fn feeds(status: &Status) -> Vec<String> {
     if status.feeds.is_empty() {
-        return vec![if status.search.is_empty() { "No feed yet." } else { "No feed matches." }.into()];
+        return status.search.is_empty().then(|| "No feed yet.".into()).into_iter().collect();
     }
     let row = |feed: &FeedStatus| {
         vec![
@@ -77,13 +77,38 @@ fn feeds(status: &Status) -> Vec<String> {
 }
 
 fn deliveries(status: &Status) -> Vec<String> {
-    let all = &status.deliveries;
-    let shown = all.len().min(all.partition_point(|delivery| delivery.state != DeliveryState::Applied) + APPLIED_SHOWN);
-    let lines = all[..shown].iter().flat_map(|delivery| {
-        let in_brief = delivery.state == DeliveryState::Applied && status.search.is_empty();
-        report::delivery(delivery).into_iter().take(if in_brief { 2 } else { usize::MAX })
+    let (unapplied, applied, rest) = status.split_deliveries(ROWS_SHOWN);
+    let applied_lines = if status.search.is_empty() { 2 } else { usize::MAX };
+    let applied = applied.iter().flat_map(|delivery| report::delivery(delivery).into_iter().take(applied_lines));
+    unapplied.iter().flat_map(report::delivery).chain(applied).chain(more(rest)).collect()
+}
+
+fn segments(status: &Status) -> Vec<String> {
+    if status.segments.is_empty() {
+        return vec![];
+    }
+    let row = |segment: &SegmentStatus| {
+        let count = |listeners| format!("{}{}", if segment.sampled { "~" } else { "" }, HumanCount(listeners));
+        let name = segment.name.as_deref().unwrap_or("(not in the taxonomy)");
+        let name = format!("{name}{}", if segment.served { "" } else { " (hidden)" });
+        vec![format!("{}:{}", segment.feed, segment.id), segment.listeners.map_or("not counted".into(), count), name]
+    };
+    let mut lines = table(&["SEGMENT", ">LISTENERS", "NAME"], status.segments.iter().take(ROWS_SHOWN).map(row));
+    lines.extend(more(status.segments.len().saturating_sub(ROWS_SHOWN) + status.omitted.segments));
+    if status.uncounted_feeds > 0 {
+        lines.push(format!("{} still to be counted; ask again", counted(status.uncounted_feeds as u64, "feed")));
+    }
+    lines
+}
+
+fn campaigns(status: &Status) -> Vec<String> {
+    let accounts = status.campaigns.iter().map(|AccountCampaigns { account, campaigns, paused }| {
+        format!("Account {account} has {}, {} paused.", counted(*campaigns, "campaign"), HumanCount(*paused))
     });
-    lines.chain(more(all.len() - shown + status.omitted.deliveries)).collect()
+    let paused = status.paused_campaigns.iter();
+    let paused =
+        paused.map(|PausedCampaign { account, id, reason }| format!("{:<13}{id} of {account}: {reason}", "PAUSED"));
+    accounts.chain(more(status.omitted.campaigns)).chain(paused).chain(more(status.omitted.paused_campaigns)).collect()
 }
 
 fn more(count: usize) -> Option<String> {

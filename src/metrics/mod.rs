@@ -49,6 +49,7 @@ pub struct Calls {
 }
 
 /// One method's calls that ended with one code.
+#[derive(Debug)]
 pub struct Latency {
     /// How many fell in each bucket, not counting those below it.
     pub buckets: [u64; LATENCY_BOUNDS_US.len() + 1],
@@ -99,6 +100,12 @@ impl Calls {
     pub fn latency(&self, code: usize) -> Latency {
         let [buckets @ .., sum_ns] = self.by_code[code].sums();
         Latency { buckets, sum: Duration::from_nanos(sum_ns) }
+    }
+}
+
+impl Latency {
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
     }
 }
 

@@ -67,14 +67,14 @@ async fn serve(
 
     let monitor = Monitor::new(node.clone());
     let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
-    let http = tokio::spawn(http::serve(node.clone(), http_listener));
+    let http = tokio::spawn(http::serve(monitor, http_listener));
     let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
     let in_step = node.clone();
     let fleet = spawn_blocking(move || in_step.keep_in_step());
     tokio::select! {
         Err(error) = async { anyhow::Ok(fleet.await??) } => return Err(error),
         ended = &mut grpc => return ended?,
-        ended = http => return Ok(ended??),
+        ended = http => ended?,
         ended = scans => return ended?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -17,15 +17,19 @@ struct Known<K, V> {
 }
 
 impl<K: Copy + PartialEq, V> Memo<K, V> {
-    /// Each of a view's feeds with its value, which `make` gives if it is not known.
-    pub fn of<'a>(&self, view: &'a View, key: K, make: impl Fn(&Arc<Feed>) -> V) -> Vec<(&'a Feed, Arc<V>)> {
+    /// Each of a view's feeds with its value. `make` is asked for those that are not known, and may put one off.
+    pub fn of<'a>(&self, view: &'a View, key: K, make: impl Fn(&Feed) -> Option<V>) -> Vec<(&'a Feed, Option<Arc<V>>)> {
         let mut all = self.0.lock();
         all.retain(|name, known| {
             known.key == key && view.feeds.get(name).is_some_and(|feed| Arc::as_ptr(feed) == known.feed.as_ptr())
         });
         let with_value = |(name, feed): (&String, &'a Arc<Feed>)| {
-            let new = || Known { feed: Arc::downgrade(feed), key, value: Arc::new(make(feed)) };
-            (&**feed, all.entry(name.clone()).or_insert_with(new).value.clone())
+            if !all.contains_key(name)
+                && let Some(value) = make(feed)
+            {
+                all.insert(name.clone(), Known { feed: Arc::downgrade(feed), key, value: Arc::new(value) });
+            }
+            (&**feed, all.get(name).map(|known| known.value.clone()))
         };
         view.feeds.iter().map(with_value).collect()
     }

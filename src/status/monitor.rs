@@ -9,14 +9,17 @@ use tokio::task::{JoinError, spawn_blocking};
 use super::deliveries::{Dates, Deliveries};
 use super::feeds::expiry;
 use super::memo::Memo;
-use super::{FeedStatus, Fleet, Freshness, MAX_LISTED, Omitted, Search, Status, Summary, cap};
+use super::segments::{Census, Largest};
+use super::{
+    AccountCampaigns, FeedStatus, Fleet, Freshness, MAX_LISTED, Omitted, Search, Status, Summary, campaigns, cap,
+};
 use crate::ingest::{LastScan, Loader};
-use crate::node::{Node, Phase};
-use crate::store::View;
+use crate::node::{Node, Phase, Serving};
 
 pub struct Monitor {
     node: Arc<Node>,
     dates: Memo<(), Dates>,
+    census: Census,
     /// Scrapes have a queue of their own, so that they never wait for a scan of the tables.
     status_turn: Arc<Mutex<()>>,
     scrape_turn: Arc<Mutex<()>>,
@@ -28,12 +31,13 @@ struct Survey<'a> {
     /// The worst first.
     feeds: Vec<FeedStatus>,
     deliveries: Deliveries<'a>,
+    campaigns: Vec<AccountCampaigns>,
 }
 
 impl Monitor {
     pub fn new(node: Arc<Node>) -> Arc<Monitor> {
         let (status_turn, scrape_turn) = Default::default();
-        Arc::new(Monitor { node, dates: Memo::default(), status_turn, scrape_turn })
+        Arc::new(Monitor { node, dates: Memo::default(), census: Census::default(), status_turn, scrape_turn })
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -55,8 +59,8 @@ impl Monitor {
         show: impl FnOnce(Summary, Vec<FeedStatus>) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let work = |monitor: &Monitor| {
-            let (view, scan) = (monitor.node.serving().directory.view.clone(), monitor.last_scan());
-            let Survey { summary, mut feeds, .. } = monitor.survey(&view, &scan);
+            let (serving, scan) = (monitor.node.serving().clone(), monitor.last_scan());
+            let Survey { summary, mut feeds, .. } = monitor.survey(&serving, &scan);
             cap(&mut feeds, MAX_LISTED);
             show(summary, feeds)
         };
@@ -79,15 +83,33 @@ impl Monitor {
 
     fn describe(&self, text: String) -> Status {
         let (serving, scan, search) = (self.node.serving().clone(), self.last_scan(), Search::new(&text));
-        let Survey { mut summary, mut feeds, deliveries } = self.survey(&serving.directory.view, &scan);
+        let Survey { mut summary, mut feeds, deliveries, mut campaigns } = self.survey(&serving, &scan);
         feeds.retain(|feed| search.finds(&[&feed.name, feed.state.name()]));
         let (deliveries, omitted_deliveries) = deliveries.list(&search);
+        let Largest { segments, omitted: omitted_segments, uncounted_feeds } =
+            self.census.largest(&serving.directory.view, summary.today, &search);
+        campaigns.retain(|counts| search.finds(&[&counts.account]));
+        let mut paused = campaigns::paused(&serving.campaigns, summary.today, &search);
+        let paused_campaigns = paused.by_ref().take(MAX_LISTED).collect();
         let omitted = Omitted {
             errors: cap(&mut summary.errors, MAX_LISTED),
             feeds: cap(&mut feeds, MAX_LISTED),
             deliveries: omitted_deliveries,
+            segments: omitted_segments,
+            campaigns: cap(&mut campaigns, MAX_LISTED),
+            paused_campaigns: paused.count(),
         };
-        Status { summary, search: text, feeds, deliveries, omitted }
+        Status {
+            summary,
+            search: text,
+            feeds,
+            deliveries,
+            segments,
+            uncounted_feeds,
+            campaigns,
+            paused_campaigns,
+            omitted,
+        }
     }
 
     /// A replica never scans.
@@ -95,18 +117,21 @@ impl Monitor {
         self.node.loader().map(Loader::last_scan).unwrap_or_default()
     }
 
-    fn survey<'a>(&self, view: &'a View, scan: &'a LastScan) -> Survey<'a> {
-        let (node, environment) = (&self.node, view.manifest.environment);
+    fn survey<'a>(&self, serving: &'a Serving, scan: &'a LastScan) -> Survey<'a> {
+        let (node, view) = (&self.node, &*serving.directory.view);
+        let environment = view.manifest.environment;
         let (phase, today, fleet) = (*node.phase().borrow(), node.clock.today(), node.fleet());
-        let dated = self.dates.of(view, (), |feed| Dates::of(feed, environment));
+        let dated = self.dates.of(view, (), |feed| Some(Dates::of(feed, environment)));
+        let dated: Vec<_> = dated.into_iter().filter_map(|(feed, dates)| Some((feed, dates?))).collect();
         let existing = dated.iter().filter(|(feed, _)| feed.state.exists);
         let mut feeds: Vec<_> = existing.map(|(feed, dates)| FeedStatus::new(feed, &dates.delivered, today)).collect();
         feeds.sort_by_key(|feed| feed.state);
         let deliveries = Deliveries::new(&dated, &scan.unsettled);
+        let campaigns = campaigns::by_account(&serving.campaigns, today);
 
         let mut errors: Vec<_> = node.settings_error().into_iter().collect();
         errors.extend(fleet.as_ref().and_then(|fleet| fleet.error.clone()));
-        errors.extend(view.layers.values().filter_map(|layer| layer.clone().err()));
+        errors.extend(campaigns::errors(&serving.campaigns));
         errors.extend(scan.errors.iter().cloned());
         let count = |state| feeds.iter().filter(|feed| feed.state == state).count() as u64;
         let time = |unix_s| Timestamp::from_second(unix_s).unwrap_or_default();
@@ -132,8 +157,10 @@ impl Monitor {
             opt_outs: view.opt_outs.count(),
             feed_counts: Freshness::ALL.into_iter().map(|state| (state, count(state))).collect(),
             delivery_counts: deliveries.counts(),
+            campaign_count: campaigns.iter().map(|account| account.campaigns).sum(),
+            paused_campaign_count: campaigns.iter().map(|account| account.paused).sum(),
             expiry: expiry(dated.iter().map(|(feed, _)| *feed), today),
         };
-        Survey { summary, feeds, deliveries }
+        Survey { summary, feeds, deliveries, campaigns }
     }
 }

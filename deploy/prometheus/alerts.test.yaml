@@ -1,0 +1,95 @@
+# Each alert fires when it should, and not before.
+rule_files: [alerts.yaml]
+tests:
+  - name: a stale feed alerts once for the whole fleet
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_feed_stale{job="s", instance="a", feed="liveramp/shoes"}', values: 0x9 1x90}
+      - {series: 'segmentd_feed_stale{job="s", instance="b", feed="liveramp/shoes"}', values: 0x9 1x90}
+      - {series: 'segmentd_feed_stale{job="s", instance="a", feed="triton/Acme/1"}', values: 0x100}
+    alert_rule_test:
+      - {alertname: SegmentdFeedStale, eval_time: 65m}
+      - alertname: SegmentdFeedStale
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {job: s, feed: liveramp/shoes, severity: warning}
+            exp_annotations:
+              summary: liveramp/shoes is overdue, and its listeners will expire. Run `segmentd status`, then ask the partner.
+
+  - name: a held delivery alerts until it is released, and a rejected one later
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_deliveries{job="s", instance="a", state="HELD"}', values: 2x10 0x30}
+      - {series: 'segmentd_deliveries{job="s", instance="a", state="REJECTED"}', values: 1x40}
+      - {series: 'segmentd_deliveries{job="s", instance="a", state="APPLIED"}', values: 9x40}
+    alert_rule_test:
+      - {alertname: SegmentdDeliveryHeld, eval_time: 4m}
+      - alertname: SegmentdDeliveryHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: s, severity: warning}
+            exp_annotations:
+              summary: "Deliveries held: 2. `segmentd status held` says why; release or replace them."
+      - {alertname: SegmentdDeliveryHeld, eval_time: 12m}
+      - {alertname: SegmentdDeliveryRefused, eval_time: 29m}
+      - alertname: SegmentdDeliveryRefused
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: s, state: REJECTED, severity: warning}
+            exp_annotations:
+              summary: "Deliveries REJECTED: 1. `segmentd status` says what to tell the partner."
+
+  - name: damage alerts at once, and errors only if they last
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_feed_damaged{instance="a", feed="liveramp/shoes"}', values: 0 1x20}
+      - {series: 'segmentd_errors{instance="a"}', values: 1x20}
+      - {series: 'segmentd_errors{instance="b"}', values: 1x9 0 1x10}
+    alert_rule_test:
+      - {alertname: SegmentdFeedDamaged, eval_time: 0m}
+      - alertname: SegmentdFeedDamaged
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: a, feed: liveramp/shoes, severity: critical}
+            exp_annotations:
+              summary: a does not serve liveramp/shoes. `segmentd status` names the damaged file.
+      - alertname: SegmentdErrors
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: a has errors, such as an inbox that is away. `segmentd status` lists them.
+
+  - name: only the replica that stays behind alerts
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_replica_lag_seconds{instance="a"}', values: 0+60x20}
+      - {series: 'segmentd_replica_lag_seconds{instance="b"}', values: 0+60x7 1x12}
+    alert_rule_test:
+      - {alertname: SegmentdReplicaLag, eval_time: 10m}
+      - alertname: SegmentdReplicaLag
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: a is 12m 0s out of step with the published store, opt-outs included.
+
+  - name: slow lookups alert, and neither quick ones nor slow reloads do
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="a", method="Lookup", code="OK", le="0.01"}', values: 0+980x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="a", method="Lookup", code="OK", le="0.05"}', values: 0+1000x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="a", method="Lookup", code="OK", le="+Inf"}', values: 0+1000x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="b", method="Lookup", code="OK", le="0.01"}', values: 0+995x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="b", method="Lookup", code="OK", le="0.05"}', values: 0+1000x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="b", method="Lookup", code="OK", le="+Inf"}', values: 0+1000x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="b", method="Reload", code="OK", le="0.05"}', values: 0x20}
+      - {series: 'segmentd_call_duration_seconds_bucket{instance="b", method="Reload", code="OK", le="+Inf"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: SegmentdLookupsSlow, eval_time: 9m}
+      - alertname: SegmentdLookupsSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: a, method: Lookup, severity: critical}
+            exp_annotations:
+              summary: Over 1% of Lookup calls take more than 10 ms on a.

@@ -1,0 +1,45 @@
+//! How many campaigns each account has, and which of them are paused.
+
+use serde::{Deserialize, Serialize};
+
+use super::Search;
+use crate::model::Day;
+use crate::query::campaigns::Book;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AccountCampaigns {
+    pub account: String,
+    pub campaigns: u64,
+    pub paused: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PausedCampaign {
+    pub account: String,
+    pub id: String,
+    pub reason: String,
+}
+
+/// The accounts whose campaigns can be read, those with the most paused first.
+pub(super) fn by_account(book: &Book, today: Day) -> Vec<AccountCampaigns> {
+    let counts = book.accounts().filter_map(|(account, matcher)| {
+        let matcher = matcher.ok()?;
+        let (campaigns, paused) = (matcher.set().campaigns().len() as u64, matcher.all_paused(today).count() as u64);
+        Some(AccountCampaigns { account: account.to_owned(), campaigns, paused })
+    });
+    let mut counts: Vec<_> = counts.collect();
+    counts.sort_by_key(|account| std::cmp::Reverse(account.paused));
+    counts
+}
+
+pub(super) fn paused(book: &Book, today: Day, search: &Search) -> impl Iterator<Item = PausedCampaign> {
+    let all = book.accounts().flat_map(move |(account, matcher)| {
+        let paused = matcher.into_iter().flat_map(move |matcher| matcher.all_paused(today));
+        paused.map(|(campaign, reason)| PausedCampaign { account: account.to_owned(), id: campaign.id.clone(), reason })
+    });
+    all.filter(|paused| search.finds(&[&paused.account, &paused.id, &paused.reason]))
+}
+
+pub(super) fn errors(book: &Book) -> impl Iterator<Item = String> {
+    book.accounts().filter_map(|(account, matcher)| Some(format!("{account}: {}", matcher.err()?)))
+}

@@ -1,0 +1,95 @@
+//! The largest segments. This is the one part of the status that reads tables, so its counts are kept.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Search;
+use super::memo::Memo;
+use crate::model::{Day, SegmentNo};
+use crate::query::sizes::{Sizes, segment_sizes};
+use crate::store::{Feed, View};
+
+const MAX_SEGMENTS_LISTED: usize = 100;
+/// After this long, feeds that are still to be counted are left to the next request.
+const COUNTING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SegmentStatus {
+    pub feed: String,
+    pub id: String,
+    /// `None` if the taxonomy lacks it.
+    pub name: Option<String>,
+    pub cpm_micros: u64,
+    /// Whether lookups return it.
+    pub served: bool,
+    /// `None` until its feed has been counted.
+    pub listeners: Option<u64>,
+    pub sampled: bool,
+}
+
+/// Counts hold for one day and one number of opt-outs.
+#[derive(Default)]
+pub(super) struct Census(Memo<(Day, u64), Sizes>);
+
+pub(super) struct Largest {
+    pub segments: Vec<SegmentStatus>,
+    pub omitted: usize,
+    pub uncounted_feeds: usize,
+}
+
+impl Census {
+    pub fn largest(&self, view: &View, today: Day, search: &Search) -> Largest {
+        let started = Instant::now();
+        let count = |feed: &Feed| {
+            (started.elapsed() < COUNTING_TIME).then(|| segment_sizes(feed, &view.opt_outs, today, false))
+        };
+        let mut feeds = self.0.of(view, (today, view.opt_outs.count()), count);
+        feeds.retain(|(feed, _)| feed.state.exists);
+
+        let (mut largest, mut found) = (BinaryHeap::new(), 0);
+        for (place, (feed, sizes)) in feeds.iter().enumerate() {
+            let name = |id| feed.catalog.taxonomy.get(id).map_or("", |segment| segment.name.as_str());
+            for (id, number) in
+                ids(feed).filter(|(id, _)| search.is_empty() || search.finds(&[feed.name(), id, name(id)]))
+            {
+                let listeners = sizes.as_ref().map(|sizes| number.map_or(0, |number| sizes.of(number).count));
+                let row = (Reverse(listeners), place, id);
+                found += 1;
+                if largest.len() < MAX_SEGMENTS_LISTED {
+                    largest.push(row);
+                } else if let Some(mut smallest) = largest.peek_mut().filter(|smallest| row < **smallest) {
+                    *smallest = row;
+                }
+            }
+        }
+        let describe = |(Reverse(listeners), place, id): (_, usize, &str)| {
+            let (feed, sizes) = &feeds[place];
+            let record = feed.catalog.taxonomy.get(id);
+            SegmentStatus {
+                feed: feed.name().to_owned(),
+                id: id.to_owned(),
+                name: record.map(|record| record.name.clone()),
+                cpm_micros: record.map_or(0, |record| record.cpm_micros),
+                served: feed.catalog.serves_id(id),
+                listeners,
+                sampled: sizes.as_ref().is_some_and(|sizes| sizes.is_sampled()),
+            }
+        };
+        Largest {
+            omitted: found - largest.len(),
+            segments: largest.into_sorted_vec().into_iter().map(describe).collect(),
+            uncounted_feeds: feeds.iter().filter(|(_, sizes)| sizes.is_none()).count(),
+        }
+    }
+}
+
+/// The segments that listeners have been in, and then those that only the taxonomy has.
+fn ids(feed: &Feed) -> impl Iterator<Item = (&str, Option<SegmentNo>)> {
+    let (ids, taxonomy) = (&feed.catalog.ids, &feed.catalog.taxonomy);
+    let unused = taxonomy.iter().filter(|segment| ids.number(&segment.id).is_none());
+    let used = ids.iter().zip((0..).map(|number| Some(SegmentNo(number))));
+    used.chain(unused.map(|segment| (segment.id.as_str(), None)))
+}
