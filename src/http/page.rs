@@ -88,6 +88,10 @@ impl<'a> Page<'a> {
         finding.places.first().map(|place| format!(", first at {} line {}", place.part, place.line)).unwrap_or_default()
     }
 
+    fn has_estimates(&self) -> bool {
+        self.status.segments.iter().any(|segment| segment.sampled)
+    }
+
     /// What the segments' bars are drawn against.
     fn largest(&self) -> u64 {
         self.status.segments.first().and_then(|segment| segment.listeners).unwrap_or(0).max(1)

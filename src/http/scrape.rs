@@ -54,7 +54,7 @@ impl Scrape {
     fn server(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let summary = &self.summary;
         let scan_age = summary.last_scan.map(|ended| summary.now.duration_since(ended).as_secs_f64());
-        let lag = summary.fleet.as_ref().map(|fleet| fleet.lag_s);
+        let lag = summary.fleet.as_ref().map_or(0.0, |fleet| fleet.lag_s);
         for (name, help, value) in [
             ("ready", "Whether it is ready for lookups.", Some(f64::from(summary.ready))),
             ("store_version", "The version of the store that it serves.", Some(summary.version as f64)),
@@ -63,7 +63,7 @@ impl Scrape {
             ("campaigns", "Campaigns of all accounts.", Some(summary.campaign_count as f64)),
             ("paused_campaigns", "Campaigns that are paused.", Some(summary.paused_campaign_count as f64)),
             ("scan_age_seconds", "Time since a scan of the inboxes ended.", scan_age),
-            ("replica_lag_seconds", "Time since it was known to agree with what is published.", lag),
+            ("replica_lag_seconds", "Time since it was known to agree with what is published.", Some(lag)),
         ] {
             gauges(out, name, help, value.map(|value| ([], value)))?;
         }

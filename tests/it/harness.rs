@@ -84,6 +84,17 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The first of these programs that is installed. Outside CI, a test goes without one that is not.
+pub fn on_path(names: &[&str]) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut places = names.iter().flat_map(|name| std::env::split_paths(&path).map(move |folder| folder.join(name)));
+    places.find(|place| place.is_file()).or_else(|| {
+        assert!(std::env::var_os("CI").is_none(), "CI needs {} on PATH", names[0]);
+        eprintln!("skipped: {} is not on PATH", names[0]);
+        None
+    })
+}
+
 /// Every file under a folder.
 pub fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();

@@ -12,6 +12,8 @@ mod harness;
 mod limits;
 mod model;
 mod s3;
+mod page;
 mod s3_server;
+mod status;
 mod triton;
 mod undo;
