@@ -5,8 +5,8 @@ use jiff::civil::Date;
 use crate::status::Expiry;
 
 /// In the units of the template's `viewBox`.
-const LEFT: usize = 52;
-const STEP: usize = 30;
+const LEFT: usize = 56;
+const STEP: usize = 29;
 const BASELINE: f64 = 150.0;
 const HEIGHT: f64 = 132.0;
 /// The least height of a bar that has any listener.

@@ -43,7 +43,7 @@ pub enum Freshness {
     Fresh,
 }
 
-/// How many listeners lose their last segment as a day begins, unless they are delivered again.
+/// How many listeners lose their last segment as a day ends, unless they are delivered again.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Expiry {
     pub day: Day,
@@ -104,9 +104,9 @@ impl Freshness {
     }
 }
 
-/// Tomorrow and the days after it.
+/// Today and the days after it.
 pub(super) fn expiry<'a>(feeds: impl Iterator<Item = &'a Feed>, today: Day) -> Vec<Expiry> {
-    let mut expiry: Vec<_> = (1..=EXPIRY_DAYS).map(|ahead| Expiry { day: today.plus(ahead), listeners: 0 }).collect();
+    let mut expiry: Vec<_> = (0..=EXPIRY_DAYS).map(|ahead| Expiry { day: today.plus(ahead), listeners: 0 }).collect();
     for feed in feeds {
         for (day, count) in feed.datasets.iter().flat_map(Dataset::days) {
             let days_left = day.plus(feed.state.ttl_days).0.checked_sub(today.0);

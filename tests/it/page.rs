@@ -58,12 +58,12 @@ fn a_browser_shows_a_partners_markup_as_text() {
         "&lt;svg/onload=alert(1)&gt;",
         "1 stale feed, 1 held delivery, 1 unrecognized delivery",
         &format!("segmentd release {held}"),
-        "<title>2027-01-25: 2</title>",
+        "<title>2027-01-24: 2</title>",
         "102 more segments",
     ] {
         assert!(dom.contains(shown), "no {shown} in {dom}");
     }
-    assert_eq!(dom.matches("<g ").count(), 35);
+    assert_eq!(dom.matches("<g ").count(), 36);
     for absent in ["<script", "<img", "<svg onload", "Small 299", ANN, "//"] {
         assert!(!dom.contains(absent), "{absent} in {dom}");
     }

@@ -56,9 +56,12 @@ fn it_shows_freshness_expiry_and_sizes() {
         json!([["triton/Late/12345", "STALE", "2026-12-28", 1], [FEED, "FRESH", "2027-01-02", 3]])
     );
     let mut expiry = all["expiry"].as_array().unwrap().clone();
-    assert_eq!((expiry.len(), &expiry[34]["day"]), (35, &json!("2027-02-06")));
+    assert_eq!((expiry.len(), &expiry[35]["day"]), (36, &json!("2027-02-06")));
     expiry.retain(|day| day["listeners"] != 0);
-    assert_eq!(columns(&expiry.into(), &["day", "listeners"]), json!([["2027-01-03", 1], ["2027-02-02", 1]]));
+    assert_eq!(
+        columns(&expiry.into(), &["day", "listeners"]),
+        json!([["2027-01-02", 1], ["2027-02-01", 1], ["2027-02-06", 2]])
+    );
     assert_eq!(all["deliveries"][0]["path"], triton("full.20270102.001.idfa"));
 
     let sizes = || columns(&status(&server, &["acme"])["segments"], &["id", "listeners", "served"]);
