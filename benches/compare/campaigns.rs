@@ -43,7 +43,7 @@ pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
     let sent = campaigns.iter().cloned().map(|Campaign { id, target }| proto::Campaign { id, target }).collect();
     let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns: sent };
     let set = AdminServiceClient::new(server.target.channel().await?).set_campaigns(request).await?.into_inner();
-    ensure!(set.hindered.is_empty(), "some campaigns name segments that are not served");
+    ensure!(set.hindered == 0, "some campaigns name segments that are not served");
 
     let (_pinned, mut figures) = (pin(&cores.client)?, Figures::default());
     for _ in 0..options.rounds {

@@ -14,8 +14,6 @@ use crate::grpc::proto::*;
 use crate::model::dollars;
 use crate::query::campaigns::read_campaigns;
 
-/// How many hindered campaigns `set` names before it points to `list`.
-const SHOWN: usize = 20;
 /// A longer target or list is cut short in a table.
 const CELL_CHARS: usize = 400;
 
@@ -86,12 +84,12 @@ fn set(file: &Path, ForAccount { account, output, target }: ForAccount) -> Resul
     );
     let client = target.connect()?;
     let answer = client.wait(client.admin().set_campaigns(client.request(request)))?;
-    output.print(&answer, |SetCampaignsResponse { count, hindered, .. }| {
-        let paused = hindered.iter().filter(|campaign| !campaign.paused.is_empty()).count();
+    output.print(&answer, |SetCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
         let mut lines = vec![format!("The account has {}, {paused} paused.", counted((*count).into(), "campaign"))];
-        lines.extend(hindered.iter().take(SHOWN).map(|campaign| format!("{}: {}", campaign.id, state(campaign))));
-        if hindered.len() > SHOWN {
-            lines.push(format!("`segmentd campaigns list` shows {} more like these.", hindered.len() - SHOWN));
+        lines.extend(first_hindered.iter().map(|campaign| format!("{}: {}", campaign.id, state(campaign))));
+        let more = *hindered as usize - first_hindered.len();
+        if more > 0 {
+            lines.push(format!("`segmentd campaigns list` shows {more} more like these."));
         }
         lines
     })

@@ -64,7 +64,7 @@ impl AdminService for Admin {
     }
 
     async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Reply<ListCampaignsResponse> {
-        self.blocking(move |node| campaigns::list(node, &request.get_ref().account, |_| true)).await.map(Response::new)
+        self.blocking(move |node| campaigns::list(node, &request.get_ref().account)).await.map(Response::new)
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {

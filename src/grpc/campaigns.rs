@@ -8,6 +8,9 @@ use crate::node::Node;
 use crate::query::campaigns::{Book, Campaign, CampaignSet, Matcher};
 use crate::store::Store;
 
+/// With more, the answer to a set that was saved could be too large for its caller to take.
+const HINDERED_SHOWN: usize = 20;
+
 pub fn set(node: &Node, store: &Store, request: SetCampaignsRequest) -> Result<SetCampaignsResponse, Status> {
     let SetCampaignsRequest { account, campaigns } = request;
     if account.is_empty() {
@@ -18,21 +21,20 @@ pub fn set(node: &Node, store: &Store, request: SetCampaignsRequest) -> Result<S
     let set = CampaignSet::compile(campaigns, |feed| setup.config.settings.sees(&account, feed))
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
     Book::save(store, &account, set.campaigns()).map_err(|error| Status::unavailable(error.to_string()))?;
-    let ListCampaignsResponse { campaigns, version } = list(node, &account, CampaignState::is_hindered)?;
-    Ok(SetCampaignsResponse { count: set.campaigns().len() as u32, version, hindered: campaigns })
+    let ListCampaignsResponse { mut campaigns, version } = list(node, &account)?;
+    let count = campaigns.len() as u32;
+    campaigns.retain(|campaign| !campaign.unavailable_segments.is_empty());
+    let paused = campaigns.iter().filter(|campaign| !campaign.paused.is_empty()).count() as u32;
+    let hindered = campaigns.len() as u32;
+    campaigns.truncate(HINDERED_SHOWN);
+    Ok(SetCampaignsResponse { count, version, paused, hindered, first_hindered: campaigns })
 }
 
-pub fn list(node: &Node, account: &str, keep: fn(&CampaignState) -> bool) -> Result<ListCampaignsResponse, Status> {
+pub fn list(node: &Node, account: &str) -> Result<ListCampaignsResponse, Status> {
     let (serving, today) = (node.serving().clone(), node.clock.today());
     let matcher = serving.campaigns.matcher(account).map_err(Status::data_loss)?;
-    let campaigns = matcher.into_iter().flat_map(|matcher| states(matcher, today)).filter(keep).collect();
+    let campaigns = matcher.into_iter().flat_map(|matcher| states(matcher, today)).collect();
     Ok(ListCampaignsResponse { campaigns, version: serving.version() })
-}
-
-impl CampaignState {
-    fn is_hindered(&self) -> bool {
-        !self.unavailable_segments.is_empty()
-    }
 }
 
 fn states(matcher: &Matcher, today: Day) -> impl Iterator<Item = CampaignState> {

@@ -71,6 +71,7 @@ fn campaigns_are_set_whole_matched_priced_and_kept() {
     assert_eq!([ANN, BOB, CAT].map(|id| matched(&server, id)), ["c0", "c1,c2", "c2"]);
     server.client().erase(vec![format!("gaid:{ANN}")]).unwrap();
     assert_eq!(matched(&server, ANN), "c2");
+    set(&site, &server, &["NOT a:404"; 25]).assert(0, "25 campaigns, 25 paused").assert(0, "5 more like these");
     set(&site, &server, &[""; 0]).assert(0, "0 campaigns");
     assert_eq!(matched(&server, BOB), "");
 }
@@ -118,8 +119,8 @@ fn damaged_campaigns_fail_match_until_they_are_set_again() {
 
 #[test]
 fn segments_are_listed_with_their_sizes_and_as_text() {
-    let server_site = two_feeds();
-    let csv = ask(&server_site.serve(), &["segments", "--csv"]).stdout.replace(FEED, "a").replace(OTHER, "b");
+    let site = two_feeds();
+    let csv = ask(&site.serve(), &["segments", "--csv"]).stdout.replace(FEED, "a").replace(OTHER, "b");
     let expected = [
         "feed,segment_id,name,cpm_usd,status,ids,low,high,sampled",
         "a,1,A,1.00,active,2,2,2,false",

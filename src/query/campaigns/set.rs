@@ -38,7 +38,9 @@ pub enum CampaignError {
     Read(io::Error),
     #[error("there are {0} campaigns, and an account may have {MAX_CAMPAIGNS}")]
     TooMany(usize),
-    #[error("campaign number {0}: an id is text of 1 to {MAX_ID_BYTES} bytes")]
+    #[error(
+        "campaign number {0}: an id is text of 1 to {MAX_ID_BYTES} bytes, with no tab, line break or other control"
+    )]
     BadId(usize),
     #[error("campaign {0:?}: the id is used more than once")]
     RepeatedId(String),
