@@ -9,7 +9,7 @@ use super::arrival::Arrival;
 use super::config::Config;
 use super::read::{Contents, Reader, Verdict};
 use crate::formats::layout::{Content, Named, Rows};
-use crate::model::{Day, Delivery, DeliveryState, IdType, Report};
+use crate::model::{Day, Delivery, DeliveryState, IdType, Report, shell_word};
 use crate::settings::{FeedSettings, Full};
 use crate::store::{Draft, LedgerRow, Reading, Sorter};
 
@@ -243,7 +243,7 @@ impl Load<'_> {
     /// Adds to a verdict on the bytes alone what the feed's past has to say.
     fn weigh(&self, arrival: &Arrival, contents: &mut Contents) {
         let row = self.row(arrival.path());
-        let rebuild = format!("to take it in, run: segmentd rebuild {}", arrival.named.feed);
+        let rebuild = format!("to take it in, run: segmentd rebuild {}", shell_word(&arrival.named.feed));
         let earlier_rows = row.and_then(LedgerRow::in_effect).map_or(0, |reading| reading.report.rows);
         if matches!(contents.verdict, Verdict::Faulty(_)) {
             return;
@@ -305,9 +305,10 @@ impl Load<'_> {
                     (Some(Reading { content, report: report.with(Applied, "") }), None, released);
                 return;
             }
-            Verdict::Suspect(reason) => {
-                (Held, format!("{reason}.{stays} To apply it as it is, run: segmentd release {}", arrival.path()))
-            }
+            Verdict::Suspect(reason) => (
+                Held,
+                format!("{reason}.{stays} To apply it as it is, run: segmentd release {}", shell_word(arrival.path())),
+            ),
             Verdict::Faulty(reason) if stays.is_empty() => (Rejected, reason),
             Verdict::Faulty(reason) => (Rejected, format!("{reason}.{stays}")),
         };

@@ -8,7 +8,7 @@ use super::config::Config;
 use super::ledger::Relevance;
 use super::load::{Load, Occasion};
 use crate::formats::layout::Named;
-use crate::model::{DeliveryState, Key, Report};
+use crate::model::{DeliveryState, Key, Report, shell_word};
 use crate::store::{LedgerRow, Reading};
 
 use DeliveryState::{Applied, Held, Withdrawn};
@@ -35,7 +35,8 @@ impl Loader {
             let (mut load, together) = self.begin_with(config, path)?;
             if together.iter().any(|named| load.row(&named.order.path).is_some_and(|row| row.folded)) {
                 let feed = &together[0].feed;
-                let remedy = format!("take it out of the inbox, and run: segmentd rebuild {feed} --force");
+                let remedy =
+                    format!("take it out of the inbox, and run: segmentd rebuild {} --force", shell_word(&feed));
                 return Err(Refusal::NotNow(format!("{path} is past history_days and final; {remedy}")));
             }
             for named in together {
@@ -176,7 +177,8 @@ impl Load<'_> {
         let refuse = |lost: Vec<&String>, what: &str| {
             let listed: Vec<&str> = lost.iter().take(LISTED).map(|path| path.as_str()).collect();
             let more = if lost.len() > LISTED { format!(", and {} more", lost.len() - LISTED) } else { String::new() };
-            let remedy = format!("Put them right, or do without them: segmentd rebuild {} --force", base.name());
+            let remedy =
+                format!("Put them right, or do without them: segmentd rebuild {} --force", shell_word(base.name()));
             let refusal = format!("these deliveries still matter, and {what}: {}{more}. {remedy}", listed.join(", "));
             if force || lost.is_empty() { Ok(()) } else { Err(Refusal::NotNow(refusal)) }
         };
@@ -184,7 +186,7 @@ impl Load<'_> {
             let why = "the feed's ledger is damaged, so withdrawn files would come back and missing ones go unnoticed";
             return Err(Refusal::NotNow(format!(
                 "{why}. Check the inbox, and run: segmentd rebuild {} --force",
-                base.name()
+                shell_word(base.name())
             )));
         }
         let present: BTreeMap<&str, &Arrival> = arrivals.iter().map(|arrival| (arrival.path(), arrival)).collect();
@@ -236,6 +238,7 @@ fn withdraw_row(row: &mut LedgerRow) {
     row.folded = false;
     for Reading { report, .. } in row.applied.iter_mut().chain(&mut row.refused) {
         report.state = Withdrawn;
-        report.reason = format!("an operator took it back. To apply it again, run: segmentd release {}", report.path);
+        report.reason =
+            format!("an operator took it back. To apply it again, run: segmentd release {}", shell_word(&report.path));
     }
 }

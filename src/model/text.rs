@@ -15,3 +15,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
+
+/// Quotes a partner's path or feed for a command that an operator will paste into a shell.
+pub fn shell_word(text: &str) -> Cow<'_, str> {
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte)) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''")).into()
+}

@@ -29,11 +29,14 @@ fn metrics(server: &Server) -> String {
     response.split_once("\r\n\r\n").unwrap().1.to_owned()
 }
 
+fn value(text: &str, series: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(&format!("segmentd_{series} "))?.parse().ok())
+}
+
 #[track_caller]
 fn assert_metrics(text: &str, expected: &[(&str, f64)]) {
-    for (series, value) in expected {
-        let found = text.lines().find_map(|line| line.strip_prefix(&format!("segmentd_{series} "))?.parse().ok());
-        assert_eq!(found, Some(*value), "{series} in\n{text}");
+    for (series, expected) in expected {
+        assert_eq!(value(text, series), Some(*expected), "{series} in\n{text}");
     }
 }
 
@@ -95,6 +98,35 @@ fn long_lists_are_capped_and_hide_no_held_delivery() {
     assert_eq!(columns(&status(&server, &["name", "299!"])["segments"], &["id"]), json!([["299"]]));
     server.run(&["status", "held"]).assert(0, &format!("segmentd release {held}"));
     server.run(&["status"]).assert(0, "and 5 more");
+}
+
+#[test]
+fn the_command_that_it_suggests_is_safe_to_paste_into_a_shell() {
+    let (site, held) = (Site::new(), triton("full.20270101.001.gaid").replace("Acme", "Jo's $(echo x); DMP"));
+    site.deliver(&held, format!("{ANN}\t1\nno\t1\nnor\t1"));
+    let all = status(&site.serve(), &[]);
+    let (_, words) = all["deliveries"][0]["reason"].as_str().unwrap().split_once("run: segmentd release ").unwrap();
+    assert_eq!(run(Command::new("sh").args(["-c", &format!("printf %s {words}")])).stdout, held);
+}
+
+#[test]
+fn a_replica_shows_its_feeds_and_its_lag() {
+    let site = Site::with_taxonomy();
+    site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1"));
+    let published = site.path("published");
+    fs::create_dir(&published).unwrap();
+    let loader = Server::start(site.command("serve").arg("--publish").arg(&published), &site);
+    loader.wait_ready();
+    let mut follow = segmentd();
+    follow.args(["serve", "--now", &site.now]).arg("--follow").arg(&published).arg("--data").arg(site.path("replica"));
+    let replica = Server::start(&mut follow, &site);
+    wait_until("the replica has the feed", || status(&replica, &[])["feeds"][0]["state"] == "FRESH");
+    assert!(replica.get("/", &[]).1.contains(&format!("A replica of {}", published.display())));
+
+    drop(loader);
+    fs::write(published.join("current"), "damaged").unwrap();
+    wait_until("it has an error", || status(&replica, &[])["errors"] != json!([]));
+    wait_until("it has a lag", || value(&metrics(&replica), "replica_lag_seconds").unwrap() > 0.0);
 }
 
 #[test]
