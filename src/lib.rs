@@ -13,6 +13,7 @@ pub mod http;
 
 pub mod status;
 
+pub mod check;
 pub mod node;
 
 pub mod ingest;

@@ -2,6 +2,7 @@
 
 mod audiences;
 mod campaigns;
+mod check;
 mod demo;
 mod erase;
 pub mod generate;
@@ -51,6 +52,8 @@ enum Command {
     Serve(serve::Args),
     /// Scan the inboxes once, with no server
     Load(load::Args),
+    /// Tell whether a partner's files conform to its spec
+    Check(check::Args),
     /// Ask a server for a listener's segments
     Lookup(lookup::Args),
     /// Show a server's feeds and deliveries, and what needs attention
@@ -107,6 +110,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Load(args) => load::run(args),
+        Command::Check(args) => check::run(args),
         Command::Lookup(args) => lookup::run(args),
         Command::Status(args) => status::run(args),
         Command::Match(args) => args.run(),

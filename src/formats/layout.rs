@@ -79,6 +79,19 @@ pub fn recognize(path: &str, environment: Environment) -> Layout {
     }
 }
 
+/// What a file outside any inbox is, by its name alone. Its feed is the partner's name. A GroundTruth part's name gives
+/// no day, so it is taken for `today`'s.
+pub fn recognize_alone(path: &str, today: Day) -> Option<Named> {
+    let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+    if let Some(known) = FileName::parse(name) {
+        let is_triton = FileName::triton(&name.to_ascii_lowercase()).is_some();
+        return Some(known.of(if is_triton { "triton" } else { "liveramp" }.into(), path));
+    }
+    let order = Order { day: today, path: folder.into(), ..Order::default() };
+    let is_pings = is_of_a_day(name) && closest(name) == GROUNDTRUTH;
+    is_pings.then(|| Named { feed: "groundtruth".into(), content: Content::Pings, order })
+}
+
 /// Whether a path is something that editors, archivers and upload jobs leave behind.
 pub fn is_clutter(path: &str) -> bool {
     path.split('/').any(|part| {
@@ -150,9 +163,7 @@ fn liveramp(parts: &[&str], path: &str) -> Option<Named> {
 
 fn groundtruth(parts: &[&str]) -> Option<Named> {
     let [partner, year, month, day, name] = parts else { return None };
-    let is_part =
-        name.rsplit_once('.').is_some_and(|(_, ending)| ["csv", "gz", "zip"].iter().any(|known| is(ending, known)));
-    if !(is_part || is_success(name)) || (year.len(), month.len()) != (4, 2) {
+    if !is_of_a_day(name) || (year.len(), month.len()) != (4, 2) {
         return None;
     }
     let order = Order {
@@ -161,6 +172,11 @@ fn groundtruth(parts: &[&str]) -> Option<Named> {
         ..Order::default()
     };
     Some(Named { feed: format!("groundtruth/{partner}"), content: Content::Pings, order })
+}
+
+fn is_of_a_day(name: &str) -> bool {
+    let is_part = |(_, ending)| ["csv", "gz", "zip"].iter().any(|known| is(ending, known));
+    name.rsplit_once('.').is_some_and(is_part) || is_success(name)
 }
 
 fn closest(path: &str) -> &'static str {

@@ -181,6 +181,23 @@ impl Parser {
     }
 }
 
+/// Refuses a file whose header puts the segments first. Its rows would pass for those of opaque ids.
+pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
+    let is_swapped = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.split_once('\t').is_some_and(|(first, rest)| {
+            header_name(first).starts_with("segment")
+                && !bare(rest).is_empty()
+                && is_header(rest, first)
+                && !first.contains(|c: char| c.is_ascii_digit())
+        })
+    };
+    match lines(first_chunk).take(MAX_TITLE_LINES).any(is_swapped) {
+        true => Err("the header has the segment ids before the listener id; swap the two columns"),
+        false => Ok(()),
+    }
+}
+
 /// Checks a whole row, so that a bad one interns nothing.
 fn read_cells<'a>(
     file: &ListenerFile,

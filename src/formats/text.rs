@@ -10,7 +10,7 @@ use crate::model::decoded;
 /// Small enough that a chunk is still in the core's cache when it is parsed.
 const CHUNK_BYTES: usize = 512 << 10;
 const MAX_LINE_BYTES: usize = 1 << 20;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {

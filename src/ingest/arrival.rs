@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bucket::{Bucket, Object};
 use crate::formats::layout::{Content, Layout, Named, is_success, recognize};
-use crate::model::{Delivery, DeliveryState, Environment, Order};
+use crate::model::{Day, Delivery, DeliveryState, Environment, Order};
 use crate::store::LedgerRow;
 
 /// A delivery as an inbox has it now.
@@ -65,7 +65,7 @@ impl Arrivals {
     }
 
     /// Files come by path, so those of one day's folder come together.
-    fn add(&mut self, named: Named, inbox: usize, file: (Bucket, Object)) {
+    pub fn add(&mut self, named: Named, inbox: usize, file: (Bucket, Object)) {
         let feed = self.feeds.entry(named.feed.clone()).or_default();
         match feed.last_mut().filter(|last| last.named == named) {
             Some(day) => {
@@ -102,6 +102,13 @@ impl Arrival {
         unfinished.then_some("the day has no _SUCCESS file yet; upload it last, holding the number of rows")
     }
 
+    /// Why it cannot be applied on this day.
+    pub fn too_early(&self, today: Day) -> Option<String> {
+        let day = self.order().day;
+        let reason = || format!("it is dated {day}, more than a day ahead; it is applied from {}", day.minus(1));
+        (day > today.plus(1)).then(reason)
+    }
+
     /// What tells each of its files from another version.
     pub(super) fn identity(&self) -> Vec<String> {
         let name = |object: &'_ Object| object.path[self.path().len()..].to_owned();
@@ -115,6 +122,11 @@ impl Arrival {
         identity != row.seen
             && ((is_suspect && self.lacks().is_none()) || identity.iter().any(|file| !row.seen.contains(file)))
     }
+}
+
+/// The first gap in a day's volume numbers, which count from 0 or 1.
+pub fn first_skipped(volumes: &BTreeSet<u64>) -> Option<u64> {
+    (1..).zip(volumes.range(1..)).find(|(expected, found)| expected != *found).map(|(skipped, _)| skipped)
 }
 
 /// What a delivery's path names. A GroundTruth day's is that of a folder.

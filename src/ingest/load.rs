@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use indicatif::MultiProgress;
 
-use super::arrival::Arrival;
+use super::arrival::{Arrival, first_skipped};
 use super::config::Config;
 use super::read::{Contents, Reader, Verdict};
 use crate::formats::layout::{Content, Named, Rows};
@@ -132,13 +132,12 @@ impl Load<'_> {
 
     fn reason_to_wait(&self, unit: &[&Arrival], occasion: Occasion) -> Option<String> {
         let (first, settle) = (unit[0], self.settings.settle);
-        let day = first.order().day;
         let is_settling = || {
             let mut files = unit.iter().flat_map(|arrival| &arrival.files);
             files.any(|(_, object)| object.changed.elapsed().unwrap_or_default() < settle)
         };
-        if day > self.draft.today().plus(1) {
-            Some(format!("it is dated {day}, more than a day ahead; it is applied from {}", day.minus(1)))
+        if let Some(reason) = first.too_early(self.draft.today()) {
+            Some(reason)
         } else if let Some(lack) = first.lacks() {
             Some(lack.into())
         } else if first.named.content == Content::Pings && self.config.rules.is_none() {
@@ -278,7 +277,7 @@ impl Load<'_> {
         let orders = stored.map(|run| &run.order).filter(|order| order.day == day && !order.incremental);
         let volumes: BTreeSet<u64> =
             orders.chain(unit.iter().map(|arrival| arrival.order())).map(|order| order.volume).collect();
-        if let Some((skipped, _)) = (1..).zip(volumes.range(1..)).find(|(expected, found)| expected != *found) {
+        if let Some(skipped) = first_skipped(&volumes) {
             return Ok(Some(format!("a day's full files replace all together, and volume {skipped} is missing")));
         }
         let new: Vec<_> =

@@ -18,7 +18,7 @@ use crate::bucket::Bucket;
 use crate::model::{Delivery, DeliveryState, Order, Partner, Report};
 use crate::store::{History, Store, StoreError, Taxonomy};
 use crate::system;
-pub use arrival::{Arrival, Arrivals, named};
+pub use arrival::{Arrival, Arrivals, first_skipped, named};
 pub use config::Config;
 use load::{Load, Occasion};
 pub use read::{Contents, Reader, Verdict};

@@ -54,7 +54,7 @@ impl Reader<'_> {
         let mut parts = Parts { rules, day, sorters, tally: Tally::default(), headers: 0, hash: Xxh3Default::new() };
         let mut promised = None;
         for file in &arrival.files {
-            let (name, bytes) = (&file.1.path[arrival.path().len() + 1..], fetch(file, bar)?);
+            let (name, bytes) = (file.1.path.rsplit('/').next().unwrap_or_default(), fetch(file, bar)?);
             let read = if is_success(name) {
                 let mut text = vec![];
                 decoded(bytes).take(MAX_SUCCESS_BYTES).read_to_end(&mut text).map_err(TextError::from)?;
@@ -69,7 +69,8 @@ impl Reader<'_> {
             })?;
         }
 
-        let verdict = parts.verdict(promised);
+        // Only `check` reads parts that have no `_SUCCESS` beside them.
+        let verdict = parts.verdict(if arrival.lacks().is_some() { Some(parts.tally.rows) } else { promised });
         let Parts { sorters, tally, mut hash, .. } = parts;
         hash.update(format!("{promised:?}").as_bytes());
         let mut payload = Payload::default();

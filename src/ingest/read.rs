@@ -10,7 +10,7 @@ use super::arrival::Arrival;
 use crate::bucket::{Bucket, Object};
 use crate::formats::groundtruth::Rules;
 use crate::formats::layout::{Content, Rows};
-use crate::formats::listeners::{ListenerFile, NOT_TEXT, Parser};
+use crate::formats::listeners::{ListenerFile, NOT_TEXT, Parser, check_column_order};
 use crate::formats::taxonomy::{self, Dialect};
 use crate::formats::text::{Chunk, Fetched, Text, TextError, allowance};
 use crate::model::{IdType, Kind, SegmentIds, Tally, TooManySegments, printable};
@@ -83,8 +83,12 @@ impl Reader<'_> {
         let (mut tally, mut lines, mut signed, mut is_first, day) = (Tally::default(), 0, 0, true, arrival.order().day);
         let threads = in_order(
             |(chunk, _, _): &mut (Chunk, Parser, BatchBuilder)| {
-                let titles = |text| if std::mem::take(&mut is_first) { file.title_lines(text) } else { 0 };
-                Ok::<_, Stop>(text.next_chunk(chunk)?.then(|| chunk.text()).map(titles))
+                let has_text = text.next_chunk(chunk)?;
+                if !std::mem::take(&mut is_first) {
+                    return Ok::<_, Stop>(has_text.then_some(0));
+                }
+                check_column_order(chunk.text()).map_err(|cause| Stop::Faulty(cause.into()))?;
+                Ok(has_text.then(|| file.title_lines(chunk.text())))
             },
             |(chunk, parser, batch), titles| {
                 let counts =

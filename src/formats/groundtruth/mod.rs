@@ -16,8 +16,7 @@ use std::io::Read;
 use xxhash_rust::xxh3::Xxh3;
 
 pub use columns::{Columns, Header};
-pub use consent::NO_CONSENT_STRING;
-pub use ping::{Pings, REPEATED_HEADER, Sighting, read_pings};
+pub use ping::{Pings, REPEATED_HEADER, Sighting, breaks_spec, read_pings};
 
 use crate::formats::cells;
 use crate::model::{Day, Segment};

@@ -100,6 +100,12 @@ pub fn read_pings(chunk: &[u8], columns: &Columns, rules: &Rules, folder_day: Da
     pings
 }
 
+/// Whether pings dropped for this cause are ones that the spec forbids. The rest are sound, and only of no use here.
+pub fn breaks_spec(cause: &str) -> bool {
+    let forbidden = [NOT_APP, GDPR_UNKNOWN, NO_CONSENT_STRING, consent::UNREADABLE, STALE, EARLY, ABROAD];
+    forbidden.iter().any(|known| known.cause == cause)
+}
+
 struct Row<'a> {
     line: &'a [u8],
     split: &'a Split,

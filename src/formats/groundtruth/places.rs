@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fmt;
 use std::io::Read;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use geo::{Area, Coord, LineString, Polygon};
 use geojson::{Feature, GeometryValue, Position};
 use serde::Deserialize;
@@ -15,7 +14,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::shapes::{Index, Shapes};
 use crate::formats::price;
-use crate::model::{MAX_SEGMENTS, Segment, is_segment_id};
+use crate::model::{MAX_SEGMENTS, Segment, decoded, is_segment_id};
 
 /// How much of a name or value a message repeats.
 const QUOTED_CHARS: usize = 80;
@@ -44,8 +43,7 @@ impl Place {
 impl Places {
     pub fn read(geojson: impl Read) -> Result<Places, String> {
         let mut text = Vec::new();
-        let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(geojson);
-        decoder.read_to_end(&mut text).map_err(|error| format!("the places cannot be read: {error}"))?;
+        decoded(geojson).read_to_end(&mut text).map_err(|error| format!("the places cannot be read: {error}"))?;
         let text = String::from_utf8_lossy(&text);
         let not_collection = || "the places are not a GeoJSON FeatureCollection".to_owned();
         if !text.trim_start().starts_with('{') {

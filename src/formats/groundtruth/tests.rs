@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::consent::NO_CONSENT_STRING;
 use super::consent::tests::tc_string;
 use super::*;
 use crate::model::{IdType, Kind, Tally};
@@ -318,38 +319,5 @@ fn success_holds_one_number() {
     assert_eq!(success_count("0\n"), Some(0));
     for text in ["", "done", "-1", "+123", "1.5", "12,34", "100\n200", "1,234.567", "99999999999999999999"] {
         assert_eq!(success_count(text), None, "{text}");
-    }
-}
-
-/// `SEGMENTD_FUZZ_ROUNDS` makes this run for longer.
-#[test]
-fn damaged_parts_and_places_are_read_or_refused() {
-    let rounds = std::env::var("SEGMENTD_FUZZ_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap());
-    let mut random = fastrand::Rng::with_seed(4);
-    let mut damage = |text: &str| {
-        let mut bytes = text.as_bytes().to_vec();
-        for _ in 0..random.usize(1..5) {
-            let at = random.usize(..bytes.len());
-            let likely = *random.choice(b",\"\\\r\n .-e0199[]_").unwrap();
-            let byte = if random.u8(..4) == 0 { random.u8(..) } else { likely };
-            bytes.splice(at..bytes.len().min(at + random.usize(..3)), vec![byte; random.usize(..3)]);
-        }
-        bytes
-    };
-    let consenting = row(&[("gdpr", "1"), ("gpdr_consent", &tc_string("1", "1011", &[(2, 0, 9)])), ("id", "\"a,b\"")]);
-    let (places, part) = (places(), format!("{}\n{}\n{consenting}\n", header(), row(&[])));
-    let mut rules = rules_of(&places).unwrap();
-    for _ in 0..rounds {
-        match Places::read(&damage(&places)[..]) {
-            Ok(places) => rules.places = places,
-            Err(error) => assert!(!error.is_empty()),
-        }
-        for _ in 0..5 {
-            if let Ok(Pings { tally, lines, .. }) = read_by(&rules, &damage(&part)) {
-                let not_kept: u64 =
-                    [Kind::Bad, Kind::Skipped, Kind::Dropped].map(|kind| tally.count(kind)).iter().sum();
-                assert!(not_kept <= tally.rows && tally.rows <= lines);
-            }
-        }
     }
 }

@@ -1,0 +1,228 @@
+//! Checks one feed: each delivery by itself, then against the feed's taxonomy and the other volumes of its day.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::MultiProgress;
+use parking_lot::Mutex;
+
+use super::locate::Located;
+use super::report::Effect::{LosesData, Tolerated};
+use super::report::{Checked, Review};
+use super::runs;
+use crate::formats::groundtruth::Rules;
+use crate::formats::layout::{Content, Rows};
+use crate::formats::text::GZIP_MAGIC;
+use crate::ingest::{Arrival, Config, Contents, Reader, Verdict, first_skipped};
+use crate::model::DeliveryState::{Applied, Held, Rejected, Waiting};
+use crate::model::{Day, Kind, SegmentIds, SegmentNo};
+use crate::settings::{FeedSettings, Full};
+use crate::store::{Folder, OptOuts, Pack, Taxonomy};
+
+/// GroundTruth's sizes for a part.
+const MAX_PLAIN_PART_BYTES: u64 = 1 << 30;
+const MAX_COMPRESSED_PART_BYTES: u64 = 500 << 20;
+
+pub struct FeedCheck<'a> {
+    pub config: &'a Config,
+    pub settings: FeedSettings,
+    pub rules: &'a Rules,
+    pub today: Day,
+    pub located: &'a Located,
+    pub progress: &'a MultiProgress,
+}
+
+/// What the feed's deliveries so far have left.
+struct SoFar {
+    folder: Folder,
+    segment_ids: Mutex<SegmentIds>,
+    /// The ids in its taxonomies. There is none while the feed's taxonomies may lie outside what is checked.
+    taxonomy: Option<BTreeSet<String>>,
+}
+
+/// A delivery that has been read. Its runs last until it is dropped.
+struct Reading<'a> {
+    arrival: &'a Arrival,
+    checked: Checked,
+    runs: Vec<Pack>,
+    run_bytes: u64,
+}
+
+impl FeedCheck<'_> {
+    pub fn run(&self, arrivals: &[Arrival], review: &mut Review) -> Result<()> {
+        let scratch = tempfile::tempdir().context("no temporary folder can be made; set TMPDIR")?;
+        let feed = &arrivals[0].named.feed;
+        let taxonomy = self.located.whole_feeds.contains(feed).then(BTreeSet::new);
+        let mut so_far = SoFar { folder: Folder::new(scratch.path().into()), segment_ids: Mutex::default(), taxonomy };
+
+        // Taxonomies come first, and a day's full volumes of one id type together.
+        let mut units = BTreeMap::<_, Vec<&Arrival>>::new();
+        for (index, arrival) in arrivals.iter().enumerate() {
+            let (is_listeners, together) = match &arrival.named.content {
+                Content::Listeners(Rows::Full, id_type) => (true, Ok(id_type)),
+                content => (matches!(content, Content::Listeners(..)), Err(index)),
+            };
+            units.entry((is_listeners, arrival.order().day, together)).or_default().push(arrival);
+        }
+        for ((is_listeners, _, together), unit) in units {
+            let mut readings = vec![];
+            for arrival in unit {
+                match self.read(arrival, &mut so_far) {
+                    Ok(reading) => readings.push(reading),
+                    Err(error) => review.errors.push(format!("{}: {error:#}", arrival.path())),
+                }
+            }
+            if together.is_ok() {
+                self.compare_volumes(&mut readings);
+            }
+            let note = format!("No taxonomy of {feed} was given, so its segment ids were not compared with one.");
+            if is_listeners && so_far.taxonomy.is_none() && !review.notes.contains(&note) {
+                review.notes.push(note);
+            }
+            review.deliveries.extend(readings.into_iter().map(|reading| reading.checked));
+        }
+        Ok(())
+    }
+
+    fn read<'a>(&self, arrival: &'a Arrival, so_far: &mut SoFar) -> Result<Reading<'a>> {
+        let SoFar { folder, segment_ids, taxonomy } = so_far;
+        let known_ids = segment_ids.lock().count();
+        let (opt_outs, sort_bytes) = (&OptOuts::default(), self.config.tuning().sort_bytes);
+        let reader =
+            Reader { folder, opt_outs, segment_ids, rules: Some(self.rules), sort_bytes, progress: self.progress };
+        let Contents { tally, payload, verdict, .. } = reader.read(arrival).map_err(|cause| anyhow!(cause))?;
+        let good_rows = tally.rows - tally.count(Kind::Bad) - tally.count(Kind::Skipped);
+        let (state, reason) = match verdict {
+            Verdict::Good => (Applied, String::new()),
+            Verdict::Suspect(reason) => (Held, reason),
+            Verdict::Faulty(reason) => (Rejected, reason),
+        };
+        let mut checked = Checked::of(arrival.report().counted(tally).with(state, reason));
+
+        let mut reading_runs = vec![];
+        for (_, stored) in &payload.runs {
+            reading_runs.push(Pack::open(folder, stored)?);
+        }
+        if let Some(stored) = payload.taxonomy.as_ref().filter(|_| state == Applied) {
+            let records: Taxonomy = folder.read_json(stored)?;
+            taxonomy.get_or_insert_default().extend(records.iter().map(|segment| segment.id.clone()));
+        }
+        // An open run keeps its bytes, so the disk holds one day's volumes at most.
+        for entry in std::fs::read_dir(folder.path())? {
+            std::fs::remove_file(entry?.path())?;
+        }
+
+        let (ids, listeners) = (segment_ids.get_mut(), payload.runs.iter().map(|(_, run)| run.keys()).sum::<u64>());
+        let content = &arrival.named.content;
+        if matches!(content, Content::Listeners(..) | Content::Pings) && state != Rejected {
+            checked.listeners = Some(listeners);
+            if *content != Content::Pings || self.config.rules.is_some() {
+                checked.largest_segments = runs::largest_segments(&reading_runs, ids);
+            }
+            self.judge_age(arrival, &mut checked);
+        }
+        if matches!(content, Content::Listeners(Rows::Full, _)) && state != Rejected {
+            let cause = "the row's listener has an earlier row in this file, and the two are joined";
+            checked.remark(Tolerated, good_rows - listeners, cause, "give each listener one row", &[]);
+        }
+        if let (Content::Listeners(rows, _), Some(taxonomy)) = (content, taxonomy) {
+            let named = payload.named.iter().map(|number| ids.id(SegmentNo(number)));
+            let mut missing: Vec<&str> = named.filter(|id| !taxonomy.contains(*id)).collect();
+            missing.sort_unstable();
+            let (effect, cause) = match rows {
+                Rows::LiveRamp => (Tolerated, "the segment id is missing from the taxonomy, so it has no name"),
+                _ => (LosesData, "the segment id is missing from the taxonomy, so it is not served"),
+            };
+            checked.remark(effect, missing.len() as u64, cause, "send a taxonomy file that has it", &missing);
+        }
+        if state != Applied {
+            ids.truncate(known_ids);
+        }
+        judge_packaging(arrival, &mut checked)?;
+        self.judge_waiting(arrival, &mut checked);
+        Ok(Reading {
+            arrival,
+            checked,
+            runs: reading_runs,
+            run_bytes: payload.runs.iter().map(|run| run.1.bytes).sum(),
+        })
+    }
+
+    fn judge_age(&self, arrival: &Arrival, checked: &mut Checked) {
+        let last_day = arrival.order().day.plus(self.settings.ttl_days);
+        let cause = format!("its rows have expired: they were served through {last_day}");
+        let remedy = "date each delivery the day it is sent; to check an old sample, give --now";
+        checked.remark(LosesData, u64::from(last_day < self.today), &cause, remedy, &[]);
+    }
+
+    /// A loader would not read a waiting delivery yet. What is wrong inside it is still worth telling.
+    fn judge_waiting(&self, arrival: &Arrival, checked: &mut Checked) {
+        let lack = arrival.lacks().filter(|_| self.located.listed.contains(arrival.path()));
+        let Some(reason) = lack.map(str::to_owned).or_else(|| arrival.too_early(self.today)) else { return };
+        checked.fails = lack.is_some() || checked.state.is_problem();
+        checked.reason = match checked.state {
+            Applied => reason,
+            state => format!("{reason}. As it stands it would then be {}: {}", state.name(), checked.reason),
+        };
+        checked.state = Waiting;
+    }
+
+    fn compare_volumes(&self, volumes: &mut [Reading]) {
+        let bytes = volumes.iter().map(|volume| volume.run_bytes).sum();
+        let mut applied: Vec<_> = volumes.iter_mut().filter(|volume| !volume.checked.state.is_problem()).collect();
+        applied.retain(|volume| !volume.runs.is_empty());
+        let packs: Vec<Pack> = applied.iter_mut().flat_map(|volume| std::mem::take(&mut volume.runs)).collect();
+        for (volume, repeats) in applied.into_iter().zip(runs::repeats(&packs, bytes)) {
+            let cause = "the listener is repeated from an earlier full volume of the day, whose segments it overwrites";
+            volume.checked.remark(LosesData, repeats, cause, "put all of a listener's segments in one volume", &[]);
+        }
+
+        if !volumes.iter().any(|volume| self.located.listed.contains(volume.arrival.path())) {
+            return;
+        }
+        let numbers: BTreeSet<u64> = volumes.iter().map(|volume| volume.arrival.order().volume).collect();
+        let skipped = first_skipped(&numbers).map(|number| format!("volume {number} is missing"));
+        let refused = volumes.iter().find(|volume| volume.checked.state.is_problem());
+        let fault = refused.map(|volume| format!("{} cannot be applied", volume.checked.path)).or(skipped.clone());
+        if let Some(fault) = fault.filter(|_| self.settings.full == Full::ReplaceAll) {
+            for Reading { checked, .. } in volumes.iter_mut().filter(|volume| volume.checked.state == Applied) {
+                (checked.state, checked.reason) =
+                    (Held, format!("a day's full files replace all together, and {fault}"));
+            }
+        } else if let (Some(cause), Some(last)) = (skipped, volumes.last_mut()) {
+            last.checked.remark(Tolerated, 1, &cause, "number a day's volumes from 1, and send them all", &[]);
+        }
+    }
+}
+
+/// What is off spec about the files themselves.
+fn judge_packaging(arrival: &Arrival, checked: &mut Checked) -> Result<()> {
+    let (mut oversized, mut plain) = (vec![], vec![]);
+    for (bucket, object) in &arrival.files {
+        let name = object.path.rsplit('/').next().unwrap_or_default();
+        let ends_with = |ending: &str| name.to_ascii_lowercase().ends_with(ending);
+        let limit = if ends_with(".csv") { MAX_PLAIN_PART_BYTES } else { MAX_COMPRESSED_PART_BYTES };
+        oversized.extend((arrival.named.content == Content::Pings && object.size > limit).then_some(name));
+        if ends_with(".gz") && checked.state != Rejected {
+            let mut first = vec![];
+            bucket.read(object)?.take(GZIP_MAGIC.len() as u64).read_to_end(&mut first)?;
+            plain.extend((first != GZIP_MAGIC).then_some(name));
+        }
+    }
+    let remedy = "split it into parts of at most 1 GB, or 500 MB if compressed";
+    checked.remark(Tolerated, oversized.len() as u64, "the part is larger than the spec allows", remedy, &oversized);
+    checked.remark(
+        Tolerated,
+        plain.len() as u64,
+        "the file is named .gz but is not gzip",
+        "compress it with gzip",
+        &plain,
+    );
+
+    let (day, folder) = (arrival.order().day, arrival.path().rsplit('/').nth(1).and_then(Day::parse_compact));
+    let is_astray = arrival.named.feed.starts_with("triton/") && folder != Some(day);
+    let cause = format!("its folder is another day's, and the day in its name, {day}, counts");
+    checked.remark(Tolerated, is_astray.into(), &cause, "put each file in the folder of its own day", &[]);
+    Ok(())
+}
