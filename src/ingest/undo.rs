@@ -36,7 +36,7 @@ impl Loader {
             if together.iter().any(|named| load.row(&named.order.path).is_some_and(|row| row.folded)) {
                 let feed = &together[0].feed;
                 let remedy =
-                    format!("take it out of the inbox, and run: segmentd rebuild {} --force", shell_word(&feed));
+                    format!("take it out of the inbox, and run: segmentd rebuild {} --force", shell_word(feed));
                 return Err(Refusal::NotNow(format!("{path} is past history_days and final; {remedy}")));
             }
             for named in together {
