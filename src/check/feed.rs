@@ -141,6 +141,12 @@ impl FeedCheck<'_> {
         }
         judge_packaging(arrival, &mut checked)?;
         self.judge_waiting(arrival, &mut checked);
+        // Loose pings have no day's folder to go by.
+        if let [(_, part)] = &arrival.files[..]
+            && checked.feed == "groundtruth"
+        {
+            checked.path = format!("{}/{}", checked.path, part.path).trim_start_matches("./").into();
+        }
         Ok(Reading {
             arrival,
             checked,

@@ -44,12 +44,12 @@ fn text(review: &Review) -> Vec<String> {
     let count = |holds: fn(&&Checked) -> bool| review.deliveries.iter().filter(holds).count();
     let (all, on_spec, failing) = (review.deliveries.len(), count(|one| one.on_spec), count(|one| one.fails));
     let losing = count(|one| !one.fails && one.has(Effect::LosesData));
-    let others = [(failing, "failing"), (losing, "losing data"), (all - on_spec - failing - losing, "tolerated")];
-    let others: String =
-        others.iter().filter(|other| other.0 > 0).map(|(count, how)| format!(", {count} {how}")).collect();
-    let (outcome, noun) =
-        (if review.passed { "Passed" } else { "Failed" }, if all == 1 { "delivery" } else { "deliveries" });
-    lines.push(format!("{outcome}: {on_spec} of {all} {noun} on spec{others}."));
+    let rest = all - on_spec - failing - losing;
+    let counts = [(on_spec, "on spec"), (rest, "tolerated"), (losing, "losing data"), (failing, "failing")];
+    let counts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, how)| format!("{count} {how}")).collect();
+    let summary = if all == 0 { "nothing was checked".into() } else { counts.join(", ") };
+    lines.push(format!("{}: {summary}.", if review.passed { "Passed" } else { "Failed" }));
     lines
 }
 

@@ -39,7 +39,7 @@ fn a_sound_inbox_is_on_spec_with_its_statistics_and_nothing_is_kept() {
     assert_eq!([&delivery["rows"], &delivery["listeners"], &checked.delivery(DAY)["listeners"]], [4, 3, 2]);
     assert_eq!(delivery["largest_segments"][0], json!({"id": "2", "listeners": 3}));
     assert_eq!(found(&delivery, ""), ["left_out 1"]);
-    run(command(&site, "inbox").arg("--strict")).assert(0, "Passed: 3 of 3 deliveries on spec.");
+    run(command(&site, "inbox").arg("--strict")).assert(0, "Passed: 3 on spec.");
     assert_eq!(std::fs::read_dir(site.path("tmp")).unwrap().count(), 0);
 }
 
@@ -128,7 +128,7 @@ fn loose_files_go_by_their_names() {
     check(&site, "out/full.20270101.001.gaid.tsv.gz").assert(0, "No taxonomy of triton was given");
     assert_eq!(found(&check(&site, "out").delivery("out/full.20270101.001.gaid.tsv.gz"), "taxonomy"), ["loses_data 1"]);
     site.write("pings.csv", part(&[ping(ANN, CAFE, 0)]));
-    check(&site, "pings.csv").assert(0, "taken for 2027-01-02's");
+    check(&site, "pings.csv").assert(0, "taken for 2027-01-02's").assert_state("pings.csv", "APPLIED", "");
     site.write("full.2027.gaid.tsv.gz", "");
     check(&site, "full.2027.gaid.tsv.gz").assert(1, "").assert_state("full.2027.gaid.tsv.gz", "UNRECOGNIZED", "VOLUME");
     check(&site, "inbox").assert(1, "there is no file to check");
