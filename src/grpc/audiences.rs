@@ -63,8 +63,12 @@ impl Audiences {
             lower_priority();
             let (_turn, serving) = (turn, node.serving().clone());
             let call = Call::new(&serving, token, &node.clock);
-            let budget = Budget::new(exact);
-            let budget = Budget { go_on: &|| !sender.is_closed(), ..budget };
+            // Low priority alone leaves a woken lookup waiting for the rest of this thread's time slice.
+            let go_on = || {
+                exact.then(std::thread::yield_now);
+                !sender.is_closed()
+            };
+            let budget = Budget { go_on: &go_on, ..Budget::new(exact) };
             let account = call.account(&account, Need::Account(&account));
             let answer = account.and_then(|account| work(call, account, request.into_inner(), budget));
             let _ = sender.send(answer);

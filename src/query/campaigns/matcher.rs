@@ -88,7 +88,7 @@ impl Matcher {
     #[inline]
     pub fn find_terms(&self, feed: &str, segments: &[SegmentNo], terms: &mut Vec<TermNo>) {
         if let Some(place) = self.set.terms().feed_place(feed) {
-            self.binding.map(place).for_each(segments, |term| terms.push(term));
+            self.binding.map(place).for_each(segments, |_, term| terms.push(term));
         }
     }
 

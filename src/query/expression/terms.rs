@@ -24,6 +24,8 @@ pub struct Terms {
 pub struct TermMap(Vec<TermNo>);
 
 const NO_TERM: TermNo = TermNo(u32::MAX);
+/// How many segments are searched at once. A place among them fits a byte.
+const PART: usize = 256;
 
 impl TermNo {
     #[inline]
@@ -87,15 +89,20 @@ impl TermMap {
         self.0[segment.index()] = term;
     }
 
-    /// Visits the terms of those of `segments` that have one.
+    /// Visits those of `segments` that have a term: the place among them, and the term.
     #[inline]
-    pub fn for_each(&self, segments: &[SegmentNo], visit: impl FnMut(TermNo)) {
-        // The last place has no term and stands for all later segments, which saves an unpredictable branch.
+    pub fn for_each(&self, segments: &[SegmentNo], mut visit: impl FnMut(usize, TermNo)) {
+        // The last place has no term and stands for all later segments, so that the search takes no branch.
         let Some(last) = self.0.len().checked_sub(1) else { return };
-        segments
-            .iter()
-            .map(|segment| self.0[segment.index().min(last)])
-            .filter(|term| *term != NO_TERM)
-            .for_each(visit);
+        let term = |segment: SegmentNo| self.0[segment.index().min(last)];
+        let mut places = [0; PART];
+        for (first, part) in (0..).step_by(PART).zip(segments.chunks(PART)) {
+            let mut found = 0;
+            for (place, segment) in part.iter().enumerate() {
+                places[found % PART] = place as u8;
+                found += usize::from(term(*segment) != NO_TERM);
+            }
+            places[..found].iter().map(|place| usize::from(*place)).for_each(|at| visit(first + at, term(part[at])));
+        }
     }
 }

@@ -47,6 +47,8 @@ struct Source<'a> {
 struct Lanes {
     reader: Reader,
     by_key: AHashMap<Key, usize>,
+    /// The lane of each listener of the batch in hand, if it has one.
+    of_batch: Vec<Option<usize>>,
     /// For each block, a word for each term.
     members: Vec<u64>,
     /// For each block, the lanes that are counted under this id type.
@@ -97,7 +99,7 @@ impl Audience<'_> {
 
 impl Lanes {
     fn fill(&mut self, audience: Audience, id_type: &IdType, sources: &[Source], range: KeyRange) {
-        let Lanes { reader, by_key, members, counted } = self;
+        let Lanes { reader, by_key, of_batch, members, counted } = self;
         let (term_count, mut lane_count) = (audience.terms.all().len(), 0);
         by_key.clear();
         members.clear();
@@ -106,25 +108,32 @@ impl Lanes {
             let is_own = source.dataset.id_type == *id_type;
             // A mobile id counts as a `maid` only if no feed knows its platform, so that it is counted once.
             let is_counted_elsewhere = !is_own && *id_type == IdType::Maid;
-            reader.scan(source.dataset, range, &audience.account.opt_outs, source.cutoff, |key, numbers| {
-                let lane = match (sources.len(), is_own) {
-                    (1, _) => lane_count,
-                    (_, true) => *by_key.entry(key).or_insert(lane_count),
-                    (_, false) => match by_key.get(&key) {
-                        Some(lane) => *lane,
-                        None => return,
-                    },
-                };
-                lane_count = lane_count.max(lane + 1);
-                let (block, bit) = (lane / 64, 1 << (lane % 64));
-                if block == counted.len() {
-                    counted.push(0);
-                    members.resize(counted.len() * term_count, 0);
+            reader.scan(source.dataset, range, &audience.account.opt_outs, source.cutoff, |batch| {
+                of_batch.clear();
+                of_batch.extend(batch.listeners.iter().map(|(key, _)| {
+                    let lane = match (sources.len(), is_own) {
+                        (1, _) => lane_count,
+                        (_, true) => *by_key.entry(*key).or_insert(lane_count),
+                        (_, false) => *by_key.get(key)?,
+                    };
+                    lane_count = lane_count.max(lane + 1);
+                    Some(lane)
+                }));
+                counted.resize(lane_count.div_ceil(64), 0);
+                members.resize(counted.len() * term_count, 0);
+                for lane in of_batch.iter().flatten() {
+                    let (word, bit) = (&mut counted[lane / 64], 1 << (lane % 64));
+                    *word = if is_counted_elsewhere { *word & !bit } else { *word | bit };
                 }
-                counted[block] = if is_counted_elsewhere { counted[block] & !bit } else { counted[block] | bit };
-                if let Some(map) = source.map {
-                    map.for_each(numbers, |term| members[block * term_count + term.index()] |= bit);
-                }
+                let (Some(map), mut listener) = (source.map, 0) else { return };
+                map.for_each(&batch.numbers, |at, term| {
+                    while batch.listeners[listener].1 <= at {
+                        listener += 1;
+                    }
+                    if let Some(lane) = of_batch[listener] {
+                        members[lane / 64 * term_count + term.index()] |= 1 << (lane % 64);
+                    }
+                });
             });
         }
     }

@@ -7,6 +7,7 @@ use crate::store::{Dataset, KeyRange, OptOuts};
 const SAMPLE_ENTRIES: u64 = 400_000;
 /// Small enough that a range's working space stays in the cache.
 const RANGE_ENTRIES: u64 = 2_048;
+const BATCH_SEGMENTS: usize = 2_048;
 
 /// How much a count may read.
 #[derive(Clone, Copy)]
@@ -27,7 +28,14 @@ pub struct Sample {
 #[derive(Default)]
 pub struct Reader {
     opted_out: Vec<Key>,
-    numbers: Vec<SegmentNo>,
+    batch: Batch,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// Each listener's key, and where its segments end in `numbers`.
+    pub listeners: Vec<(Key, usize)>,
+    pub numbers: Vec<SegmentNo>,
 }
 
 impl Budget<'_> {
@@ -58,7 +66,8 @@ impl Sample {
 }
 
 impl Reader {
-    /// Visits each listener that has not opted out and has a segment dated `cutoff` or later, with those segments.
+    /// Visits the listeners that have not opted out and have a segment dated `cutoff` or later. They come in batches,
+    /// so that the work on their segments is one long loop, and not a short one of unpredictable length for each.
     #[inline]
     pub fn scan(
         &mut self,
@@ -66,18 +75,30 @@ impl Reader {
         range: KeyRange,
         opt_outs: &OptOuts,
         cutoff: Day,
-        mut visit: impl FnMut(Key, &[SegmentNo]),
+        mut visit: impl FnMut(&Batch),
     ) {
-        self.opted_out.clear();
-        opt_outs.scan(range, |key| self.opted_out.push(key));
-        let mut opted_out = self.opted_out.iter().peekable();
+        let Reader { opted_out, batch } = self;
+        opted_out.clear();
+        opt_outs.scan(range, |key| opted_out.push(key));
+        let mut opted_out = opted_out.iter().peekable();
+        let mut hand_over = |batch: &mut Batch| {
+            visit(batch);
+            batch.listeners.clear();
+            batch.numbers.clear();
+        };
         dataset.scan(range, |key, found| {
             while opted_out.next_if(|next| **next < key).is_some() {}
-            self.numbers.clear();
-            found.read_since(cutoff, &mut self.numbers);
-            if !self.numbers.is_empty() && opted_out.peek() != Some(&&key) {
-                visit(key, &self.numbers);
+            let start = batch.numbers.len();
+            if opted_out.peek() != Some(&&key) {
+                found.read_since(cutoff, &mut batch.numbers);
+            }
+            if batch.numbers.len() > start {
+                batch.listeners.push((key, batch.numbers.len()));
+            }
+            if batch.numbers.len() >= BATCH_SEGMENTS {
+                hand_over(batch);
             }
         });
+        hand_over(batch);
     }
 }
