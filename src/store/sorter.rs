@@ -12,6 +12,8 @@ const PART_BITS: u32 = 9;
 const PARTS: usize = 1 << PART_BITS;
 /// Past this, one part of a batch and of the spills beside it would be too much to sort at once.
 const SPLIT_FINER_FROM_BYTES: u64 = 2 << 30;
+/// A part may always hold this much before it counts as crowded.
+const CROWDED_FROM_BYTES: u64 = 4 << 20;
 
 /// Collects one thread's records from one chunk of text.
 #[derive(Default)]
@@ -40,6 +42,8 @@ pub struct Sorter<'a> {
     reduce: Option<Reduce<'a>>,
     batches: Vec<Batch>,
     batch_bytes: u64,
+    /// What the batches hold of each part.
+    part_bytes: Vec<u64>,
     spills: Vec<Pack>,
     spill_bytes: u64,
     records: u64,
@@ -90,6 +94,7 @@ impl<'a> Sorter<'a> {
             reduce,
             batches: vec![],
             batch_bytes: 0,
+            part_bytes: vec![0; PARTS],
             spills: vec![],
             spill_bytes: 0,
             records: 0,
@@ -103,8 +108,13 @@ impl<'a> Sorter<'a> {
         }
         self.records += batch.records;
         self.batch_bytes += (batch.entries.len() + size_of_val(&*batch.starts)) as u64;
+        let parts = self.part_bytes.iter_mut().zip(batch.starts.windows(2));
+        parts.for_each(|(bytes, ends)| *bytes += u64::from(ends[1] - ends[0]));
         self.batches.push(batch);
-        if self.batch_bytes > self.budget_bytes { self.spill() } else { Ok(()) }
+        // Sorting a part takes several times its size, and one id on millions of rows would put all in one part.
+        let crowded_bytes = (self.budget_bytes / PARTS as u64 * 4).max(CROWDED_FROM_BYTES);
+        let is_crowded = self.part_bytes.iter().any(|&bytes| bytes > crowded_bytes);
+        if is_crowded || self.batch_bytes > self.budget_bytes { self.spill() } else { Ok(()) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -126,6 +136,7 @@ impl<'a> Sorter<'a> {
         let range_bits = range_bits(self.batch_bytes).min(PART_BITS);
         let stored = self.write(Outline { kind: FileKind::Spill, max_keys, range_bits }, &[])?;
         (self.batches, self.batch_bytes) = (vec![], 0);
+        self.part_bytes.fill(0);
         self.spill_bytes += stored.bytes;
         self.spills.push(Pack::open(self.folder, &stored)?);
         // The mapping keeps the bytes for as long as they are needed.
@@ -166,5 +177,23 @@ impl<'a> Sorter<'a> {
                 });
             })?;
         Ok(stored)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_listener_on_very_many_rows_is_coalesced_long_before_the_budget() {
+        let (scratch, opt_outs) = (tempfile::tempdir().unwrap(), OptOuts::default());
+        let (folder, mut batch) = (Folder::new(scratch.path().into()), BatchBuilder::default());
+        let mut sorter = Sorter::new(&folder, &opt_outs, 512 << 20, None);
+        for _ in 0..40 {
+            (0..10_000).for_each(|_| batch.push(Key(7), Op::Set, Day::default(), &[SegmentNo(1)]));
+            sorter.push(batch.take()).unwrap();
+        }
+        assert!(sorter.batch_bytes < CROWDED_FROM_BYTES && sorter.spills.len() == 1);
+        assert_eq!(sorter.finish().unwrap().keys(), 1);
     }
 }
