@@ -1,7 +1,9 @@
 //! The planners' calls, which scan tables. Each has a thread of low priority, and only a few run at once.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
 use tonic::{Request, Response, Status};
@@ -63,9 +65,9 @@ impl Audiences {
             lower_priority();
             let (_turn, serving) = (turn, node.serving().clone());
             let call = Call::new(&serving, token, &node.clock);
-            // Low priority alone leaves a woken lookup waiting for the rest of this thread's time slice.
+            let (started, yielded) = (Instant::now(), Cell::new(Duration::ZERO));
             let go_on = || {
-                exact.then(std::thread::yield_now);
+                exact.then(|| give_way(started, &yielded));
                 !sender.is_closed()
             };
             let budget = Budget { go_on: &go_on, ..Budget::new(exact) };
@@ -143,6 +145,16 @@ fn listed(feed: &Feed, id: &str, sizes: &Sizes) -> ListedSegment {
         low: size.low,
         high: size.high,
         sampled: number.is_some() && sizes.is_sampled(),
+    }
+}
+
+/// Low priority alone leaves a woken lookup waiting for the rest of this thread's time slice. At most three quarters
+/// of the time is given away, so that a count on a saturated machine still ends.
+fn give_way(started: Instant, yielded: &Cell<Duration>) {
+    let now = Instant::now();
+    if yielded.get() * 4 <= (now - started) * 3 {
+        std::thread::yield_now();
+        yielded.set(yielded.get() + now.elapsed());
     }
 }
 
