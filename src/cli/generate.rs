@@ -56,6 +56,9 @@ pub struct Args {
     /// The share of those that are in the files
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     hit_ratio: f64,
+    /// How many campaigns to write beside them, for Match
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=100_000))]
+    ghz_campaigns: u32,
     #[command(flatten)]
     output: Output,
 }
@@ -94,7 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let listed = feeds.iter().find(|feed| !matches!(feed, Feed::GroundTruth { .. }));
     let id_type = &workload.shape().id_type;
     let refuse = |wrong: bool, why: &str| if wrong { Err(SettingsError(why.into())) } else { Ok(()) };
-    refuse(has_pings && !id_type.is_mobile(), "GroundTruth's ids are mobile ones: gaid or idfa")?;
+    feeds.iter().try_for_each(|feed| feed.takes(id_type)).map_err(SettingsError)?;
     refuse(has_pings && args.incremental.is_some(), "GroundTruth has no incremental files")?;
     refuse(args.ghz.is_some() && listed.is_none(), "--ghz needs a feed of Triton's or LiveRamp's")?;
 
@@ -107,7 +110,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         written.settings = Some(write_settings(&args, &feeds, workload.shape().seed)?);
     }
     if let (Some(folder), Some(feed)) = (&args.ghz, listed) {
-        written.ghz = ghz::write(folder, &workload, feed, args.ghz_ids as usize, args.hit_ratio)?;
+        written.ghz =
+            ghz::write(folder, &workload, feed, args.ghz_ids as usize, args.hit_ratio, args.ghz_campaigns as usize)?;
     }
     args.output.print(&written, Written::text)?;
     Ok(ExitCode::SUCCESS)

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::model::IdType;
+
 /// A feed, as its partner's layout names it. It displays and parses as the feed's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Feed {
@@ -23,6 +25,19 @@ impl Feed {
 
     pub fn groundtruth() -> Feed {
         Feed::GroundTruth { partner: "acme".into() }
+    }
+
+    /// Refuses a type of id that the partner does not send.
+    pub fn takes(&self, id_type: &IdType) -> Result<(), String> {
+        match self {
+            Feed::Triton { .. } if matches!(id_type, IdType::Maid | IdType::Other(_)) => {
+                Err(format!("Triton's id types are cookie, gaid, idfa and ip, not {id_type}"))
+            }
+            Feed::GroundTruth { .. } if !id_type.is_mobile() => {
+                Err(format!("GroundTruth's ids are mobile ones, such as gaid, not {id_type}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The account that sees this feed with no settings.

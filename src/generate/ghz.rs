@@ -10,13 +10,19 @@ use serde_json::{Value, json};
 use super::{Feed, Workload, campaigns};
 
 const BATCH_IDS: usize = 100;
-const CAMPAIGNS: usize = 10_000;
 /// ghz sends the whole file on each stream, and times the stream as one call.
 const STREAM_REQUESTS: usize = 100;
 
 /// Writes `lookup.json`, `is-member.json`, `batch-lookup.json`, `stream-lookup.json` and `match.json`.
 /// Each but the stream's names about `ids` listeners. `campaigns.json` has campaigns for Match to find.
-pub fn write(folder: &Path, workload: &Workload, feed: &Feed, ids: usize, hit_ratio: f64) -> Result<Vec<PathBuf>> {
+pub fn write(
+    folder: &Path,
+    workload: &Workload,
+    feed: &Feed,
+    ids: usize,
+    hit_ratio: f64,
+    campaign_count: usize,
+) -> Result<Vec<PathBuf>> {
     let mut rng = Rng::with_seed(workload.shape().seed);
     let listeners: Vec<u64> = (0..ids).map(|_| workload.draw(&mut rng, hit_ratio)).collect();
     let account = feed.owner();
@@ -41,6 +47,6 @@ pub fn write(folder: &Path, workload: &Workload, feed: &Feed, ids: usize, hit_ra
         write("batch-lookup.json", &mut listeners.chunks(BATCH_IDS).map(ask))?,
         write("stream-lookup.json", &mut listeners.chunks(1).take(STREAM_REQUESTS).map(ask))?,
         write("match.json", &mut listeners.chunks(1).map(ask))?,
-        write("campaigns.json", &mut campaigns(workload, feed, CAMPAIGNS).iter().map(|campaign| json!(campaign)))?,
+        write("campaigns.json", &mut campaigns(workload, feed, campaign_count).iter().map(|campaign| json!(campaign)))?,
     ])
 }

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::{Feed, Workload};
-use crate::model::{Day, IdType};
+use crate::model::Day;
 
 const CHUNK_BYTES: usize = 256 << 10;
 const CATEGORIES: [&str; 5] = ["Age", "Income", "Interest", "Intent", "Household"];
@@ -103,11 +103,8 @@ impl<'a> Deliveries<'a> {
 
     fn listener_path(&self, kind: &str, volume: u32) -> Result<PathBuf> {
         let (day, id_type) = (self.day.compact(), &self.workload.shape().id_type);
+        self.feed.takes(id_type).map_err(anyhow::Error::msg)?;
         Ok(self.folder()?.join(if matches!(self.feed, Feed::Triton { .. }) {
-            ensure!(
-                !matches!(id_type, IdType::Maid | IdType::Other(_)),
-                "Triton's id types are cookie, gaid, idfa and ip, not {id_type}"
-            );
             format!("segments/{day}/{kind}.{day}.{volume:03}.{id_type}.tsv.gz")
         } else {
             let time = if kind == "full" { "000000" } else { "120000" };

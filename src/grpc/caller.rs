@@ -12,6 +12,7 @@ use tonic::transport::Channel;
 use super::client::Target;
 use super::proto::lookup_service_client::LookupServiceClient;
 use super::proto::{BatchLookupRequest, IsMemberRequest, LookupRequest, LookupResponse, MatchRequest};
+use crate::metrics::CODES;
 
 /// A request, with the call that takes it.
 pub enum Question {
@@ -122,5 +123,5 @@ fn whole(ignored_ids: u32, unavailable_feeds: &[String]) -> Result<()> {
 }
 
 fn failed(status: Status) -> anyhow::Error {
-    anyhow!("{:?}: {}", status.code(), status.message())
+    anyhow!("{}: {}", CODES[status.code() as usize], status.message())
 }

@@ -242,10 +242,7 @@ fn another_store_or_an_older_version_is_refused() {
 
 #[test]
 fn a_rolling_restart_loses_no_call_of_a_client_with_the_documented_settings() {
-    if !Command::new("python3").args(["-c", "import grpc"]).output().is_ok_and(|output| output.status.success()) {
-        assert!(std::env::var_os("CI").is_none(), "CI needs Python's grpcio");
-        return eprintln!("skipped: Python's grpcio is not installed");
-    }
+    let Some(python) = crate::harness::python_with("grpc") else { return };
     let fleet = Fleet::in_folder();
     let _loader = fleet.loader("data");
     // A replica keeps its port across a restart. Each has a loopback address that no other test binds or calls from.
@@ -259,7 +256,7 @@ fn a_rolling_restart_loses_no_call_of_a_client_with_the_documented_settings() {
     let mut replicas = [0, 1].map(|index| start(index, &format!("{}:0", hosts[index])));
 
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut client = Command::new("python3");
+    let mut client = Command::new(python);
     client.arg(root.join("tests/steady_client.py")).arg(root.join("deploy/grpc-service-config.json"));
     client.args([&format!("ipv4:{},{}", replicas[0].grpc, replicas[1].grpc), ACCOUNT, &format!("gaid:{ANN}"), FEED]);
     let mut client = client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

@@ -34,6 +34,8 @@ pub struct Server {
     pub http: String,
     /// What `run` and `client` send.
     pub token: String,
+    /// What it printed once it listened.
+    pub printed: Value,
     log: PathBuf,
 }
 
@@ -88,11 +90,21 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn on_path(names: &[&str]) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut places = names.iter().flat_map(|name| std::env::split_paths(&path).map(move |folder| folder.join(name)));
-    places.find(|place| place.is_file()).or_else(|| {
-        assert!(std::env::var_os("CI").is_none(), "CI needs {} on PATH", names[0]);
-        eprintln!("skipped: {} is not on PATH", names[0]);
-        None
-    })
+    places.find(|place| place.is_file()).or_else(|| go_without(&format!("{} on PATH", names[0])))
+}
+
+/// Python, if it has these modules.
+pub fn python_with(modules: &str) -> Option<PathBuf> {
+    let python = on_path(&["python3"])?;
+    let has_them = run(Command::new(&python).args(["-c", &format!("import {modules}")])).code == 0;
+    has_them.then_some(python).or_else(|| go_without(&format!("Python with {modules}")))
+}
+
+fn go_without(what: &str) -> Option<PathBuf> {
+    assert!(std::env::var_os("CI").is_none(), "CI needs {what}");
+    // Not `eprintln!`, which a passing test hides.
+    writeln!(std::io::stderr(), "skipped a test that needs {what}").unwrap();
+    None
 }
 
 /// Every file under a folder.
@@ -203,12 +215,14 @@ impl Server {
         command.args(["--listen", grpc, "--http-listen", "127.0.0.1:0", "--json"]);
         let mut child = command.stdout(Stdio::piped()).stderr(log_file).spawn().unwrap();
         let printed = serde_json::Deserializer::from_reader(child.stdout.as_mut().unwrap()).into_iter::<Value>().next();
-        let mut server = Server { child, grpc: String::new(), http: String::new(), token: String::new(), log };
+        let mut server =
+            Server { child, grpc: String::new(), http: String::new(), token: String::new(), printed: Value::Null, log };
         let Some(Ok(addresses)) = printed else {
             return Err(Ran { code: server.wait_exit().unwrap_or(-1), stdout: String::new(), stderr: server.log() });
         };
         (server.grpc, server.http) =
             (addresses["grpc"].as_str().unwrap().into(), addresses["http"].as_str().unwrap().into());
+        server.printed = addresses;
         Ok(server)
     }
 
