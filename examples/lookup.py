@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-import grpc
+import grpc  # type: ignore[import-untyped]
 
 
 def main() -> None:
