@@ -7,7 +7,7 @@ use super::layout::Rows;
 use super::segment_cache::SegmentCache;
 use crate::model::{
     Cause, IdError, IdType, Key, Kind, MAX_SEGMENT_ID_BYTES, Op, SegmentIds, SegmentNo, Tally, TooManySegments,
-    is_segment_id, uuid_digits,
+    is_segment_id, sort_distinct, uuid_digits,
 };
 
 pub const NOT_TEXT: Cause =
@@ -94,6 +94,7 @@ impl ListenerFile<'_> {
 
 impl Parser {
     /// Gives each good row to `record`, with its segments in order and each once.
+    #[inline(always)]
     pub fn parse(
         &mut self,
         file: &ListenerFile,
@@ -111,8 +112,7 @@ impl Parser {
             };
             match row {
                 Row::Record(key, op) => {
-                    self.numbers.sort_unstable();
-                    self.numbers.dedup();
+                    sort_distinct(&mut self.numbers);
                     record(key, op, &self.numbers);
                 }
                 Row::Amiss(cause) => counts.tally.note(cause, counts.lines, line),
@@ -130,7 +130,7 @@ impl Parser {
 
     /// Reads the line `text[..len]` if it is exactly as the specs have it, and all its segments are known. It is a
     /// short cut to what `any_row` would give.
-    #[inline]
+    #[inline(always)]
     fn plain_row(&mut self, file: &ListenerFile, text: &[u8], len: usize) -> Option<Row> {
         let line = &text[..len];
         let op = file.op(line.first().copied())?;
@@ -143,11 +143,11 @@ impl Parser {
             return None;
         }
         let key = file.id_type.key(id).ok()?;
-        self.numbers.clear();
         self.cache.read_list(text, tab + 1, len, &mut self.numbers)?;
         Some(Row::Record(key, op))
     }
 
+    #[inline(never)]
     fn any_row(&mut self, file: &ListenerFile, line: &[u8], signed: &mut u64) -> Result<Row, TooManySegments> {
         let is_binary = |line: &&str| line.contains(|c: char| c.is_control() && !c.is_whitespace());
         let Some(line) = str::from_utf8(line).ok().filter(|line| !is_binary(line)) else {

@@ -1,17 +1,27 @@
 //! One parser thread's memory of the segment ids that it has met, so that most rows take no lock.
 
 use ahash::AHashMap;
-use hashbrown::HashTable;
 
 use crate::model::SegmentNo;
 
-const ONES: u64 = u64::from_le_bytes([1; 8]);
+/// The longest id that makes a word, with its length in the last byte.
+const SHORT_BYTES: usize = 7;
 
-#[derive(Default)]
 pub struct SegmentCache {
-    /// Ids of up to 7 bytes, each as the word that its bytes make.
-    short: HashTable<(u64, SegmentNo)>,
+    /// Short ids, in the order in which they came. That puts the popular ones first.
+    short: Vec<(u64, SegmentNo)>,
+    /// The same, by linear probing and at most a quarter full, so that a popular id is found at the first try.
+    slots: Vec<(u64, SegmentNo)>,
+    /// Random, so that no file can be made to collide.
+    multiplier: u64,
     long: AHashMap<Box<[u8]>, SegmentNo>,
+}
+
+impl Default for SegmentCache {
+    fn default() -> SegmentCache {
+        let multiplier = ahash::RandomState::new().hash_one(0) | 1;
+        SegmentCache { short: vec![], slots: vec![Default::default(); 16], multiplier, long: AHashMap::new() }
+    }
 }
 
 impl SegmentCache {
@@ -24,9 +34,18 @@ impl SegmentCache {
 
     /// `id` must be a valid segment id that is not here yet.
     pub fn insert(&mut self, id: &[u8], number: SegmentNo) {
-        match word(id) {
-            Some(word) => drop(self.short.insert_unique(hash(word), (word, number), |entry| hash(entry.0))),
-            None => drop(self.long.insert(id.into(), number)),
+        let Some(word) = word(id) else {
+            self.long.insert(id.into(), number);
+            return;
+        };
+        self.short.push((word, number));
+        let mut placed = self.short.len() - 1;
+        if self.short.len() * 4 > self.slots.len() {
+            (self.slots, placed) = (vec![Default::default(); 2 * self.slots.len()], 0);
+        }
+        for &entry in &self.short[placed..] {
+            let slot = self.slot(entry.0);
+            self.slots[slot] = entry;
         }
     }
 
@@ -34,41 +53,66 @@ impl SegmentCache {
         self.short.iter().map(|entry| entry.1).chain(self.long.values().copied())
     }
 
-    /// Appends the numbers of the comma-separated ids in `text[at..end]`. It gives up at anything but an id that it
-    /// knows, so what it accepts needs no other check.
-    #[inline]
+    /// Sets `out` to the numbers of the comma-separated ids in `text[at..end]`. It gives up at anything but an id that
+    /// it knows, so what it accepts needs no other check.
+    #[inline(always)]
     pub fn read_list(&self, text: &[u8], mut at: usize, end: usize, out: &mut Vec<SegmentNo>) -> Option<()> {
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        out.clear();
         while at < end {
-            let bytes = u64::from_le_bytes(*text.get(at..)?.first_chunk()?);
+            let mut bytes = u64::from_le_bytes(*text.get(at..)?.first_chunk()?);
             let commas = bytes ^ (ONES * u64::from(b','));
             let first_comma = (commas.wrapping_sub(ONES) & !commas & (ONES << 7)).trailing_zeros() as usize / 8;
-            let mut len = first_comma.min(end - at);
-            out.push(if len < 8 {
-                self.get_short(bytes & ((1 << (len * 8)) - 1) | (len as u64) << 56)?
-            } else {
-                len = memchr::memchr(b',', &text[at..end]).unwrap_or(end - at);
-                *self.long.get(&text[at..at + len])?
-            });
-            at += len + 1;
+            let len = first_comma.min(end - at);
+            if len > SHORT_BYTES {
+                let len = memchr::memchr(b',', &text[at..end]).unwrap_or(end - at);
+                out.push(*self.long.get(&text[at..at + len])?);
+                at += len + 1;
+                continue;
+            }
+            // Ids tend to be of one length. Going on as if the next is too saves waiting for its comma to be found.
+            let (mask, comma) = ((1 << (len * 8)) - 1, 0xff << (len * 8));
+            loop {
+                out.push(self.get_short(bytes & mask | (len as u64) << 56)?);
+                at += len + 1;
+                let Some(next) = text.get(at..).and_then(<[u8]>::first_chunk).filter(|_| at + len <= end) else {
+                    break;
+                };
+                bytes = u64::from_le_bytes(*next);
+                let commas = bytes ^ (ONES * u64::from(b','));
+                let has_inner_comma = commas.wrapping_sub(ONES) & !commas & (ONES << 7) & mask != 0;
+                if has_inner_comma | ((commas & comma != 0) & (at + len != end)) {
+                    break;
+                }
+            }
         }
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn get_short(&self, word: u64) -> Option<SegmentNo> {
-        self.short.find(hash(word), |entry| entry.0 == word).map(|entry| entry.1)
+        let (found, number) = self.slots[self.slot(word)];
+        (found != 0).then_some(number)
+    }
+
+    /// Where a word is, or would go.
+    #[inline(always)]
+    fn slot(&self, word: u64) -> usize {
+        let product = u128::from(word) * u128::from(self.multiplier);
+        let mut slot = ((product >> 64) as u64 ^ (product as u64) >> 32) as usize;
+        loop {
+            slot &= self.slots.len() - 1;
+            if self.slots[slot].0 == word || self.slots[slot].0 == 0 {
+                return slot;
+            }
+            slot += 1;
+        }
     }
 }
 
 fn word(id: &[u8]) -> Option<u64> {
     let mut bytes = [0; 8];
-    bytes[..7].get_mut(..id.len())?.copy_from_slice(id);
-    bytes[7] = id.len() as u8;
+    bytes[..SHORT_BYTES].get_mut(..id.len())?.copy_from_slice(id);
+    bytes[SHORT_BYTES] = id.len() as u8;
     Some(u64::from_le_bytes(bytes))
-}
-
-#[inline]
-fn hash(word: u64) -> u64 {
-    let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
-    (product >> 64) as u64 ^ product as u64
 }

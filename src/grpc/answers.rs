@@ -15,6 +15,7 @@ use crate::model::{Clock, Day, Id};
 use crate::node::Serving;
 use crate::query::{Account, Membership, Scratch};
 use crate::settings::TokenHash;
+use crate::system::vectorized;
 
 pub const MAX_LISTENER_IDS: usize = 64;
 const MAX_BATCH_IDS: usize = 10_000;
@@ -94,6 +95,14 @@ impl<'a> Call<'a> {
     }
 
     pub fn batch_lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
+        vectorized(
+            #[inline(always)]
+            || self.answer_batch(request, buffers),
+        )
+    }
+
+    #[inline(always)]
+    fn answer_batch(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
         let Buffers { batch, scratch, .. } = buffers;
         batch.clear();
         let question = read_question(request, MAX_BATCH_IDS, |id| batch.push(id))?;
@@ -102,7 +111,12 @@ impl<'a> Call<'a> {
         for window in batch.chunks(PREFETCH_WINDOW) {
             account.prefetch(window.iter().flatten());
             for id in window {
-                let hit = write_nested(&mut out, 1, |out| self.write_feeds(account, id.as_slice(), scratch, out));
+                let hit = write_nested(
+                    &mut out,
+                    1,
+                    #[inline(always)]
+                    |out| self.write_feeds(account, id.as_slice(), scratch, out),
+                );
                 id.iter().for_each(|id| tally.count(&id.id_type, hit));
                 if out.len() > MAX_ANSWER_BYTES {
                     return Err(Status::resource_exhausted("the answer would pass 64 MiB; ask for fewer ids at once"));
@@ -203,21 +217,32 @@ impl<'a> Call<'a> {
     }
 
     /// Writes a listener's `feeds`, and returns whether there were any.
-    #[inline]
+    #[inline(always)]
     fn write_feeds(self, account: &Account, ids: &[Id], scratch: &mut Scratch, out: &mut Vec<u8>) -> bool {
         let start = out.len();
-        account.lookup(ids, self.today, scratch, |_, feed, numbers| {
-            let before = out.len();
-            let any_served = write_nested(out, 1, |out| {
-                write_text(out, 1, feed.name());
-                let named = out.len();
-                feed.catalog.write_served(numbers, out);
-                out.len() > named
-            });
-            if !any_served {
-                out.truncate(before);
-            }
-        });
+        account.lookup(
+            ids,
+            self.today,
+            scratch,
+            #[inline(always)]
+            |_, feed, numbers| {
+                let before = out.len();
+                let any_served = write_nested(
+                    out,
+                    1,
+                    #[inline(always)]
+                    |out| {
+                        write_text(out, 1, feed.name());
+                        let named = out.len();
+                        feed.catalog.write_served(numbers, out);
+                        out.len() > named
+                    },
+                );
+                if !any_served {
+                    out.truncate(before);
+                }
+            },
+        );
         out.len() > start
     }
 }

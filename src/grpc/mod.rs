@@ -10,6 +10,7 @@ mod codec;
 mod convert;
 mod incoming;
 mod matches;
+mod outbox;
 mod room;
 mod router;
 mod server;

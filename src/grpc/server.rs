@@ -1,10 +1,13 @@
 //! Runs the gRPC server, with health and reflection, within its bounds.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::net::TcpListener;
+use tokio::sync::{oneshot, watch};
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
@@ -12,13 +15,14 @@ use tonic_health::server::HealthReporter;
 
 use super::admin::Admin;
 use super::audiences::Audiences;
-use super::incoming::incoming;
+use super::incoming::{Lane, accept};
 use super::proto::admin_service_server::{self, AdminServiceServer};
 use super::proto::audience_service_server::{self, AudienceServiceServer};
 use super::proto::{DESCRIPTORS, lookup_service_server};
 use super::router::Router;
 use crate::node::Phase;
 use crate::status::Monitor;
+use crate::system::cores;
 
 const MAX_STREAMS: u32 = 1024;
 pub const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
@@ -35,7 +39,7 @@ pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Durati
     let (reporter, health) = tonic_health::server::health_reporter();
     let mut phase = node.phase();
     report_health(&reporter, Phase::Starting).await;
-    let closing = async move {
+    let until_closing = async move {
         loop {
             let now = *phase.borrow_and_update();
             report_health(&reporter, now).await;
@@ -55,17 +59,43 @@ pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Durati
         .add_service(health.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES));
-    Server::builder()
+    let router = Router::new(node.clone(), generated);
+    let threads = (0..cores()).map(|_| start_thread(router.clone(), node.phase(), max_age));
+    let (lanes, threads): (Vec<_>, Vec<_>) = threads.collect::<io::Result<_>>()?;
+    tokio::select! {
+        () = accept(node, listener, &lanes) => {}
+        () = until_closing => {}
+    }
+    for ended in threads {
+        ended.await??;
+    }
+    Ok(())
+}
+
+/// Each core has a thread, a runtime and connections of its own. Calls then cross no cores, and tasks run in the order
+/// in which they became ready, which is what lets a round's answers be sent together.
+fn start_thread(
+    router: Router,
+    mut phase: watch::Receiver<Phase>,
+    max_age: Duration,
+) -> io::Result<(Lane, oneshot::Receiver<Result<()>>)> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ((lane, connections), (end, ended)) = (Lane::new(runtime.handle().clone()), oneshot::channel());
+    let server = Server::builder()
         .max_concurrent_streams(MAX_STREAMS)
         .http2_max_local_error_reset_streams(Some(MAX_STREAMS as usize))
         .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS as usize))
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_connection_age(max_age)
-        .serve_with_incoming_shutdown(Router::new(node.clone(), generated), incoming(node, listener), closing)
-        .await?;
-    Ok(())
+        .max_connection_age(max_age);
+    std::thread::Builder::new().name("serve".into()).spawn(move || {
+        let closing = async move { drop(phase.wait_for(|phase| *phase == Phase::Closing).await) };
+        let served =
+            runtime.block_on(server.serve_with_incoming_shutdown(router, ReceiverStream::new(connections), closing));
+        let _ = end.send(served.map_err(Into::into));
+    })?;
+    Ok((lane, ended))
 }
 
 async fn report_health(reporter: &HealthReporter, phase: Phase) {

@@ -20,7 +20,7 @@ pub struct Question<'a> {
 }
 
 /// Reads a request, giving each id to `id`: `None` for one that cannot be read.
-#[inline]
+#[inline(always)]
 pub fn read_question(mut bytes: &[u8], max_ids: usize, mut id: impl FnMut(Option<Id>)) -> Result<Question<'_>, Status> {
     let malformed = || Status::invalid_argument("the request is not valid protobuf");
     let (mut question, mut ids) = (Question::default(), 0);
@@ -61,7 +61,7 @@ pub fn write_number(out: &mut Vec<u8>, field: u8, value: u64) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_text(out: &mut Vec<u8>, field: u8, text: &str) {
     out.push(field << 3 | 2);
     write_varint(out, text.len());
@@ -69,7 +69,7 @@ pub fn write_text(out: &mut Vec<u8>, field: u8, text: &str) {
 }
 
 /// Writes a nested message or packed field, whose length is known only once `body` has written it.
-#[inline]
+#[inline(always)]
 pub fn write_nested<T>(out: &mut Vec<u8>, field: u8, body: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     // A varint may be longer than it need be, so two bytes serve every length up to 16,383 with no move.
     out.extend_from_slice(&[field << 3 | 2, 0, 0]);

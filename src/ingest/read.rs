@@ -15,7 +15,7 @@ use crate::formats::taxonomy::{self, Dialect};
 use crate::formats::text::{Chunk, Fetched, Text, TextError, allowance};
 use crate::model::{IdType, Kind, SegmentIds, Tally, TooManySegments, printable};
 use crate::store::{BatchBuilder, Folder, OptOuts, Payload, Sorter, StoreError, Taxonomy};
-use crate::system::in_order;
+use crate::system::{in_order, vectorized};
 
 /// A smaller delivery is read before a bar could be seen.
 const BAR_FROM_BYTES: u64 = 1 << 20;
@@ -91,8 +91,18 @@ impl Reader<'_> {
                 Ok(has_text.then(|| file.title_lines(chunk.text())))
             },
             |(chunk, parser, batch), titles| {
-                let counts =
-                    parser.parse(&file, chunk.text(), titles, |key, op, numbers| batch.push(key, op, day, numbers))?;
+                let counts = vectorized(
+                    #[inline(always)]
+                    || {
+                        parser.parse(
+                            &file,
+                            chunk.text(),
+                            titles,
+                            #[inline(always)]
+                            |key, op, numbers| batch.push(key, op, day, numbers),
+                        )
+                    },
+                )?;
                 Ok((counts, batch.take()))
             },
             |(counts, batch)| {

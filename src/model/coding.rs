@@ -24,10 +24,11 @@ pub enum Op {
 /// Some groups, end to end.
 ///
 /// ```text
-/// group:  day: u16 │ varint: count << 2 | op │ blocks, padded to a byte
-/// block:  code: 4 bits │ up to four gaps of WIDTHS[code] bits each, low bits first
+/// group:  day: u16 │ varint: count << 2 | op │ a 4-bit code for each block │ blocks │ zeros to the next byte
+/// block:  up to four gaps of WIDTHS[code] bits each, low bits first
 /// gap:    the number, less the one before it, less 1
 /// ```
+/// With the codes ahead of the blocks, no load depends on the one before it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Coded<'a> {
     /// It may go on past `len`, which lets the decoder load whole words without a slow path.
@@ -61,7 +62,7 @@ impl<'a> Coded<'a> {
         &self.bytes[..self.len]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn head(self) -> Option<Head> {
         if self.len == 0 {
             return None;
@@ -73,39 +74,38 @@ impl<'a> Coded<'a> {
     }
 
     /// Appends the first group's numbers to `out`, in order, and returns the groups after it.
-    #[inline]
+    #[inline(always)]
     pub fn read(self, head: Head, out: &mut Vec<SegmentNo>) -> Coded<'a> {
-        let first = out.len();
-        out.resize(first + head.count.next_multiple_of(4), SegmentNo(0));
-        let (mut bit, mut width, mut number) = (head.start * 8, 0, u32::MAX);
-        for block in out[first..].as_chunks_mut::<4>().0 {
-            let word = load(self.bytes, bit);
-            width = usize::from(WIDTHS[word as usize & 15]);
-            let mask = (1 << width) - 1;
-            let gaps: [u64; 4] = if width <= NARROW {
-                std::array::from_fn(|i| word >> (4 + i * width))
-            } else {
-                std::array::from_fn(|i| load(self.bytes, bit + 4 + i * width))
-            };
-            for (slot, gap) in block.iter_mut().zip(gaps) {
-                number = number.wrapping_add((gap as u32 & mask) + 1);
-                *slot = SegmentNo(number);
-            }
-            bit += 4 + 4 * width;
-        }
-        out.truncate(first + head.count);
-        self.after(head, bit, width)
+        let (len, mut number) = (out.len() + head.count, u32::MAX);
+        let rest = self.walk(
+            head,
+            #[inline(always)]
+            |bit, width| {
+                let (word, mask) = (load(self.bytes, bit), (1 << width) - 1);
+                let gaps: [u64; 4] = if width <= NARROW {
+                    [word, word >> width, word >> (2 * width), word >> (3 * width)]
+                } else {
+                    [
+                        word,
+                        load(self.bytes, bit + width),
+                        load(self.bytes, bit + 2 * width),
+                        load(self.bytes, bit + 3 * width),
+                    ]
+                };
+                out.extend_from_slice(&gaps.map(|gap| {
+                    number = number.wrapping_add((gap as u32 & mask) + 1);
+                    SegmentNo(number)
+                }));
+            },
+        );
+        out.truncate(len);
+        rest
     }
 
     /// The groups after the first.
     #[inline]
     pub fn skip(self, head: Head) -> Coded<'a> {
-        let (mut bit, mut width) = (head.start * 8, 0);
-        for _ in 0..head.count.div_ceil(4) {
-            width = usize::from(WIDTHS[usize::from(self.bytes[bit / 8] >> (bit % 8)) & 15]);
-            bit += 4 + 4 * width;
-        }
-        self.after(head, bit, width)
+        self.walk(head, |_, _| ())
     }
 
     /// The bytes that come before `rest`, which is a tail of these.
@@ -120,10 +120,17 @@ impl<'a> Coded<'a> {
         (head.count, &self.bytes()[head.start..])
     }
 
-    /// `bit` is where the last block would end if it were full.
-    #[inline]
-    fn after(self, head: Head, bit: usize, width: usize) -> Coded<'a> {
-        let end = (bit - head.count.wrapping_neg() % 4 * width).div_ceil(8);
+    /// Gives `visit` the first bit and the width of each of the first group's blocks, and returns the groups after it.
+    #[inline(always)]
+    fn walk(self, head: Head, mut visit: impl FnMut(usize, usize)) -> Coded<'a> {
+        let blocks = head.count.div_ceil(4);
+        let (mut bit, mut width) = (head.start * 8 + blocks * 4, 0);
+        for block in 0..blocks {
+            width = usize::from(WIDTHS[usize::from(self.bytes[head.start + block / 2] >> (block % 2 * 4)) & 15]);
+            visit(bit, width);
+            bit += 4 * width;
+        }
+        let end = (bit - (4 * blocks - head.count) * width).div_ceil(8);
         Coded { bytes: &self.bytes[end..], len: self.len - end }
     }
 }
@@ -135,39 +142,40 @@ impl Head {
 }
 
 /// Appends a group. `numbers` must rise strictly.
+#[inline(always)]
 pub fn write_group(out: &mut Vec<u8>, op: Op, day: Day, numbers: &[SegmentNo]) {
     debug_assert!(numbers.is_sorted_by(|a, b| a < b));
     out.extend_from_slice(&day.0.to_le_bytes());
     write_varint(out, numbers.len() << 2 | op as usize);
-    let start = out.len();
-    out.resize(start + numbers.len().div_ceil(4) * 11 + 16, 0);
+    let Some(last) = numbers.len().checked_sub(1) else { return };
+    let (start, blocks) = (out.len(), numbers.len().div_ceil(4));
+    out.resize(start + (blocks * 11 + 8).max(256), 0);
     let room = &mut out[start..];
-    // `carry` is the half byte that the block before left unfinished.
-    let (mut bit, mut carry, mut before) = (0, 0, u32::MAX);
-    let mut write_block = |block: [SegmentNo; 4], count: usize| {
-        let gaps: [u32; 4] = std::array::from_fn(|i| {
-            let gap = block[i].0.wrapping_sub(before).wrapping_sub(1);
-            before = block[i].0;
-            if i < count { gap } else { 0 }
+    // `pending` is the start of the byte at `bit`, which the next gaps share.
+    let (mut bit, mut pending, mut before, mut last_code) = (blocks * 4, 0, u32::MAX, 0);
+    for block in 0..blocks {
+        // Past the end the last number repeats, and its gap counts as 0.
+        let gaps: [u64; 4] = std::array::from_fn(|i| {
+            let number = numbers[(4 * block + i).min(last)].0;
+            number.wrapping_sub(std::mem::replace(&mut before, number)).saturating_sub(1).into()
         });
-        let code = CODE_FOR_BITS[(32 - (gaps[0] | gaps[1] | gaps[2] | gaps[3]).leading_zeros()) as usize];
-        let width = usize::from(WIDTHS[usize::from(code)]);
-        let pair = |i: usize| u64::from(gaps[i]) | u64::from(gaps[i + 1]) << width;
-        let packed = u128::from(pair(0)) | u128::from(pair(2)) << (2 * width % 64);
-        let word = (packed << 4 | u128::from(code)) << (bit % 8) | carry;
-        room[bit / 8..][..16].copy_from_slice(&word.to_le_bytes());
-        bit += 4 + count * width;
-        carry = room[bit / 8].into();
-    };
-    let (full, last) = numbers.as_chunks::<4>();
-    full.iter().for_each(|block| write_block(*block, 4));
-    if !last.is_empty() {
-        write_block(std::array::from_fn(|i| last[i.min(last.len() - 1)]), last.len());
+        last_code = CODE_FOR_BITS[(64 - (gaps[0] | gaps[1] | gaps[2] | gaps[3]).leading_zeros()) as usize];
+        let width = usize::from(WIDTHS[usize::from(last_code)]);
+        let mut put = |bits: u64, count: usize| {
+            let word = pending | bits << (bit % 8);
+            room[bit / 8..][..8].copy_from_slice(&word.to_le_bytes());
+            pending = word >> ((bit % 8 + count) & 56);
+            bit += count;
+        };
+        put(gaps[0] | gaps[1] << width, 2 * width);
+        put(gaps[2] | gaps[3] << width, 2 * width);
+        room[block / 2] |= last_code << (block % 2 * 4);
     }
-    out.truncate(start + bit.div_ceil(8));
+    let unused = (4 * blocks - numbers.len()) * usize::from(WIDTHS[usize::from(last_code)]);
+    out.truncate(start + (bit - unused).div_ceil(8));
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_varint(out: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -177,7 +185,7 @@ pub fn write_varint(out: &mut Vec<u8>, mut value: usize) {
 }
 
 /// The varint at `at`, and where it ends.
-#[inline]
+#[inline(always)]
 pub fn read_varint(bytes: &[u8], mut at: usize) -> (usize, usize) {
     let (mut value, mut shift) = (0, 0);
     loop {
@@ -191,8 +199,8 @@ pub fn read_varint(bytes: &[u8], mut at: usize) -> (usize, usize) {
     }
 }
 
-/// At least 57 bits from `bit` on, with zeros past the end.
-#[inline]
+/// The rest of the 8 bytes from `bit` on, with zeros past the end.
+#[inline(always)]
 fn load(bytes: &[u8], bit: usize) -> u64 {
     #[cold]
     fn near_end(rest: &[u8]) -> [u8; 8] {

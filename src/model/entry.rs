@@ -140,7 +140,7 @@ impl Entry {
 
 impl Coded<'_> {
     /// Appends an entry's segments that are dated `cutoff` or later.
-    #[inline]
+    #[inline(always)]
     pub fn read_since(mut self, cutoff: Day, out: &mut Vec<SegmentNo>) {
         while let Some(head) = self.head().filter(|head| head.day >= cutoff) {
             self = self.read(head, out);

@@ -26,7 +26,7 @@ impl Key {
         (self.0 >> (Key::BITS - bits)) as u64
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(value: &[u8], seed: u64) -> Key {
         Key(xxh3_128_with_seed(value, seed) & ((1 << Key::BITS) - 1))
     }
@@ -81,7 +81,7 @@ impl IdError {
 
 impl Id {
     /// Reads `type:value`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &[u8]) -> Result<Id, IdError> {
         let colon = text.iter().position(|&byte| byte == b':').ok_or(IdError::NoType)?;
         let id_type = IdType::parse(text[..colon].trim_ascii()).ok_or(IdError::NoType)?;
@@ -91,16 +91,21 @@ impl Id {
 }
 
 impl IdType {
-    #[inline]
+    #[inline(always)]
     pub fn parse(name: &[u8]) -> Option<IdType> {
-        IdType::known(name).or_else(|| {
-            let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
-            if !name.first()?.is_ascii_alphabetic() || name.len() > MAX_TYPE_BYTES || !name.iter().all(plain) {
-                return None;
-            }
-            let lower = str::from_utf8(name).ok()?.to_ascii_lowercase();
-            IdType::known(lower.as_bytes()).or(Some(IdType::Other(lower.into())))
-        })
+        match IdType::known(name) {
+            None => IdType::unusual(name),
+            known => known,
+        }
+    }
+
+    fn unusual(name: &[u8]) -> Option<IdType> {
+        let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+        if !name.first()?.is_ascii_alphabetic() || name.len() > MAX_TYPE_BYTES || !name.iter().all(plain) {
+            return None;
+        }
+        let lower = str::from_utf8(name).ok()?.to_ascii_lowercase();
+        IdType::known(lower.as_bytes()).or(Some(IdType::Other(lower.into())))
     }
 
     pub fn name(&self) -> &str {
@@ -120,13 +125,13 @@ impl IdType {
     }
 
     /// Whether a lookup by this type finds listeners stored under `stored`.
-    #[inline]
+    #[inline(always)]
     pub fn finds(&self, stored: &IdType) -> bool {
         self == stored || (self.is_mobile() && stored.is_mobile() && (*self == IdType::Maid || *stored == IdType::Maid))
     }
 
     /// Normalises and hashes a value that has no spaces around it.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, value: &[u8]) -> Result<Key, IdError> {
         let seed = match self {
             IdType::Gaid | IdType::Idfa | IdType::Maid => MOBILE_SEED,
@@ -144,7 +149,7 @@ impl IdType {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn known(name: &[u8]) -> Option<IdType> {
         Some(match name {
             b"gaid" | b"aaid" | b"adid" => IdType::Gaid,
@@ -178,7 +183,7 @@ impl TryFrom<String> for IdType {
 }
 
 /// The lower-case digits of a value shaped 8-4-4-4-12. It has no early exit among the digits, so it vectorises.
-#[inline]
+#[inline(always)]
 pub fn uuid_digits(value: &[u8]) -> Option<[u8; 32]> {
     let value: &[u8; 36] = value.try_into().ok()?;
     let mut digits = [0; 32];

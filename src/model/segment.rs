@@ -33,6 +33,40 @@ pub struct Segment {
     pub category: String,
 }
 
+/// Sorts numbers, and leaves each once.
+///
+/// A listener's few numbers are placed by counting those below each. That is more comparisons than a sort makes, but
+/// they are made many at a time, and none is a branch.
+#[inline(always)]
+pub fn sort_distinct(numbers: &mut Vec<SegmentNo>) {
+    const LANES: usize = 32;
+    const FEW: usize = 4 * LANES;
+    if numbers.len() > FEW {
+        numbers.sort_unstable();
+        return numbers.dedup();
+    }
+    let (count, mut values, mut ranks) = (numbers.len(), [0; FEW], [0; FEW]);
+    values.iter_mut().zip(&*numbers).for_each(|(value, number)| *value = number.0 as i32);
+    for (lanes, ranks) in
+        values.as_chunks::<LANES>().0.iter().zip(ranks.as_chunks_mut::<LANES>().0).take(count.div_ceil(LANES))
+    {
+        let mut below = [0; LANES];
+        for value in &values[..count] {
+            (0..LANES).for_each(|lane| below[lane] += i32::from(*value < lanes[lane]));
+        }
+        *ranks = below;
+    }
+    // Equal numbers take one place, and leave the next ones empty.
+    let mut places = [-1; FEW];
+    values.iter().zip(&ranks).take(count).for_each(|(value, rank)| places[*rank as usize % FEW] = *value);
+    let mut kept = 0;
+    for &value in &places[..count] {
+        numbers[kept] = SegmentNo(value as u32);
+        kept += usize::from(value >= 0);
+    }
+    numbers.truncate(kept);
+}
+
 /// Whether this may be a segment id: text of 1 to 128 bytes with no space.
 pub fn is_segment_id(id: &str) -> bool {
     (1..=MAX_SEGMENT_ID_BYTES).contains(&id.len()) && is_text(id.as_bytes()) && !id.contains(char::is_whitespace)
@@ -42,4 +76,23 @@ pub fn is_segment_id(id: &str) -> bool {
 pub fn dollars(micros: u64) -> String {
     let fraction = format!("{:06}", micros % 1_000_000);
     format!("${}.{:0<2}", micros / 1_000_000, fraction.trim_end_matches('0'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_sorted_as_the_library_would() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for count in (0..140).cycle().take(1000) {
+            let spread = random.u32(1..1000);
+            let numbers: Vec<_> = (0..count).map(|_| SegmentNo(random.u32(..spread))).collect();
+            let expected: Vec<_> = std::collections::BTreeSet::from_iter(numbers.clone()).into_iter().collect();
+            let (mut plain, mut wide) = (numbers.clone(), numbers);
+            sort_distinct(&mut plain);
+            crate::system::vectorized(|| sort_distinct(&mut wide));
+            assert_eq!((&plain, &wide), (&expected, &expected));
+        }
+    }
 }

@@ -20,7 +20,7 @@ pub enum Membership {
 
 impl Account {
     /// Starts every cache miss that looking these ids up will take, so that they overlap.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch<'a>(&self, ids: impl Iterator<Item = &'a Id> + Clone) {
         ids.clone().for_each(|id| self.for_each_dataset(id, |dataset| dataset.prefetch_bucket(id.key)));
         ids.for_each(|id| self.for_each_dataset(id, |dataset| dataset.prefetch_entries(id.key)));
@@ -28,7 +28,7 @@ impl Account {
 
     /// Gives `sink` each feed that has unexpired segments for the listener with these ids, with its place among the
     /// account's feeds. Each segment comes once. The feed's catalog says which of them are served.
-    #[inline]
+    #[inline(always)]
     pub fn lookup(
         &self,
         ids: &[Id],
@@ -41,11 +41,13 @@ impl Account {
             numbers.clear();
             let mut entries = 0;
             for dataset in &feed.datasets {
-                for found in
-                    ids.iter().filter(|id| id.id_type.finds(&dataset.id_type)).filter_map(|id| dataset.find(id.key))
-                {
-                    found.read_since(feed.cutoff(today), numbers);
-                    entries += 1;
+                for id in ids {
+                    if id.id_type.finds(&dataset.id_type)
+                        && let Some(found) = dataset.find(id.key)
+                    {
+                        found.read_since(feed.cutoff(today), numbers);
+                        entries += 1;
+                    }
                 }
             }
             if numbers.is_empty() {
@@ -103,7 +105,7 @@ impl Account {
         ids.iter().any(|id| self.opt_outs.contains(id.key))
     }
 
-    #[inline]
+    #[inline(always)]
     fn for_each_dataset(&self, id: &Id, mut visit: impl FnMut(&Dataset)) {
         for feed in &self.feeds {
             feed.datasets.iter().filter(|dataset| id.id_type.finds(&dataset.id_type)).for_each(&mut visit);

@@ -39,7 +39,7 @@ pub fn run(
     bound: impl FnOnce(Addresses) -> Result<()>,
 ) -> Result<()> {
     raise_file_limit();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("serve").build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(node, addresses, timing, bound));
     // A load may be under way. Its commit is all or nothing, so it is not waited for.
     runtime.shutdown_background();

@@ -66,21 +66,24 @@ impl Catalog {
     }
 
     /// Appends the served ones of these segments, as `FeedSegments.segment_ids` has them on the wire.
-    #[inline]
+    #[inline(always)]
     pub fn write_served(&self, numbers: &[SegmentNo], out: &mut Vec<u8>) {
         if !self.long.is_empty() {
             return numbers.iter().for_each(|number| out.extend_from_slice(self.ready_bytes(*number)));
         }
         // Copying whole slots takes no branch for a segment's length, nor for whether it is served.
-        let mut end = out.len();
-        out.resize(end + numbers.len() * SLOT_BYTES, 0);
-        let room = &mut out[..];
-        for number in numbers {
-            let slot = &self.slots[number.index()];
-            room[end..end + SLOT_BYTES].copy_from_slice(slot);
-            end += usize::from(slot[SLOT_BYTES - 1]);
+        // Going four at a time, as the numbers were decoded, makes this loop as long as that one, and so predictable.
+        let Some(last) = numbers.len().checked_sub(1) else { return };
+        for first in (0..numbers.len()).step_by(4) {
+            let mut end = out.len();
+            out.extend_from_slice(&[0; 4 * SLOT_BYTES]);
+            for index in first..first + 4 {
+                let slot = &self.slots[numbers[index.min(last)].index()];
+                out[end..end + SLOT_BYTES].copy_from_slice(slot);
+                end += usize::from(slot[SLOT_BYTES - 1]) * usize::from(index <= last);
+            }
+            out.truncate(end);
         }
-        out.truncate(end);
     }
 
     fn ready_bytes(&self, number: SegmentNo) -> &[u8] {

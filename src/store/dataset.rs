@@ -67,17 +67,17 @@ impl Dataset {
         )))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_bucket(&self, key: Key) {
         self.table.iter().for_each(|table| table.prefetch_bucket(key));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_entries(&self, key: Key) {
         self.table.iter().for_each(|table| table.prefetch_entries(key));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: Key) -> Option<Found<'_>> {
         match self.live.as_ref().and_then(|live| live.get(key)) {
             Some(entry) => Some(Found::Live(entry)),
@@ -128,7 +128,7 @@ impl Dataset {
 
 impl Found<'_> {
     /// Appends the segments that are dated `cutoff` or later, each once.
-    #[inline]
+    #[inline(always)]
     pub fn read_since(self, cutoff: Day, out: &mut Vec<SegmentNo>) {
         match self {
             Found::Table(coded) => coded.read_since(cutoff, out),

@@ -67,7 +67,7 @@ impl Pack {
     }
 
     /// The first of a lookup's two cache misses.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_bucket(&self, key: Key) {
         let at = self.index_at + key.top(self.bits) as usize * OFFSET_BYTES;
         prefetch(&self.bytes, at);
@@ -75,7 +75,7 @@ impl Pack {
     }
 
     /// The second: the bucket's entries, or the first few lines of them.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_entries(&self, key: Key) {
         let bucket = key.top(self.bits) as usize;
         let (start, end) = (self.offset(bucket), self.offset(bucket + 1));
@@ -84,7 +84,7 @@ impl Pack {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: Key) -> Option<Coded<'_>> {
         let bucket = key.top(self.bits) as usize;
         let (mut at, end) = (self.offset(bucket), self.offset(bucket + 1));
@@ -123,7 +123,7 @@ impl Pack {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn offset(&self, bucket: usize) -> usize {
         let word =
             self.bytes[self.index_at + bucket * OFFSET_BYTES..].first_chunk().expect("the checksum follows the index");
@@ -132,7 +132,7 @@ impl Pack {
 }
 
 /// The entry at `at`: the stored part of its key, its groups, and where it ends. At least 16 bytes must follow `at`.
-#[inline]
+#[inline(always)]
 pub(super) fn read_entry(bytes: &[u8], at: usize, key_bytes: usize) -> (u128, Coded<'_>, usize) {
     let word = u128::from_le_bytes(*bytes[at..].first_chunk().expect("entries are followed by padding"));
     let (len, start) = read_varint(bytes, at + key_bytes);

@@ -50,7 +50,7 @@ pub struct Sorter<'a> {
 }
 
 impl BatchBuilder {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key, op: Op, day: Day, numbers: &[SegmentNo]) {
         let mut group = std::mem::take(&mut self.group);
         group.clear();
@@ -60,7 +60,7 @@ impl BatchBuilder {
     }
 
     /// Adds bytes for a sorter with a [`Reduce`] of its own.
-    #[inline]
+    #[inline(always)]
     pub fn push_bytes(&mut self, key: Key, bytes: &[u8]) {
         let start = self.entries.len();
         write_entry(&mut self.entries, key, WHOLE_KEY_BYTES, bytes);

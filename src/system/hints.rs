@@ -16,7 +16,7 @@ pub fn map(file: &File) -> io::Result<Mmap> {
 }
 
 /// Starts to bring `bytes[at]` into the cache. `at` may be out of bounds.
-#[inline]
+#[inline(always)]
 pub fn prefetch(bytes: &[u8], at: usize) {
     let address = bytes.as_ptr().wrapping_add(at);
     // SAFETY: A prefetch never faults and changes no memory, whatever the address.
@@ -29,6 +29,25 @@ pub fn prefetch(bytes: &[u8], at: usize) {
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
+}
+
+/// Runs `work` with wider vectors and bit instructions where the processor has them. Only what is inlined into `work`
+/// gains, and it is the same code either way.
+#[inline(always)]
+pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt")]
+        fn wide<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("lzcnt") {
+            // SAFETY: The processor has every feature that `wide` is compiled for.
+            return unsafe { wide(work) };
+        }
+    }
+    work()
 }
 
 /// Has the disk start on what was just written, so that the sync at the commit has little left to wait for.

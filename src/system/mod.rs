@@ -3,5 +3,5 @@
 mod hints;
 mod parallel;
 
-pub use hints::{lower_priority, map, prefetch, start_writeback};
+pub use hints::{lower_priority, map, prefetch, start_writeback, vectorized};
 pub use parallel::{cores, in_order};
