@@ -75,7 +75,7 @@ impl Policy {
                     .iter()
                     .fold(false, |has, known| has | bool::from(words(known).ct_eq(&words(&token))))
             };
-            self.clients.iter().filter(has).last()
+            self.clients.iter().filter(has).reduce(|first, _| first)
         });
         Caller { policy: self, client }
     }
