@@ -12,6 +12,7 @@ mod campaigns;
 mod grpc_load;
 mod inputs;
 mod machine;
+mod replica;
 mod report;
 mod server;
 mod side_by_side;

@@ -25,13 +25,14 @@ pub const IS_MEMBER: &str = "IsMember, 50 in flight, calls a CPU second";
 pub const P99: &str = "Lookup at 10,000 a second, p99 µs";
 pub const P99_LOADING: &str = "The same during a full load, p99 µs";
 pub const RESTART: &str = "Restart to serving, s";
+pub const REPLICA: &str = "A new replica to serving, s";
 pub const INCREMENTAL: &str = "A 1% incremental file, s";
 pub const SCALE_LOAD: &str = "10x the listeners: load, s";
 pub const SCALE_ANONYMOUS: &str = "10x the listeners: peak anonymous MiB";
 pub const SCALE_MEMORY: &str = "10x the listeners: resident bytes a listener";
 pub const SCALE_BATCH: &str = "10x the listeners: BatchLookup, ids a CPU second";
 
-const ROWS: [(&str, Ratio, Target); 17] = [
+const ROWS: [(&str, Ratio, Target); 18] = [
     (MEMORY, Ratio::TimesLess, Target::AtLeast(3.0)),
     (LOAD, Ratio::TimesLess, Target::AtLeast(6.0)),
     (LOAD_ANONYMOUS, Ratio::None, Target::None),
@@ -44,6 +45,7 @@ const ROWS: [(&str, Ratio, Target); 17] = [
     (P99, Ratio::TimesLess, Target::FigureUnder(1_000.0)),
     (P99_LOADING, Ratio::OfOwn(P99, "idle"), Target::AtMost(2.0)),
     (RESTART, Ratio::TimesLess, Target::AtLeast(30.0)),
+    (REPLICA, Ratio::OfOwn(LOAD, "the load"), Target::AtMost(0.5)),
     (INCREMENTAL, Ratio::OfOwn(LOAD, "the load"), Target::AtMost(0.1)),
     (SCALE_LOAD, Ratio::OfOwn(LOAD, "the load"), Target::AtMost(12.0)),
     (SCALE_ANONYMOUS, Ratio::None, Target::FigureUnder(1_536.0)),

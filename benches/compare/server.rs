@@ -31,6 +31,8 @@ pub struct Site {
     arguments: Vec<String>,
     /// Whether, from the next start, every lookup must carry a token.
     pub requires_token: bool,
+    /// What it is a replica of, if it does not load its inbox.
+    pub follows: Option<PathBuf>,
 }
 
 pub struct Server {
@@ -51,7 +53,8 @@ impl Site {
     /// `arguments` are added to those of `serve`.
     pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
         let (folder, log) = (tempfile::tempdir_in(&options.cache)?, options.cache.join("segmentd.log"));
-        let site = Site { folder, program: options.segmentd.clone(), log, arguments, requires_token: false };
+        let site =
+            Site { folder, program: options.segmentd.clone(), log, arguments, requires_token: false, follows: None };
         fs::create_dir(site.inbox())?;
         Ok(site)
     }
@@ -69,7 +72,11 @@ impl Site {
         let mut command = Command::new(&self.program);
         command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
         command.args(["--scan-interval", "24h"]).args(&self.arguments);
-        command.arg("--inbox").arg(self.inbox()).arg("--data").arg(self.folder.path().join("data"));
+        match &self.follows {
+            Some(published) => command.arg("--follow").arg(published),
+            None => command.arg("--inbox").arg(self.inbox()),
+        };
+        command.arg("--data").arg(self.folder.path().join("data"));
         if self.requires_token {
             let (path, hash) = (self.folder.path().join("segmentd.toml"), hex::encode(Sha256::digest(TOKEN)));
             fs::write(&path, format!("[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n"))?;

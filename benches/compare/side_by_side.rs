@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "load,incremental,restart,batch,stream,lookup,is-member,token,p99,p99-loading"
+        default_value = "load,incremental,restart,replica,batch,stream,lookup,is-member,token,p99,p99-loading"
     )]
     rows: Vec<Row>,
     /// Also measure segmentd with ten times the listeners. At 100 million that takes 20 GB of disk
@@ -54,6 +54,7 @@ enum Row {
     Load,
     Incremental,
     Restart,
+    Replica,
     Batch,
     Stream,
     Lookup,
@@ -92,13 +93,17 @@ pub async fn run(options: &Options, args: &Args, cores: &Cores) -> Result<(Strin
     let day = Clock::default().today().minus(options.rounds);
     let mut bench = Bench { options, args, cores, reference, datasets, day, samples: Samples::default() };
 
-    if args.scale || bench.wants(&[Row::Load, Row::Incremental]) {
+    if args.scale || bench.wants(&[Row::Load, Row::Incremental, Row::Replica]) {
         for _ in 0..options.rounds {
             bench.load_round().await?;
         }
     }
-    if args.scale || args.rows.iter().any(|row| ![Row::Load, Row::Incremental, Row::Token].contains(row)) {
+    if args.scale || args.rows.iter().any(|row| ![Row::Load, Row::Incremental, Row::Replica, Row::Token].contains(row))
+    {
         bench.serve().await?;
+    }
+    if bench.wants(&[Row::Replica]) {
+        crate::replica::run(options, &bench.reference, day, cores, &mut bench.samples).await?;
     }
     if bench.wants(&[Row::Token]) {
         bench.token().await?;
@@ -130,7 +135,7 @@ impl Reference {
     }
 
     /// Checks listeners from all over the population.
-    async fn check(&self, server: &Server) -> Result<()> {
+    pub async fn check(&self, server: &Server) -> Result<()> {
         grpc_load::check(&server.target, &self.truth, (0..self.listeners()).step_by(self.listeners() as usize / 100))
             .await
     }

@@ -51,12 +51,18 @@ fn replicas_follow_every_kind_of_change_and_fail_no_call() {
         assert_in_step(&loader, &replicas, [&loader.segments(ANN), &loader.segments(BOB)]);
         assert!(!early.segments(ANN).contains('1'));
 
+        let campaigns = fleet.site.write("campaigns.json", format!(r#"[{{"id": "shoes", "target": "{FEED}:2"}}]"#));
+        let set = ["campaigns", "set", "--account", ACCOUNT, campaigns.to_str().unwrap()];
+        early.run(&set).assert(1, "read-only replica");
+        loader.run(&set).assert(0, "1 campaign");
+
         loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
         assert_eq!(standing(&loader)["published_version"], version(&loader));
         assert_in_step(&loader, &replicas, [&loader.segments(ANN), ""]);
     });
 
     let ann = format!("gaid:{ANN}");
+    early.run(&["match", "--account", ACCOUNT, &ann]).assert(0, "shoes");
     for call in [&["erase", &ann][..], &["reload"], &["withdraw", &triton(FULL)], &["drop", FEED]] {
         early.run(call).assert(1, "send the call to the loader that publishes to s3://partners/out");
     }
