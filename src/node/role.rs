@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::Report;
-use crate::replica::{FleetError, FleetStatus, Follower, Publisher};
+use crate::replica::{FleetStatus, Follower, Publisher};
 use crate::store::Store;
 
 pub enum Role {
@@ -47,10 +47,8 @@ impl Role {
     /// Does what must come before the first answer, and returns whether the stored data may be served.
     pub(super) fn start(&self, config: &Config) -> bool {
         match self {
-            // While the bucket is away, the stored data is the best there is. Another store's must not be served.
-            Role::Publishing(_, publisher) if let Err(error) = publisher.join() => {
-                !matches!(error, FleetError::Foreign(_))
-            }
+            // While the bucket is away, the stored data is the best there is.
+            Role::Publishing(_, publisher) if publisher.join().is_err() => true,
             Role::Alone(loader) | Role::Publishing(loader, _) => loader.keep_up(config).errors.is_empty(),
             Role::Replica(follower) => {
                 if follower.store().view().damage().is_some() {
