@@ -21,7 +21,12 @@ def text_field(number: int, text: str) -> bytes:
 
 def main() -> None:
     config, target, account, listener, feed = sys.argv[1:]
-    options = [("grpc.service_config", Path(config).read_text()), ("grpc.enable_http_proxy", 0)]
+    options = [
+        ("grpc.service_config", Path(config).read_text()),
+        # gRPC would send the whole list of addresses, which is no valid authority.
+        ("grpc.default_authority", "segmentd"),
+        ("grpc.enable_http_proxy", 0),
+    ]
     channel = grpc.insecure_channel(target, options)
     grpc.channel_ready_future(channel).result(timeout=60)
     lookup = channel.unary_unary("/segmentd.v1.LookupService/Lookup")
