@@ -63,7 +63,9 @@ impl Site {
         self.folder.path().join("inbox")
     }
 
+    /// Replaces the inbox's files. Another link to an earlier day's file would make that one look changed too.
     pub fn deliver(&self, kept: &Path, day: Day) -> Result<()> {
+        fs::remove_dir_all(self.inbox())?;
         inputs::deliver(kept, &self.inbox(), day)
     }
 

@@ -217,6 +217,7 @@ impl Bench<'_> {
 
         // Started on one core, so that it has as many threads as it would on a machine of one.
         let server = site.start(&self.cores.server).await?;
+        server.scan(0).await?;
         let _pinned = pin(&self.cores.client)?;
         grpc_load::run(&server.target, &self.reference.truth, Call::Batch, self.options.round_time() / 2).await?;
         for _ in 0..self.options.rounds {

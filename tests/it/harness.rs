@@ -103,7 +103,7 @@ pub fn python_with(modules: &str) -> Option<PathBuf> {
 fn go_without(what: &str) -> Option<PathBuf> {
     assert!(std::env::var_os("CI").is_none(), "CI needs {what}");
     // Not `eprintln!`, which a passing test hides.
-    writeln!(std::io::stderr(), "skipped a test that needs {what}").unwrap();
+    let _ = writeln!(std::io::stderr(), "skipped a test that needs {what}");
     None
 }
 
