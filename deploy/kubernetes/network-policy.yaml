@@ -1,4 +1,4 @@
-# Who may connect, by the labels on their namespaces. The HTTP port asks for no token, so only monitoring reaches it.
+# Who may connect, by the labels on their namespaces. /metrics asks for no token, so only monitoring reaches it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
