@@ -140,7 +140,7 @@ impl IdType {
             IdType::Other(name) => xxh3_64(name.as_bytes()),
         };
         match (uuid_digits(value), self.is_mobile()) {
-            (Some(digits), _) if digits == [b'0'; 32] => Err(IdError::Placeholder),
+            (Some(_), _) if value == b"00000000-0000-0000-0000-000000000000" => Err(IdError::Placeholder),
             (Some(digits), true) => Ok(Key::of(&digits, seed)),
             // Another seed keeps an opaque UUID apart from the same digits without dashes.
             (Some(digits), false) => Ok(Key::of(&digits, !seed)),
@@ -182,22 +182,25 @@ impl TryFrom<String> for IdType {
     }
 }
 
-/// The lower-case digits of a value shaped 8-4-4-4-12. It has no early exit among the digits, so it vectorises.
+/// The lower-case digits of a value shaped 8-4-4-4-12. They are checked eight at a time, in registers.
 #[inline(always)]
 pub fn uuid_digits(value: &[u8]) -> Option<[u8; 32]> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
     let value: &[u8; 36] = value.try_into().ok()?;
-    let mut digits = [0; 32];
-    digits[..8].copy_from_slice(&value[..8]);
-    digits[8..12].copy_from_slice(&value[9..13]);
-    digits[12..16].copy_from_slice(&value[14..18]);
-    digits[16..20].copy_from_slice(&value[19..23]);
-    digits[20..].copy_from_slice(&value[24..]);
-    let mut shaped = [value[8], value[13], value[18], value[23]] == [b'-'; 4];
-    for digit in &mut digits {
-        shaped &= (digit.wrapping_sub(b'0') < 10) | ((*digit | 0x20).wrapping_sub(b'a') < 6);
-        *digit |= 0x20;
+    let four = |at: usize| u64::from(u32::from_le_bytes([value[at], value[at + 1], value[at + 2], value[at + 3]]));
+    // Each byte's top bit says whether it is from `first` to `last`, as long as all are ASCII.
+    let within = |word: u64, first: u8, last: u8| {
+        word.wrapping_add(ONES * u64::from(0x80 - first)) & !word.wrapping_add(ONES * u64::from(0x7f - last))
+    };
+    let (mut digits, mut are_hex) = ([0; 32], u64::MAX);
+    for (digits, (low, high)) in digits.as_chunks_mut().0.iter_mut().zip([(0, 4), (9, 14), (19, 24), (28, 32)]) {
+        let word = four(low) | four(high) << 32;
+        let lower = word | (ONES * 0x20);
+        are_hex &= !word & (within(word, b'0', b'9') | within(lower, b'a', b'f'));
+        *digits = lower.to_le_bytes();
     }
-    shaped.then_some(digits)
+    let has_dashes = (value[8] == b'-') & (value[13] == b'-') & (value[18] == b'-') & (value[23] == b'-');
+    (has_dashes && !are_hex & (ONES << 7) == 0).then_some(digits)
 }
 
 fn mobile_key(value: &[u8]) -> Result<Key, IdError> {
@@ -321,6 +324,33 @@ mod tests {
         for (id, error) in cases {
             assert_eq!(key(id), Err(error), "{id}");
         }
+    }
+
+    #[test]
+    fn a_uuid_has_only_hex_digits_and_its_four_dashes() {
+        let uuid = *b"90468516-427e-453b-b8f7-fee93c539f76";
+        for (at, byte) in (0..36).flat_map(|at| (0..=255).map(move |byte: u8| (at, byte))) {
+            let mut changed = uuid;
+            changed[at] = byte;
+            let fits = if uuid[at] == b'-' { byte == b'-' } else { byte.is_ascii_hexdigit() };
+            let digits: Vec<_> = changed.to_ascii_lowercase().into_iter().filter(|&byte| byte != b'-').collect();
+            assert_eq!(uuid_digits(&changed).map(Vec::from), fits.then_some(digits));
+        }
+    }
+
+    /// Stored data depends on these.
+    #[test]
+    fn keys_never_change() {
+        let ids = [
+            "gaid:90468516-427e-453b-b8f7-fee93c539f76",
+            "cookie:90468516-427e-453b-b8f7-fee93c539f76",
+            "ip:1.2.3.4",
+            "rampid:XY1",
+        ];
+        assert_eq!(
+            ids.map(|id| format!("{:020x}", key(id).unwrap().0)),
+            ["73418b4b43aa6bae24c9", "d5f7ca600f38b1de0c12", "43b30e3b49d73ffc8ed1", "1b61270fc0b4a5e533a7"]
+        );
     }
 
     #[test]

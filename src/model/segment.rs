@@ -39,32 +39,36 @@ pub struct Segment {
 /// they are made many at a time, and none is a branch.
 #[inline(always)]
 pub fn sort_distinct(numbers: &mut Vec<SegmentNo>) {
-    const LANES: usize = 32;
-    const FEW: usize = 4 * LANES;
-    if numbers.len() > FEW {
+    let is_sorted = match numbers.len() {
+        0..=32 => place_by_rank::<32>(numbers),
+        33..=64 => place_by_rank::<64>(numbers),
+        _ => false,
+    };
+    if !is_sorted {
         numbers.sort_unstable();
-        return numbers.dedup();
+        numbers.dedup();
     }
-    let (count, mut values, mut ranks) = (numbers.len(), [0; FEW], [0; FEW]);
+}
+
+/// Sorts numbers that are all different, and returns whether they were.
+#[inline(always)]
+fn place_by_rank<const ROOM: usize>(numbers: &mut [SegmentNo]) -> bool {
+    let (count, mut values, mut ranks) = (numbers.len(), [i32::MAX; ROOM], 0);
     values.iter_mut().zip(&*numbers).for_each(|(value, number)| *value = number.0 as i32);
-    for (lanes, ranks) in
-        values.as_chunks::<LANES>().0.iter().zip(ranks.as_chunks_mut::<LANES>().0).take(count.div_ceil(LANES))
-    {
-        let mut below = [0; LANES];
-        for value in &values[..count] {
-            (0..LANES).for_each(|lane| below[lane] += i32::from(*value < lanes[lane]));
+    for &number in &values[..count] {
+        let mut below = 0u32;
+        for value in &values {
+            below += u32::from(*value < number);
         }
-        *ranks = below;
+        numbers[below as usize] = SegmentNo(number as u32);
+        ranks += below as usize;
     }
-    // Equal numbers take one place, and leave the next ones empty.
-    let mut places = [-1; FEW];
-    values.iter().zip(&ranks).take(count).for_each(|(value, rank)| places[*rank as usize % FEW] = *value);
-    let mut kept = 0;
-    for &value in &places[..count] {
-        numbers[kept] = SegmentNo(value as u32);
-        kept += usize::from(value >= 0);
+    // Equal numbers share a rank, which leaves the sum short.
+    let is_sorted = 2 * ranks + count == count * count;
+    if !is_sorted {
+        numbers.iter_mut().zip(values).for_each(|(number, value)| *number = SegmentNo(value as u32));
     }
-    numbers.truncate(kept);
+    is_sorted
 }
 
 /// Whether this may be a segment id: text of 1 to 128 bytes with no space.
