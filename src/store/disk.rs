@@ -28,6 +28,8 @@ pub(super) const CHECKSUM_BYTES: usize = 16;
 const WRITE_BYTES: usize = 2 << 20;
 /// A smaller file is read, not mapped: a process may have only so many mappings.
 const MAP_FROM_BYTES: u64 = 256 << 10;
+#[cfg(target_os = "linux")]
+const MANY_FILES: usize = 256;
 pub(super) const TEMPORARY_PREFIX: &str = ".segmentd-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,8 +144,13 @@ impl Folder {
     /// Makes the new files among `wanted` durable, with the folder and its own entry.
     pub(super) fn sync<'a>(&self, wanted: impl IntoIterator<Item = &'a Stored>) -> Result<()> {
         let mut unsynced = self.written.lock().replace(BTreeSet::new()).unwrap_or_default();
-        let files = wanted.into_iter().filter(|stored| unsynced.remove(&stored.name));
-        files.map(|stored| self.path.join(&stored.name)).try_for_each(|path| sync_path(&path))?;
+        let files: Vec<_> = wanted.into_iter().filter(|stored| unsynced.remove(&stored.name)).collect();
+        // Each sync waits for the disk, so for a backlog of files one of the whole file system is far quicker.
+        #[cfg(target_os = "linux")]
+        if files.len() > MANY_FILES {
+            return step().and_then(|()| Ok(rustix::fs::syncfs(File::open(&self.path)?)?)).at("sync", &self.path);
+        }
+        files.iter().try_for_each(|stored| sync_path(&self.path.join(&stored.name)))?;
         self.path.ancestors().take(2).try_for_each(sync_path)
     }
 
@@ -198,7 +205,7 @@ impl FileWriter<'_> {
 
     fn flush(&mut self) -> Result<()> {
         step().and_then(|()| self.file.as_file().write_all(&self.buffer)).at("write in", &self.folder.path)?;
-        if self.kind != FileKind::Spill {
+        if self.kind != FileKind::Spill && self.position() >= WRITE_BYTES as u64 {
             system::start_writeback(self.file.as_file(), self.written, self.buffer.len());
         }
         self.written += self.buffer.len() as u64;

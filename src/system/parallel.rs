@@ -114,7 +114,10 @@ mod tests {
         in_order(
             |_: &mut ()| Ok(pieces.next()),
             |_, piece| if piece == fail_at { Err(piece) } else { Ok(piece * piece) },
-            |result| Ok(results.push(result)),
+            |result| {
+                results.push(result);
+                Ok(())
+            },
         )?;
         Ok(results)
     }

@@ -10,6 +10,7 @@ mod clients;
 mod erase;
 mod faults;
 mod fleet;
+mod format;
 mod forms;
 mod fuzz;
 mod ghz;
