@@ -4,9 +4,9 @@
 //! stable API. `docs/architecture.md` has the map; a module imports only from the groups below its own.
 
 pub mod cli;
-pub mod server;
 
 pub mod loadtest;
+pub mod server;
 
 pub mod grpc;
 pub mod http;
@@ -14,6 +14,7 @@ pub mod http;
 pub mod status;
 
 pub mod check;
+pub mod generate;
 pub mod node;
 
 pub mod ingest;
@@ -23,11 +24,11 @@ pub mod replica;
 pub mod access;
 pub mod bucket;
 pub mod formats;
-pub mod generate;
 pub mod metrics;
 pub mod store;
 
 pub mod settings;
 
 pub mod model;
+
 pub mod system;

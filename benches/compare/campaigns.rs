@@ -40,15 +40,17 @@ pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
     let site = Site::new(options, Vec::new())?;
     site.deliver(&reference.full, Clock::default().today())?;
     let server = site.start(&cores.server).await?;
-    let sent = campaigns.iter().cloned().map(|Campaign { id, target }| proto::Campaign { id, target }).collect();
-    let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns: sent };
-    let set = AdminServiceClient::new(server.target.channel().await?).set_campaigns(request).await?.into_inner();
-    ensure!(set.hindered == 0, "some campaigns name segments that are not served");
+    let popular = with_popular_terms(workload, &campaigns);
 
     let (_pinned, mut figures) = (pin(&cores.client)?, Figures::default());
     for _ in 0..options.rounds {
         in_process(&mut figures, "In process", workload, campaigns.clone())?;
-        in_process(&mut figures, "In process, popular terms", workload, with_popular_terms(workload, &campaigns))?;
+        in_process(&mut figures, "In process, popular terms", workload, popular.clone())?;
+        for (name, campaigns) in [("Match, popular terms,", &popular), ("Match", &campaigns)] {
+            set_campaigns(&server, campaigns).await?;
+            let p99 = p99_us(&server, workload, Call::Match, options.round_time()).await?;
+            figures.add(&format!("{name} at 10,000 a second, p99 µs"), p99);
+        }
         through_grpc(&mut figures, &server, workload, options.round_time()).await?;
     }
     let mut table = table(&["", SEGMENTD]);
@@ -116,15 +118,25 @@ fn in_process(figures: &mut Figures, name: &str, workload: &Workload, campaigns:
     Ok(())
 }
 
+async fn set_campaigns(server: &Server, campaigns: &[Campaign]) -> Result<()> {
+    let campaigns = campaigns.iter().cloned().map(|Campaign { id, target }| proto::Campaign { id, target }).collect();
+    let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns };
+    let set = AdminServiceClient::new(server.target.channel().await?).set_campaigns(request).await?.into_inner();
+    ensure!(set.hindered == 0, "some campaigns name segments that are not served");
+    Ok(())
+}
+
+async fn p99_us(server: &Server, workload: &Workload, call: Call, duration: Duration) -> Result<f64> {
+    let (feed, account, rate) = (Feed::triton(), Feed::triton().owner(), PACED_RATE);
+    let plan = Plan { workload, feed, account, call, rate, connections: 4, duration, hit_ratio: 1.0, batch_ids: 1 };
+    let outcome = plan.run(&server.target, pending()).await?;
+    ensure!(outcome.errors.is_empty() && outcome.found > 0, "calls failed: {outcome:?}");
+    Ok(outcome.latency_us.p99 as f64)
+}
+
 async fn through_grpc(figures: &mut Figures, server: &Server, workload: &Workload, duration: Duration) -> Result<()> {
     let (feed, listeners) = (Feed::triton(), workload.shape().listeners);
-    let p99 = async |call| {
-        let (feed, account, rate) = (feed.clone(), feed.owner(), PACED_RATE);
-        let plan = Plan { workload, feed, account, call, rate, connections: 4, duration, hit_ratio: 1.0, batch_ids: 1 };
-        let outcome = plan.run(&server.target, pending()).await?;
-        ensure!(outcome.errors.is_empty() && outcome.found > 0, "calls failed: {outcome:?}");
-        Ok(outcome.latency_us.p99 as f64)
-    };
+    let p99 = |call| p99_us(server, workload, call, duration);
     let [a, b, c] = [0, 1, 2].map(|rank| workload.segment_name(&feed, rank));
     let audiences = AudienceServiceClient::new(server.target.channel().await?);
     let reach = async |exact| {
@@ -136,7 +148,6 @@ async fn through_grpc(figures: &mut Figures, server: &Server, workload: &Workloa
     };
     figures.add("Exact reach, entries a second", listeners as f64 / reach(true).await?);
     figures.add("Sampled reach, ms", reach(false).await? * 1e3);
-    figures.add("Match at 10,000 a second, p99 µs", p99(Call::Match).await?);
     figures.add("Lookup at 10,000 a second, p99 µs", p99(Call::Lookup).await?);
     let scanning = async {
         loop {

@@ -18,6 +18,7 @@ pub const LOAD_ANONYMOUS: &str = "Load, peak anonymous MiB";
 pub const BATCH: &str = "BatchLookup of 100, ids a CPU second";
 pub const STREAM: &str = "StreamLookup, ids a CPU second";
 pub const LOOKUP: &str = "Lookup, 50 in flight, calls a CPU second";
+pub const LOOKUP_PIPELINED: &str = "Lookup, both on one connection, calls a CPU second";
 pub const LOOKUP_APART: &str = "Lookup, 50 connections, calls a CPU second";
 pub const LOOKUP_OPEN: &str = "Lookup with no token, calls a CPU second";
 pub const LOOKUP_TOKEN: &str = "Lookup with a token, calls a CPU second";
@@ -32,13 +33,14 @@ pub const SCALE_ANONYMOUS: &str = "10x the listeners: peak anonymous MiB";
 pub const SCALE_MEMORY: &str = "10x the listeners: resident bytes a listener";
 pub const SCALE_BATCH: &str = "10x the listeners: BatchLookup, ids a CPU second";
 
-const ROWS: [(&str, Ratio, Target); 18] = [
+const ROWS: [(&str, Ratio, Target); 19] = [
     (MEMORY, Ratio::TimesLess, Target::AtLeast(3.0)),
     (LOAD, Ratio::TimesLess, Target::AtLeast(6.0)),
     (LOAD_ANONYMOUS, Ratio::None, Target::None),
     (BATCH, Ratio::TimesMore, Target::AtLeast(3.0)),
     (STREAM, Ratio::TimesMore, Target::AtLeast(1.5)),
     (LOOKUP, Ratio::TimesMore, Target::AtLeast(1.0)),
+    (LOOKUP_PIPELINED, Ratio::TimesMore, Target::None),
     (IS_MEMBER, Ratio::TimesMore, Target::AtLeast(1.0)),
     (LOOKUP_APART, Ratio::TimesMore, Target::None),
     (LOOKUP_TOKEN, Ratio::OfOwn(LOOKUP_OPEN, "with none"), Target::AtLeast(0.95)),

@@ -66,12 +66,13 @@ enum Row {
 }
 
 /// Each call, and the reads that Valkey may answer it with.
-const CALLS: [(Row, &str, Call, &[Read]); 5] = {
+const CALLS: [(Row, &str, Call, &[Read]); 6] = {
     use Command::{Get, Mget, Smembers, Smismember};
     [
         (Row::Batch, report::BATCH, Call::Batch, &[Mget.pipelined(), Get.pipelined(), Smembers.pipelined()]),
         (Row::Stream, report::STREAM, Call::Stream, &[Get.pipelined(), Smembers.pipelined()]),
         (Row::Lookup, report::LOOKUP, Call::Lookup { connections: 1 }, &[Get.singly(), Smembers.singly()]),
+        (Row::Lookup, report::LOOKUP_PIPELINED, Call::Lookup { connections: 1 }, &[Get.on_one_connection()]),
         (
             Row::Lookup,
             report::LOOKUP_APART,

@@ -62,6 +62,10 @@ impl Command {
         Read { command: self, connections: BATCHES_IN_FLIGHT, depth: BATCH_IDS }
     }
 
+    pub const fn on_one_connection(self) -> Read {
+        Read { command: self, connections: 1, depth: CALLS_IN_FLIGHT }
+    }
+
     pub const fn singly(self) -> Read {
         Read { command: self, connections: CALLS_IN_FLIGHT, depth: 1 }
     }
