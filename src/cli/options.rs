@@ -55,6 +55,16 @@ impl Configured {
         Ok(Loader::new(self.open_store(config, data)?, inboxes, PROGRESS.clone()))
     }
 
+    /// Following would replace what only a loader's folder has: its history, and opt-outs not yet published.
+    pub fn open_replica(&self, config: &Config, data: &Path) -> Result<Arc<Store>> {
+        let store = self.open_store(config, data)?;
+        if store.view().version() > 0 && Extent::of(data) == Extent::Whole {
+            let remedy = "give a replica an empty one";
+            return Err(SettingsError(format!("{} is a loader's data folder; {remedy}", data.display())).into());
+        }
+        Ok(store)
+    }
+
     pub fn open_store(&self, config: &Config, data: &Path) -> Result<Arc<Store>> {
         Ok(Arc::new(Store::open(data, config.settings.environment, self.clock(), config.tuning())?))
     }

@@ -87,11 +87,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Args {
     fn role(&self, config: &Config) -> Result<Role> {
-        let store = || self.configured.open_store(config, &self.data);
         Ok(match (self.follow.as_deref().map(bucket).transpose()?, self.publish.as_deref().map(bucket).transpose()?) {
-            (Some(followed), _) => Role::Replica(Follower::new(store()?, followed, self.poll_interval)),
+            (Some(followed), _) => {
+                let store = self.configured.open_replica(config, &self.data)?;
+                Role::Replica(Follower::new(store, followed, self.poll_interval))
+            }
             (None, Some(published)) => {
-                let (inboxes, store) = (buckets(&self.inbox)?, store()?);
+                let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
                 let publisher = Publisher::new(store.clone(), published, self.publish_grace);
                 Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher))
             }

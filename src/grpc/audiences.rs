@@ -12,12 +12,14 @@ use super::answers::Call;
 use super::proto::audience_service_server::AudienceService;
 use super::proto::*;
 use crate::access::{Need, bearer};
-use crate::node::Node;
+use crate::model::Day;
+use crate::node::{Node, Setup};
 use crate::query::Account;
 use crate::query::binding::{Binding, Supply};
 use crate::query::expression::{Expression, Terms};
 use crate::query::reach::{Audience, Budget};
 use crate::query::sizes::{Sizes, sizes_within};
+use crate::settings::TokenHash;
 use crate::store::Feed;
 use crate::system::{cores, lower_priority};
 
@@ -25,6 +27,14 @@ pub struct Audiences {
     node: Arc<Node>,
     /// Turns for sampled counts and for exact ones, apart so that a quick count never waits for a long one.
     turns: [Arc<Semaphore>; 2],
+}
+
+/// What a count holds on to. It is one account's part of a view, so that others' replaced tables are free to go.
+struct Scope {
+    account: Account,
+    setup: Arc<Setup>,
+    version: u64,
+    today: Day,
 }
 
 #[tonic::async_trait]
@@ -53,26 +63,25 @@ impl Audiences {
         account: String,
         exact: bool,
         request: Request<Q>,
-        work: fn(Call, &Account, Q, Budget) -> Result<A, Status>,
+        work: fn(&Scope, Q, Budget) -> Result<A, Status>,
     ) -> Result<Response<A>, Status> {
         let token = request.metadata().get("authorization").and_then(|header| bearer(header.as_encoded_bytes()));
         // Checked before the wait too, so that a refusal is quick.
-        Call::new(&self.node.serving(), token, &self.node.clock).account(&account, Need::Account(&account))?;
+        Scope::new(&self.node, token, &account)?;
         let turn = self.turns[usize::from(exact)].clone().acquire_owned().await;
         let (node, (sender, receiver)) = (self.node.clone(), oneshot::channel());
         // A thread cannot raise its priority again, so none is borrowed from the runtime's pool.
         let thread = std::thread::Builder::new().name("audience".into()).spawn(move || {
             lower_priority();
-            let (_turn, serving) = (turn, node.serving().clone());
-            let call = Call::new(&serving, token, &node.clock);
+            let _turn = turn;
             let (started, yielded) = (Instant::now(), Cell::new(Duration::ZERO));
             let go_on = || {
                 exact.then(|| give_way(started, &yielded));
                 !sender.is_closed()
             };
             let budget = Budget { go_on: &go_on, ..Budget::new(exact) };
-            let account = call.account(&account, Need::Account(&account));
-            let answer = account.and_then(|account| work(call, account, request.into_inner(), budget));
+            let answer =
+                Scope::new(&node, token, &account).and_then(|scope| work(&scope, request.into_inner(), budget));
             let _ = sender.send(answer);
         });
         thread.map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))?;
@@ -80,12 +89,20 @@ impl Audiences {
     }
 }
 
-fn reach(call: Call, account: &Account, request: ReachRequest, budget: Budget) -> Result<ReachResponse, Status> {
-    let (mut terms, today) = (Terms::default(), call.today);
+impl Scope {
+    fn new(node: &Node, token: Option<TokenHash>, account: &str) -> Result<Scope, Status> {
+        let serving = node.serving();
+        let call = Call::new(&serving, token, &node.clock);
+        let account = call.account(account, Need::Account(account))?.clone();
+        Ok(Scope { account, setup: serving.setup.clone(), version: serving.version(), today: call.today })
+    }
+}
+
+fn reach(scope: &Scope, request: ReachRequest, budget: Budget) -> Result<ReachResponse, Status> {
+    let (mut terms, account, today) = (Terms::default(), &scope.account, scope.today);
     let expression = Expression::parse(&request.expression, &mut terms);
     let expression = expression.map_err(|error| Status::invalid_argument(error.to_string()))?;
-    if let Some(feed) = terms.feeds().iter().find(|feed| !call.serving.setup.config.settings.sees(&account.name, feed))
-    {
+    if let Some(feed) = terms.feeds().iter().find(|feed| !scope.setup.config.settings.sees(&account.name, feed)) {
         return Err(Status::invalid_argument(format!("{feed:?} is not a feed that the account sees")));
     }
     let (tree, binding) = (expression.tree(), Binding::to(&terms, &Supply::of(&terms, Some(account))));
@@ -100,31 +117,22 @@ fn reach(call: Call, account: &Account, request: ReachRequest, budget: Budget) -
     });
     Ok(ReachResponse {
         counts: counts.collect(),
-        version: call.serving.version(),
+        version: scope.version,
         unavailable_segments: binding.all_unavailable(tree, &terms, today),
         unavailable_feeds: account.unavailable.clone(),
         paused: binding.why_lapsed(tree, &terms, today).unwrap_or_default(),
     })
 }
 
-fn list_segments(
-    call: Call,
-    account: &Account,
-    _: ListSegmentsRequest,
-    budget: Budget,
-) -> Result<ListSegmentsResponse, Status> {
-    let mut segments = vec![];
+fn list_segments(scope: &Scope, _: ListSegmentsRequest, budget: Budget) -> Result<ListSegmentsResponse, Status> {
+    let (mut segments, account) = (vec![], &scope.account);
     for feed in &account.feeds {
-        let sizes = sizes_within(feed, &account.opt_outs, call.today, budget).ok_or_else(gone)?;
+        let sizes = sizes_within(feed, &account.opt_outs, scope.today, budget).ok_or_else(gone)?;
         let catalog = &feed.catalog;
         let ids: BTreeSet<_> = catalog.taxonomy.iter().map(|record| &*record.id).chain(catalog.ids.iter()).collect();
         segments.extend(ids.into_iter().map(|id| listed(feed, id, &sizes)));
     }
-    Ok(ListSegmentsResponse {
-        segments,
-        version: call.serving.version(),
-        unavailable_feeds: account.unavailable.clone(),
-    })
+    Ok(ListSegmentsResponse { segments, version: scope.version, unavailable_feeds: account.unavailable.clone() })
 }
 
 fn listed(feed: &Feed, id: &str, sizes: &Sizes) -> ListedSegment {
@@ -160,4 +168,40 @@ fn give_way(started: Instant, yielded: &Cell<Duration>) {
 
 fn gone() -> Status {
     Status::cancelled("the caller has gone")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::access::Exposure;
+    use crate::ingest::{Config, Loader};
+    use crate::model::{Clock, Environment};
+    use crate::node::Phase;
+    use crate::store::{Store, Tuning};
+
+    #[tokio::test]
+    async fn a_count_lets_another_accounts_replaced_feed_go() {
+        const OTHER: &str = "triton/Acme/2";
+        fn commit(store: &Store, feed: &str, ttl_days: u16) {
+            let mut draft = store.edit(feed);
+            (draft.state_mut().exists, draft.state_mut().ttl_days) = (true, ttl_days);
+            draft.commit().unwrap();
+        }
+        let data = tempfile::tempdir().unwrap();
+        let store = Store::open(data.path(), Environment::default(), Clock::default(), Tuning::default()).unwrap();
+        ["triton/Acme/1", OTHER].iter().for_each(|feed| commit(&store, feed, 1));
+        let loader = Loader::new(Arc::new(store), vec![], Default::default());
+        let setup = Setup::new(Config::default(), Exposure::default()).unwrap();
+        let node = Node::new(loader, setup, None, Exposure::default());
+        node.enter(Phase::Ready);
+
+        let replace = |_: &Scope, store: Arc<Store>, _: Budget| {
+            let old = Arc::downgrade(&store.view().feeds[OTHER]);
+            commit(&store, OTHER, 2);
+            Ok(old.strong_count())
+        };
+        let request = Request::new(node.store().clone());
+        let holders = Audiences::new(node).scan("1".into(), true, request, replace).await.unwrap();
+        assert_eq!(holders.into_inner(), 0);
+    }
 }

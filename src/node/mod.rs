@@ -160,7 +160,7 @@ impl Node {
     }
 
     fn become_ready(&self) {
-        if *self.phase.borrow() == Phase::Starting && self.store().view().manifest.scanned {
+        if *self.phase.borrow() == Phase::Starting && self.role.may_serve() && self.store().view().manifest.scanned {
             self.enter(Phase::Ready);
         }
     }

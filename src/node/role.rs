@@ -44,11 +44,14 @@ impl Role {
         }
     }
 
+    pub(super) fn may_serve(&self) -> bool {
+        !matches!(self, Role::Publishing(_, publisher) if !publisher.may_serve())
+    }
+
     /// Does what must come before the first answer, and returns whether the stored data may be served.
     pub(super) fn start(&self, config: &Config) -> bool {
         match self {
-            // While the bucket is away, the stored data is the best there is.
-            Role::Publishing(_, publisher) if publisher.join().is_err() => true,
+            Role::Publishing(_, publisher) if publisher.join().is_err() => publisher.may_serve(),
             Role::Alone(loader) | Role::Publishing(loader, _) => loader.keep_up(config).errors.is_empty(),
             Role::Replica(follower) => {
                 if follower.store().view().damage().is_some() {

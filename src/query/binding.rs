@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Account;
 use super::expression::{TermMap, TermNo, Terms, Tree};
-use crate::model::{Day, SegmentNo};
-use crate::store::Catalog;
+use crate::model::{Day, Id, IdType, SegmentNo};
+use crate::store::{Catalog, Feed};
 
 /// A segment that an account may be served.
 #[derive(Clone, Copy, Debug)]
@@ -38,10 +38,17 @@ pub enum Unavailable {
 pub struct Binding {
     offers: Vec<Result<Offer, Unavailable>>,
     maps: Vec<TermMap>,
+    /// By a feed's place in [`Terms::feeds`].
+    expiries: Vec<Expiries>,
+    /// The earliest of them all.
+    first_expiry: Day,
 }
 
+/// For each of a feed's id types, the first day on which all of its listeners have expired.
+type Expiries = Vec<(IdType, Day)>;
+
 /// All that a binding takes from one feed, so a binding is good while its supplies stay equal.
-pub struct Supply(Result<(Arc<Catalog>, Day), Unavailable>);
+pub struct Supply(Result<(Arc<Catalog>, Expiries), Unavailable>);
 
 impl Supply {
     /// One for each of [`Terms::feeds`]. An account that sees no feed is `None`.
@@ -49,7 +56,7 @@ impl Supply {
         let supply = |name: &str| {
             let account = account.ok_or(Unavailable::OutOfContract)?;
             match account.feed(name) {
-                Some((_, feed)) => Ok((feed.catalog.clone(), feed.served_through().map_or(Day(0), |day| day.plus(1)))),
+                Some((_, feed)) => Ok((feed.catalog.clone(), expiries(feed))),
                 None if account.unavailable.iter().any(|damaged| damaged == name) => Err(Unavailable::Damaged),
                 None => Err(Unavailable::OutOfContract),
             }
@@ -58,27 +65,31 @@ impl Supply {
     }
 
     fn offer(&self, id: &str) -> Result<Offer, Unavailable> {
-        let (catalog, feed_expires) = self.0.as_ref().map_err(|why| *why)?;
+        let (catalog, expiries) = self.0.as_ref().map_err(|why| *why)?;
         let record = catalog.taxonomy.get(id);
         if !catalog.serves_id(id) {
             return Err(if record.is_some() { Unavailable::Inactive } else { Unavailable::Unknown });
         }
         let cpm_micros = record.map_or(0, |record| record.cpm_micros);
-        Ok(Offer { segment: catalog.ids.number(id), cpm_micros, feed_expires: *feed_expires })
+        let feed_expires = expiries.iter().map(|(_, day)| *day).max().unwrap_or(Day(0));
+        Ok(Offer { segment: catalog.ids.number(id), cpm_micros, feed_expires })
     }
 }
 
 impl PartialEq for Supply {
     fn eq(&self, other: &Supply) -> bool {
         let [mine, theirs] =
-            [self, other].map(|supply| supply.0.as_ref().map(|(catalog, day)| (Arc::as_ptr(catalog), day)));
+            [self, other].map(|supply| supply.0.as_ref().map(|(catalog, days)| (Arc::as_ptr(catalog), days)));
         mine == theirs
     }
 }
 
 impl Binding {
     pub fn to(terms: &Terms, supplies: &[Supply]) -> Binding {
-        Binding::new(terms, |feed, id| supplies[feed].offer(id))
+        let of_feed = |supply: &Supply| supply.0.as_ref().map_or(vec![], |(_, expiries)| expiries.clone());
+        let expiries: Vec<_> = supplies.iter().map(of_feed).collect();
+        let first_expiry = expiries.iter().flatten().map(|(_, day)| *day).min().unwrap_or(Day(u16::MAX));
+        Binding { expiries, first_expiry, ..Binding::new(terms, |feed, id| supplies[feed].offer(id)) }
     }
 
     /// `resolve` is given a feed's place in [`Terms::feeds`] and a segment id.
@@ -90,7 +101,7 @@ impl Binding {
                 maps[terms.feed(term)].insert(*segment, term);
             }
         }
-        Binding { offers, maps }
+        Binding { offers, maps, expiries: vec![], first_expiry: Day(u16::MAX) }
     }
 
     /// The served terms of the feed at this place in [`Terms::feeds`].
@@ -119,6 +130,19 @@ impl Binding {
         first
     }
 
+    /// The places, in order, of the feeds in which all that one of these ids could find has expired.
+    #[inline]
+    pub fn expired_for(&self, ids: &[Id], today: Day) -> Vec<usize> {
+        if today < self.first_expiry {
+            return vec![];
+        }
+        let has_expired = |feed: usize, id: &Id| {
+            let found = self.expiries[feed].iter().filter(|(id_type, _)| id.id_type.finds(id_type));
+            found.map(|(_, day)| *day).max().is_some_and(|day| today >= day)
+        };
+        (0..self.expiries.len()).filter(|&feed| ids.iter().any(|id| has_expired(feed, id))).collect()
+    }
+
     /// Each of the expression's unavailable segments once, as `FEED:SEGMENT_ID (why)`.
     pub fn all_unavailable(&self, tree: Tree, terms: &Terms, today: Day) -> Vec<String> {
         let found: BTreeMap<_, _> =
@@ -137,4 +161,9 @@ impl Binding {
         tree.for_each_negated(&mut |term| first = first.or_else(|| Some((term, self.unavailable(term, today)?))));
         first
     }
+}
+
+fn expiries(feed: &Feed) -> Expiries {
+    let expires = |dataset| feed.last_day_of(dataset).map_or(Day(0), |day| day.plus(1));
+    feed.datasets.iter().map(|dataset| (dataset.id_type.clone(), expires(dataset))).collect()
 }

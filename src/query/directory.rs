@@ -15,7 +15,7 @@ pub struct Directory {
 }
 
 /// One account's part of a view. It sees at least one feed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Account {
     pub name: String,
     /// Its place among the directory's accounts, for tables kept beside them.

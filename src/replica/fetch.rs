@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{FleetError, Result, transfer};
 use crate::bucket::Bucket;
-use crate::store::{Extent, Manifest, Part, Store, StoreError};
+use crate::store::{Extent, Manifest, OPT_OUTS, Part, Store, StoreError};
 
 /// Fetches what the store lacks of `manifest`, and swaps to it. If it fails, the store serves what it did.
 pub fn copy(bucket: &Bucket, store: &Store, manifest: Manifest, extent: Extent) -> Result<()> {
@@ -18,6 +18,7 @@ pub fn copy(bucket: &Bucket, store: &Store, manifest: Manifest, extent: Extent) 
     };
     let feeds = manifest.feeds.iter().filter(|(name, _)| is_new(name));
     let states: Vec<Part> = feeds.map(|(name, file)| Part::of_feed(name, file)).collect();
+    let opt_outs = manifest.feeds.get(OPT_OUTS).map(|file| Part::of_feed(OPT_OUTS, file));
     // The old tables must be free to go as soon as the new ones are in.
     drop(view);
 
@@ -27,6 +28,13 @@ pub fn copy(bucket: &Bucket, store: &Store, manifest: Manifest, extent: Extent) 
         transfer(wanted.into_values().collect(), |part| fetch(bucket, store, &part))
     };
     fetch_all(states.clone())?;
+    // A loader adds its own opt-outs back afterwards. A replica cannot, so it refuses before it fetches any table.
+    if extent == Extent::Served {
+        if let Some(state) = opt_outs {
+            fetch_all(Part::named_by(&store.read_state(&state)?, extent).collect())?;
+        }
+        check_opt_outs(bucket, store, &manifest)?;
+    }
     let mut parts: Vec<Part> = manifest.layers.values().map(Part::of_layer).collect();
     for state in &states {
         parts.extend(Part::named_by(&store.read_state(state)?, extent));
@@ -50,6 +58,17 @@ fn check_identity(bucket: &Bucket, store: &Store, own: &Manifest, published: &Ma
         )));
     }
     Ok(())
+}
+
+fn check_opt_outs(bucket: &Bucket, store: &Store, published: &Manifest) -> Result<()> {
+    match store.opt_outs_lost_by(published)? {
+        0 => Ok(()),
+        lost => Err(FleetError::Foreign(format!(
+            "version {} at {bucket} lacks {lost} of this replica's opt-outs, so it is not served; erase those \
+             listeners again on the loader",
+            published.version
+        ))),
+    }
 }
 
 fn fetch(bucket: &Bucket, store: &Store, part: &Part) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A replica's side: polls the pointer, and keeps a store in step with it.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,9 +8,9 @@ use parking_lot::Mutex;
 
 use super::{FleetError, FleetStatus, Result, Standing, fetch, pointer};
 use crate::bucket::Bucket;
-use crate::store::{Extent, Store};
+use crate::store::{Extent, Manifest, Store};
 
-/// After finding a damaged file, a replica rests this many times as long as the try took, so that a whole fleet does
+/// After finding a damaged file or refusing a version, a replica rests this many times as long as the try took, so that a whole fleet does
 /// not download a large table in a loop.
 const REST_FACTOR: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -47,7 +48,9 @@ impl Follower {
         loop {
             let started = Instant::now();
             let rest = match self.poll() {
-                Err(FleetError::Damaged { .. }) => LONGEST_REST.min(started.elapsed() * REST_FACTOR),
+                Err(FleetError::Damaged { .. } | FleetError::Foreign(_)) => {
+                    LONGEST_REST.min(started.elapsed() * REST_FACTOR)
+                }
                 _ => Duration::ZERO,
             };
             polled();
@@ -63,10 +66,7 @@ impl Follower {
         self.standing.known.lock().published_version = Some(version);
         let view = self.store.view();
         if published != view.manifest || view.damage().is_some() {
-            if published.store_id == view.manifest.store_id && version < view.version() {
-                let own = view.version();
-                return Err(FleetError::Foreign(format!("{bucket} has gone back to version {version}; {own} stays")));
-            }
+            self.check_version(&view.manifest, &published)?;
             if !published.scanned {
                 return Err(FleetError::NotYet(format!("the loader of {bucket} has not ended its first scan")));
             }
@@ -77,5 +77,18 @@ impl Follower {
         }
         self.standing.known.lock().behind_since = None;
         Ok(())
+    }
+
+    /// A version never goes back, and stands for one content.
+    fn check_version(&self, own: &Manifest, published: &Manifest) -> Result<()> {
+        let (bucket, version) = (&self.bucket, published.version);
+        let is_same = (&published.feeds, &published.layers) == (&own.feeds, &own.layers);
+        let why = match version.cmp(&own.version) {
+            _ if published.store_id != own.store_id => return Ok(()),
+            Ordering::Less => format!("{bucket} has gone back to version {version}; {} stays", own.version),
+            Ordering::Equal if !is_same => format!("{bucket} has another version {version} than this one, which stays"),
+            _ => return Ok(()),
+        };
+        Err(FleetError::Foreign(why))
     }
 }

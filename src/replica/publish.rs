@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use super::{FleetError, FleetStatus, Result, Standing, fetch, pointer, transfer};
 use crate::bucket::{Bucket, Object, Pointer};
 use crate::model::Key;
-use crate::store::{Extent, KeyRange, Manifest, Part, Store};
+use crate::store::{Extent, KeyRange, MANIFEST, Manifest, Part, Store, feed_folder};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -24,6 +25,8 @@ pub struct Publisher {
     bucket: Bucket,
     /// How long a file stays after the pointer has stopped naming it.
     grace: Duration,
+    /// The pointer has been read, or found not to be there.
+    reached: AtomicBool,
     joined: AtomicBool,
     /// Held through a round.
     memory: Mutex<Memory>,
@@ -47,6 +50,8 @@ struct Snapshot {
     manifest: Manifest,
     parts: BTreeMap<String, Part>,
     lacking: Vec<(Part, File)>,
+    /// The folders of feeds whose state cannot be read. Any file in them may be in use.
+    unknown: Vec<PathBuf>,
 }
 
 type Listed = HashMap<String, Object>;
@@ -59,7 +64,8 @@ impl Publisher {
             behind.fall_behind();
             let _ = owe.try_send(());
         }));
-        Publisher { store, bucket, grace, joined: AtomicBool::new(false), memory: Mutex::default(), standing, owed }
+        let (reached, joined) = Default::default();
+        Publisher { store, bucket, grace, reached, joined, memory: Mutex::default(), standing, owed }
     }
 
     pub fn status(&self) -> FleetStatus {
@@ -69,6 +75,12 @@ impl Publisher {
     /// Whether the store is known to have all that is published. Until then nothing may change it.
     pub fn has_joined(&self) -> bool {
         self.joined.load(Ordering::SeqCst)
+    }
+
+    /// While the bucket is away, the stored data is the best there is. Once it answers, it may have opt-outs that the
+    /// store lacks.
+    pub fn may_serve(&self) -> bool {
+        !self.reached.load(Ordering::SeqCst) || self.has_joined()
     }
 
     /// Adopts what is published, unless the store has grown from it.
@@ -103,7 +115,16 @@ impl Publisher {
 
     fn adopt(&self, memory: &mut Memory) -> Result<()> {
         let found = self.bucket.pointer(pointer::PATH)?;
-        let published = found.map(|found| pointer::decode(&self.bucket, &found)).transpose()?;
+        self.reached.store(true, Ordering::SeqCst);
+        self.check_location(found.is_some())?;
+        let published = found.map(|found| pointer::decode(&self.bucket, &found)).transpose();
+        let published = published.map_err(|error| match error {
+            FleetError::Damaged { .. } => FleetError::NotYet(format!(
+                "{error}; this loader cannot tell whether it lacks opt-outs until the file is restored, or deleted if \
+                 this disk is the newest"
+            )),
+            error => error,
+        })?;
         if let Some(published) = published.filter(|published| !self.store.has_published(published)) {
             let own = self.store.view();
             tracing::info!(own = own.version(), published = published.version, "adopting what is published");
@@ -119,15 +140,30 @@ impl Publisher {
             self.store.erase(&memory.carried)?;
             memory.carried = vec![];
         }
+        self.store.note_location(&self.bucket.to_string())?;
         self.joined.store(true, Ordering::SeqCst);
         Ok(())
+    }
+
+    /// Publishing removes the files that it does not know, so it must not begin among another store's.
+    fn check_location(&self, has_pointer: bool) -> Result<()> {
+        let location = self.bucket.to_string();
+        let why = if self.bucket.find(MANIFEST)?.is_some() {
+            "is a data folder; publish to a place of its own"
+        } else if !has_pointer && !self.store.publishes_to(&location) && !self.list()?.is_empty() {
+            "has a store's files but no pointer, and this store has not published there; restore the pointer, or \
+             publish to an empty place"
+        } else {
+            return Ok(());
+        };
+        Err(FleetError::Foreign(format!("{location} {why}")))
     }
 
     fn round(&self, memory: &mut Memory) -> Result<()> {
         let started = Instant::now();
         let (found, published) = self.own_pointer()?;
         let mut listed = self.list()?;
-        let Snapshot { manifest, parts, lacking } = self.snapshot(&listed, memory)?;
+        let Snapshot { manifest, parts, lacking, unknown } = self.snapshot(&listed, published.as_ref(), memory)?;
         if !lacking.is_empty() {
             let sent: Vec<String> = lacking.iter().map(|(part, _)| part.path()).collect();
             transfer(lacking, |(part, file)| {
@@ -154,7 +190,8 @@ impl Publisher {
         known.published_version = Some(manifest.version);
         known.behind_since = (self.store.view().manifest != manifest).then_some(started);
         drop(known);
-        self.remove_unused(listed.into_keys().filter(|path| !parts.contains_key(path)), memory);
+        let is_unknown = |path: &String| unknown.iter().any(|folder| Path::new(path).starts_with(folder));
+        self.remove_unused(listed.into_keys().filter(|path| !parts.contains_key(path) && !is_unknown(path)), memory);
         Ok(())
     }
 
@@ -179,22 +216,28 @@ impl Publisher {
         Ok(ours.map(|object| (object.path.clone(), object)).collect())
     }
 
-    fn snapshot(&self, listed: &Listed, memory: &Memory) -> Result<Snapshot> {
+    fn snapshot(&self, listed: &Listed, published: Option<&Manifest>, memory: &Memory) -> Result<Snapshot> {
         let is_there = |path: &String, part: &Part| {
             let is_untouched = |object: &Object| memory.stamps.get(path).is_none_or(|stamp| *stamp == object.stamp);
             listed.get(path).is_some_and(|object| object.size == part.bytes() && is_untouched(object))
         };
         loop {
             let view = self.store.view();
-            // Without its state a feed's files are unknown, and the published ones would be taken for unused.
-            if let Some(feed) = view.feeds.values().find(|feed| feed.state_lost) {
+            let mut unknown = vec![];
+            // Without its state a feed's files cannot be sent, so it must be published already.
+            for feed in view.feeds.values().filter(|feed| feed.state_lost) {
                 let (name, damage) = (feed.name(), feed.damage.as_deref().unwrap_or_default());
-                return Err(FleetError::NotYet(format!("nothing is published while {name} is damaged: {damage}")));
+                let file = &view.manifest.feeds[name];
+                let state = Part::of_feed(name, file);
+                if !is_there(&state.path(), &state) || published.is_some_and(|all| all.feeds.get(name) != Some(file)) {
+                    return Err(FleetError::NotYet(format!("nothing is published while {name} is damaged: {damage}")));
+                }
+                unknown.push(feed_folder(name));
             }
             let parts = view.parts(Extent::Whole);
             let lacking = parts.iter().filter(|(path, part)| !is_there(path, part));
             match lacking.map(|(_, part)| Ok((part.clone(), self.store.open_part(part)?))).collect() {
-                Ok(lacking) => return Ok(Snapshot { manifest: view.manifest.clone(), parts, lacking }),
+                Ok(lacking) => return Ok(Snapshot { manifest: view.manifest.clone(), parts, lacking, unknown }),
                 // A commit has come between, and has removed a file.
                 Err(_) if !Arc::ptr_eq(&view, &self.store.view()) => {}
                 Err(error) => return Err(error),

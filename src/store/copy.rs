@@ -1,14 +1,18 @@
 //! What it takes to copy a store file by file: naming its parts, taking them in, and swapping to the copy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Store;
 use super::disk::{self, CHECKSUM_BYTES, FileKind, Folder, HEADER_BYTES, Stored};
 use super::error::{At, Result, StoreError};
 use super::manifest::{FEEDS, LAYERS, Manifest, OPT_OUTS, feed_folder};
+use super::pack::KeyRange;
 use super::state::FeedState;
 use super::view::View;
 use crate::system;
@@ -17,6 +21,8 @@ use crate::system;
 const REPLICA_MARK: &str = "replica";
 /// A folder with the last manifests that this store has tried to publish.
 const PUBLISHED: &str = "published";
+/// A folder with the name of the place that this store last published to, or tried to.
+const LOCATION: &str = "location";
 const COPY_BYTES: usize = 256 << 10;
 
 /// How much of a store a data folder holds.
@@ -163,22 +169,55 @@ impl Store {
 
     /// Records, in place of earlier ones, manifests that this store has had and that may be found published.
     pub fn note_published<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) -> Result<()> {
-        let folder = Folder::new(self.data.join(PUBLISHED));
-        let files = manifests.into_iter().map(|manifest| folder.write_json(FileKind::Layer, manifest));
-        let files: Vec<Stored> = files.collect::<Result<_>>()?;
-        folder.sync(&files).map(|()| folder.sweep(&files))
+        self.note(PUBLISHED, manifests)
     }
 
     /// Whether this store has grown from `manifest`. Versions cannot tell: a restored backup counts on from its own.
     pub fn has_published(&self, manifest: &Manifest) -> bool {
-        let read = |path: PathBuf| {
-            let bytes = disk::read_file(&path)?;
-            disk::check(&bytes, &path).and_then(|_| disk::parse_json::<Manifest>(&bytes, &path))
-        };
-        let mut noted = fs::read_dir(self.data.join(PUBLISHED)).into_iter().flatten().flatten();
         self.view().version() >= manifest.version
             && Extent::of(&self.data) == Extent::Whole
-            && noted.any(|entry| read(entry.path()).is_ok_and(|noted| noted == *manifest))
+            && self.has_noted(PUBLISHED, manifest)
+    }
+
+    /// Records, in place of an earlier one, where this store's files may be found published.
+    pub fn note_location(&self, location: &str) -> Result<()> {
+        self.note(LOCATION, [location])
+    }
+
+    pub fn publishes_to(&self, location: &str) -> bool {
+        self.has_noted(LOCATION, &location.to_owned())
+    }
+
+    /// How many of this store's opt-outs another manifest lacks. The served parts of its opt-outs must be here.
+    pub fn opt_outs_lost_by(&self, manifest: &Manifest) -> Result<u64> {
+        let (own, file) = (self.view(), manifest.feeds.get(OPT_OUTS));
+        let Some(file) = file else { return Ok(own.opt_outs.count()) };
+        // An erasure mostly adds one run, and then no key need be read.
+        let state = self.read_state(&Part::of_feed(OPT_OUTS, file))?;
+        let names: BTreeSet<_> = state.served_files().map(|file| &file.name).collect();
+        if own.opt_outs.0.state.served_files().all(|file| names.contains(&file.name)) {
+            return Ok(0);
+        }
+        let alone = Manifest { feeds: [(OPT_OUTS.to_owned(), file.clone())].into(), ..Manifest::default() };
+        let (theirs, mut lost) = (View::open(&self.data, alone, &own)?.opt_outs, 0);
+        own.opt_outs.scan(KeyRange::ALL, |key| lost += u64::from(!theirs.contains(key)));
+        Ok(lost)
+    }
+
+    fn note(&self, folder: &str, values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+        let folder = Folder::new(self.data.join(folder));
+        let files = values.into_iter().map(|value| folder.write_json(FileKind::Layer, &value));
+        let files: Vec<Stored> = files.collect::<Result<_>>()?;
+        folder.sync(&files).map(|()| folder.sweep(&files))
+    }
+
+    fn has_noted<T: DeserializeOwned + PartialEq>(&self, folder: &str, value: &T) -> bool {
+        let read = |path: PathBuf| {
+            let bytes = disk::read_file(&path)?;
+            disk::check(&bytes, &path).and_then(|_| disk::parse_json::<T>(&bytes, &path))
+        };
+        let mut noted = fs::read_dir(self.data.join(folder)).into_iter().flatten().flatten();
+        noted.any(|entry| read(entry.path()).is_ok_and(|noted| noted == *value))
     }
 
     fn folder_of(&self, part: &Part) -> Folder {

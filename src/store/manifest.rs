@@ -10,7 +10,7 @@ use super::disk::{self, FileKind, Folder, Stored};
 use super::error::{At, Result, StoreError};
 use crate::model::{Day, Environment};
 
-pub(super) const FILE_NAME: &str = "manifest";
+pub const FILE_NAME: &str = "manifest";
 pub(super) const FEEDS: &str = "feeds";
 pub(super) const LAYERS: &str = "layers";
 /// The opt-outs are stored as a feed is. No partner's feed can have this name.

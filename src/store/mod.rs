@@ -40,7 +40,7 @@ use error::{At, Result};
 pub use gather::{Gather, Item};
 pub use history::{History, Run};
 use manifest::{FEEDS, LAYERS};
-pub use manifest::{Manifest, OPT_OUTS, feed_folder};
+pub use manifest::{FILE_NAME as MANIFEST, Manifest, OPT_OUTS, feed_folder};
 pub use pack::{KeyRange, Pack};
 pub use pack_writer::range_bits;
 pub use sorter::{Batch, BatchBuilder, Sorter};

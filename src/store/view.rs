@@ -114,8 +114,12 @@ impl Feed {
 
     /// The last day on which any of its listeners is served.
     pub fn served_through(&self) -> Option<Day> {
-        let newest = self.datasets.iter().filter_map(|dataset| dataset.days().into_keys().next_back()).max();
-        newest.map(|day| day.plus(self.state.ttl_days))
+        self.datasets.iter().filter_map(|dataset| self.last_day_of(dataset)).max()
+    }
+
+    /// The last day on which any listener of one of its datasets is served.
+    pub fn last_day_of(&self, dataset: &Dataset) -> Option<Day> {
+        dataset.days().into_keys().next_back().map(|day| day.plus(self.state.ttl_days))
     }
 
     pub(super) fn empty(name: &str) -> Feed {

@@ -106,6 +106,27 @@ fn an_exclusion_that_lapses_pauses_its_campaign() {
 }
 
 #[test]
+fn an_exclusion_that_lapses_for_one_id_type_stops_its_campaign_for_that_type_alone() {
+    let mut site = two_feeds();
+    site.deliver(&triton("full.20270102.001.cookie"), "kept\t1\nexcluded\t1");
+    site.deliver(&other(&triton("full.20270102.001.cookie")), "excluded\t2");
+    let server = site.serve();
+    set(&site, &server, &["a:1 AND NOT b:2", "a:1 OR b:2"]).assert(0, "0 paused");
+    assert_eq!([ANN, BOB].map(|id| matched(&server, id)), ["c0,c1", "c1"]);
+    drop(server);
+
+    site.now = "2027-02-06T00:00:00Z".into();
+    let server = site.serve();
+    assert_eq!([ANN, BOB].map(|id| matched(&server, id)), ["c1", "c1"]);
+    let count = |ids: &[&str]| {
+        ask(&server, &[&["match", "--json"], ids].concat()).json()["campaigns"].as_array().unwrap().len()
+    };
+    let bob = format!("gaid:{BOB}");
+    assert_eq!([count(&["cookie:kept"]), count(&["cookie:excluded"]), count(&["cookie:kept", &bob])], [2, 1, 1]);
+    assert!(!ask(&server, &["campaigns", "list"]).assert(0, "running").stdout.contains("paused"));
+}
+
+#[test]
 fn damaged_campaigns_fail_match_until_they_are_set_again() {
     let site = two_feeds();
     set(&site, &site.serve(), &["a:1"]).assert(0, "1 campaign");

@@ -200,7 +200,7 @@ fn a_loader_that_has_lost_its_disk_adopts_the_history_too() {
 fn an_old_backup_adopts_though_its_version_has_passed_the_pointers_and_keeps_its_opt_outs() {
     let fleet = Fleet::in_folder();
     drop(fleet.loader("live"));
-    assert_eq!(run(Command::new("cp").arg("-a").arg(fleet.site.path("live")).arg(fleet.site.data())).code, 0);
+    fleet.back_up("live", "data");
     let published = fleet.loader("live").client().erase(vec![format!("gaid:{ANN}")]).unwrap().version;
     let replica = fleet.replica("replica");
 
@@ -216,11 +216,10 @@ fn an_old_backup_adopts_though_its_version_has_passed_the_pointers_and_keeps_its
 #[test]
 fn the_loader_that_loses_the_pointer_stops() {
     let fleet = Fleet::in_s3();
-    let (mut first, second) = (fleet.loader("first"), fleet.loader("second"));
+    let (first, second) = (fleet.loader("first"), fleet.loader("second"));
     second.client().erase(vec![format!("gaid:{ANN}")]).unwrap();
     first.client().erase(vec![format!("gaid:{BOB}")]).unwrap_err();
-    assert_eq!(first.wait_exit(), Some(1));
-    assert!(first.log().contains("error: another loader has published version"), "{}", first.log());
+    assert_stops(first, "error: another loader has published version");
     assert_in_step(&second, &[&fleet.replica("replica")], ["", "1,2"]);
 }
 
@@ -236,14 +235,70 @@ fn another_store_or_an_older_version_is_refused() {
     wait_error(&replica, "has gone back to version");
 
     assert_eq!(fleet.site.load().code, 0);
-    let mut stranger = fleet.start_loader("data");
-    assert_eq!(stranger.wait_exit(), Some(1));
-    assert!(stranger.log().contains("holds another store"), "{}", stranger.log());
+    assert_stops(fleet.start_loader("data"), "holds another store");
 
-    fs::remove_file(pointer).unwrap();
+    fs::remove_dir_all(&fleet.published).unwrap();
     let _stranger = fleet.loader("data");
     wait_error(&replica, "holds another store");
     assert_eq!(replica.segments(BOB), "");
+}
+
+#[test]
+fn no_store_is_published_over_or_followed_into() {
+    let mut fleet = Fleet::in_folder();
+    drop(fleet.loader("first"));
+    let follower = Server::try_start(&mut fleet.replica_command("first"), &fleet.site, "127.0.0.1:0");
+    follower.err().unwrap().assert(2, "is a loader's data folder");
+
+    fs::remove_file(fleet.site.path("out/current")).unwrap();
+    assert_stops(fleet.start_loader("second"), "has a store's files but no pointer");
+    assert_in_step(&fleet.loader("first"), &[&fleet.replica("replica")], ["1,2", "1,2"]);
+
+    fleet.published = fleet.site.path("first").to_str().unwrap().into();
+    assert_stops(fleet.start_loader("second"), "is a data folder");
+}
+
+#[test]
+fn an_old_backup_behind_a_damaged_or_lost_pointer_brings_no_erased_listener_back() {
+    let fleet = Fleet::in_folder();
+    let erase = |loader: &Server, gaid: &str| loader.client().erase(vec![format!("gaid:{gaid}")]).unwrap();
+    erase(&fleet.loader("live"), &uuid(1));
+    fleet.back_up("live", "backup");
+    erase(&fleet.loader("live"), BOB);
+    let (replica, pointer) = (fleet.replica("replica"), fleet.site.path("out/current"));
+
+    flip_a_bit(&pointer);
+    let backup = fleet.start_loader("backup");
+    wait_error(&backup, "until the file is restored");
+    backup.reload().assert(1, "until the file is restored");
+    assert_eq!(backup.get("/health/ready", &[]).0, 503);
+
+    fs::remove_file(pointer).unwrap();
+    wait_until("the loader has joined", || backup.reload().code == 0);
+    backup.wait_ready();
+    wait_error(&replica, "has gone back to version");
+    erase(&backup, CAT);
+    wait_error(&replica, "has another version");
+    erase(&backup, ANN);
+    wait_error(&replica, "lacks 1 of this replica's opt-outs");
+    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
+    erase(&backup, BOB);
+    assert_in_step(&backup, &[&replica], ["", ""]);
+}
+
+#[test]
+fn a_damaged_state_on_the_loader_holds_up_no_opt_out_and_costs_no_published_file() {
+    let fleet = Fleet::in_folder();
+    drop(fleet.loader("data"));
+    flip_a_bit(&with_ending(&fleet.site.data(), "state")[0]);
+    let loader = Server::start(fleet.loader_command("data").args(["--publish-grace", "0s"]), &fleet.site);
+    loader.wait_ready();
+    loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
+    let replica = fleet.replica("replica");
+    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
+
+    fs::remove_file(&with_ending(&fleet.site.path("out/feeds"), "state")[0]).unwrap();
+    loader.run(&["erase", &format!("gaid:{ANN}")]).assert(1, "nothing is published while");
 }
 
 #[test]
@@ -306,6 +361,10 @@ impl Fleet {
     fn deliver_full(&self, name: &str, segments: &str) {
         let listeners = (0..100).map(uuid).chain([ANN.into(), BOB.into()]);
         self.site.deliver(&triton(name), listeners.map(|id| format!("{id}\t{segments}\n")).collect::<String>());
+    }
+
+    fn back_up(&self, data: &str, copy: &str) {
+        assert_eq!(run(Command::new("cp").arg("-a").arg(self.site.path(data)).arg(self.site.path(copy))).code, 0);
     }
 
     fn command(&self, data: &str) -> Command {
@@ -380,6 +439,12 @@ fn assert_in_step(loader: &Server, replicas: &[&Server], segments: [&str; 2]) {
         wait_until("a replica has the loader's version", || version(server) == version(loader));
         assert_eq!([server.segments(ANN), server.segments(BOB)], segments);
     }
+}
+
+#[track_caller]
+fn assert_stops(mut loader: Server, words: &str) {
+    assert_eq!(loader.wait_exit(), Some(1));
+    assert!(loader.log().contains(words), "{}", loader.log());
 }
 
 fn status(server: &Server) -> Value {

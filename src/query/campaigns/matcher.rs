@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::fee::{Bill, Price};
 use super::index::OpenGates;
 use super::{Campaign, CampaignSet};
-use crate::model::{Day, SegmentNo};
+use crate::model::{Day, Id, SegmentNo};
 use crate::query::binding::Binding;
 use crate::query::expression::TermNo;
 
@@ -82,6 +82,21 @@ impl Matcher {
     /// A campaign's segments that are false for everybody today, with why.
     pub fn unavailable(&self, campaign: usize, today: Day) -> Vec<String> {
         self.binding.all_unavailable(self.set.targets[campaign].tree(), self.set.terms(), today)
+    }
+
+    /// Tells of a campaign whether it excludes from a feed that has wholly expired for one of these ids. It must then
+    /// not match them, though it runs for listeners of other id types.
+    #[inline]
+    pub fn lapsed_for(&self, ids: &[Id], today: Day) -> impl Fn(usize) -> bool {
+        let feeds = self.binding.expired_for(ids, today);
+        move |campaign| {
+            let mut lapsed = false;
+            if !feeds.is_empty() {
+                let (tree, terms) = (self.set.targets[campaign].tree(), self.set.terms());
+                tree.for_each_negated(&mut |term| lapsed |= feeds.binary_search(&terms.feed(term)).is_ok());
+            }
+            lapsed
+        }
     }
 
     /// Appends the terms among one feed's segments.
