@@ -8,5 +8,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     // Only a build for tests has fail points.
     let _scenario = fail::FailScenario::setup();
+    segmentd::system::allow_huge_pages();
     segmentd::cli::main()
 }

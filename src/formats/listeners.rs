@@ -134,7 +134,9 @@ impl Parser {
     fn plain_row(&mut self, file: &ListenerFile, text: &[u8], len: usize) -> Option<Row> {
         let line = &text[..len];
         let op = file.op(line.first().copied())?;
-        let tab = memchr::memchr(b'\t', line)?;
+        // Most ids are UUIDs. No id has a tab in it, so one before this would fail below.
+        let after_uuid = 36 + usize::from(file.rows == Rows::Incremental);
+        let tab = if line.get(after_uuid) == Some(&b'\t') { after_uuid } else { memchr::memchr(b'\t', line)? };
         let id = line.get(usize::from(file.rows == Rows::Incremental)..tab)?;
         // An id with a digit, or a mobile one, cannot be a header's first cell.
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'=';

@@ -38,6 +38,14 @@ pub struct Buffers {
     batch: Vec<Option<Id>>,
 }
 
+/// One of a stream's requests, read.
+struct Listener<'a> {
+    account: &'a Account,
+    /// Where its ids are among the batch's.
+    ids: Range<usize>,
+    ignored_ids: u32,
+}
+
 thread_local! {
     pub static BUFFERS: RefCell<Buffers> = RefCell::default();
 }
@@ -59,6 +67,7 @@ impl<'a> Call<'a> {
 
     /// Answers a stream's waiting requests as one prefetched batch, giving `done` each one's end in `out` and its
     /// failure. It stops early once `out` has `enough_bytes`.
+    #[inline(always)]
     pub fn lookups(
         self,
         requests: &[Bytes],
@@ -69,21 +78,27 @@ impl<'a> Call<'a> {
     ) {
         let Buffers { ids, scratch, .. } = buffers;
         ids.clear();
-        let read = |request: &Bytes| {
-            let start = ids.len();
-            self.listener(request, ids).map(|(question, account)| (account, start..ids.len(), question.ignored_ids))
-        };
-        let listeners: Vec<Result<(&Account, Range<usize>, u32), Status>> = requests.iter().map(read).collect();
-        let same_account = |a: &Result<(&Account, _, _), _>, b: &Result<(&Account, _, _), _>| matches!((a, b), (Ok(a), Ok(b)) if a.0.index == b.0.index);
-        for run in listeners.chunk_by(same_account) {
+        let mut listeners: Vec<Result<Listener, Status>> = Vec::with_capacity(requests.len());
+        for request in requests {
+            let (start, read) = (ids.len(), self.listener(request, ids));
+            let ids = start..ids.len();
+            listeners.push(read.map(|(question, account)| Listener {
+                account,
+                ids,
+                ignored_ids: question.ignored_ids,
+            }));
+        }
+        let account =
+            |listener: &Result<Listener, Status>| listener.as_ref().ok().map(|listener| listener.account.index);
+        for run in listeners.chunk_by(|a, b| account(a) == account(b)) {
             if let (Some(Ok(first)), Some(Ok(last))) = (run.first(), run.last()) {
-                first.0.prefetch(ids[first.1.start..last.1.end].iter());
+                first.account.prefetch(ids[first.ids.start..last.ids.end].iter());
             }
         }
         for listener in listeners {
             match &listener {
-                Ok((account, range, ignored)) => {
-                    self.write_lookup(account, &ids[range.clone()], *ignored, scratch, out)
+                Ok(Listener { account, ids: range, ignored_ids }) => {
+                    self.write_lookup(account, &ids[range.clone()], *ignored_ids, scratch, out)
                 }
                 Err(status) => write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message())),
             }
@@ -107,7 +122,7 @@ impl<'a> Call<'a> {
         batch.clear();
         let question = read_question(request, MAX_BATCH_IDS, |id| batch.push(id))?;
         let account = self.account(question.account, Need::Lookup(question.account))?;
-        let (mut out, mut tally) = (Vec::with_capacity(256 * batch.len() + 1024), HitTally::default());
+        let (mut out, mut tally) = (Vec::with_capacity(256 * batch.len() + 2048), HitTally::default());
         for window in batch.chunks(PREFETCH_WINDOW) {
             account.prefetch(window.iter().flatten());
             for id in window {
@@ -169,7 +184,7 @@ impl<'a> Call<'a> {
     }
 
     /// Reads a request about one listener, appending its ids to `ids`.
-    #[inline]
+    #[inline(always)]
     pub fn listener<'r>(self, request: &'r [u8], ids: &mut Vec<Id>) -> Result<(Question<'r>, &'a Account), Status> {
         let question = read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id))?;
         let account = self.account(question.account, Need::Lookup(question.account))?;
@@ -209,7 +224,7 @@ impl<'a> Call<'a> {
         ids.iter().for_each(|id| self.serving.hits(account).count(&id.id_type, hit));
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_lookup(self, account: &Account, ids: &[Id], ignored_ids: u32, scratch: &mut Scratch, out: &mut Vec<u8>) {
         let hit = self.write_feeds(account, ids, scratch, out);
         self.count(account, ids, hit);

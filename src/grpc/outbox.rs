@@ -17,7 +17,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 
 /// Past this, writers wait for the socket.
-const FULL_BYTES: usize = 64 << 10;
+const FULL_BYTES: usize = 128 << 10;
 /// A peer that takes none of what is sent for this long has gone.
 const STALL_TIME: Duration = Duration::from_secs(60);
 

@@ -22,7 +22,7 @@ use super::proto::{DESCRIPTORS, lookup_service_server};
 use super::router::Router;
 use crate::node::Phase;
 use crate::status::Monitor;
-use crate::system::cores;
+use crate::system::{cores, wake_promptly};
 
 const MAX_STREAMS: u32 = 1024;
 pub const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
@@ -90,6 +90,7 @@ fn start_thread(
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_connection_age(max_age);
     std::thread::Builder::new().name("serve".into()).spawn(move || {
+        wake_promptly();
         let closing = async move { drop(phase.wait_for(|phase| *phase == Phase::Closing).await) };
         let served =
             runtime.block_on(server.serve_with_incoming_shutdown(router, ReceiverStream::new(connections), closing));

@@ -17,8 +17,9 @@ use crate::access::Need;
 use crate::metrics::Calls;
 use crate::node::{Node, Phase};
 use crate::settings::TokenHash;
+use crate::system::vectorized;
 
-const BATCH_REQUESTS: usize = 64;
+const BATCH_REQUESTS: usize = 128;
 const BATCH_BYTES: usize = 256 << 10;
 
 pub struct Answers {
@@ -72,13 +73,17 @@ impl Answers {
         let call = Call { serving: &serving, caller, today: self.node.clock.today() };
         let (mut out, mut start, mut good) = (Vec::with_capacity(256 * self.waiting.len() + 1024), 0, 0);
         BUFFERS.with_borrow_mut(|buffers| {
-            call.lookups(&self.waiting, buffers, &mut out, BATCH_BYTES, |end, failure| {
+            let done = |end, failure: Option<&Status>| {
                 self.lengths.push_back(end - std::mem::replace(&mut start, end));
                 match failure {
                     Some(status) => self.calls.record(status.code() as usize, started.elapsed(), 1),
                     None => good += 1,
                 }
-            });
+            };
+            vectorized(
+                #[inline(always)]
+                || call.lookups(&self.waiting, buffers, &mut out, BATCH_BYTES, done),
+            );
         });
         self.calls.record(Code::Ok as usize, started.elapsed(), good);
         self.waiting.drain(..self.lengths.len());

@@ -100,9 +100,9 @@ impl Account {
     }
 
     /// Whether any of a listener's ids has opted out.
-    #[inline]
+    #[inline(always)]
     pub fn is_erased(&self, ids: &[Id]) -> bool {
-        ids.iter().any(|id| self.opt_outs.contains(id.key))
+        self.opt_outs.dataset().is_some() && ids.iter().any(|id| self.opt_outs.contains(id.key))
     }
 
     #[inline(always)]

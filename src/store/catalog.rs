@@ -74,16 +74,19 @@ impl Catalog {
         // Copying whole slots takes no branch for a segment's length, nor for whether it is served.
         // Going four at a time, as the numbers were decoded, makes this loop as long as that one, and so predictable.
         let Some(last) = numbers.len().checked_sub(1) else { return };
-        for first in (0..numbers.len()).step_by(4) {
-            let mut end = out.len();
-            out.extend_from_slice(&[0; 4 * SLOT_BYTES]);
-            for index in first..first + 4 {
-                let slot = &self.slots[numbers[index.min(last)].index()];
-                out[end..end + SLOT_BYTES].copy_from_slice(slot);
-                end += usize::from(slot[SLOT_BYTES - 1]) * usize::from(index <= last);
+        let (slots, mut end) = (&self.slots[..], out.len());
+        out.resize(end + (numbers.len() + 3).max(32) * SLOT_BYTES, 0);
+        let room = &mut out[..];
+        for first in (0..numbers.len().div_ceil(4)).map(|block| 4 * block) {
+            let (room, mut used) = (&mut room[end..][..4 * SLOT_BYTES], 0);
+            for index in [first, first + 1, first + 2, first + 3] {
+                let slot = slots[numbers[index.min(last)].index()];
+                room[used..][..SLOT_BYTES].copy_from_slice(&slot);
+                used += usize::from(slot[SLOT_BYTES - 1] & if index <= last { 15 } else { 0 });
             }
-            out.truncate(end);
+            end += used;
         }
+        out.truncate(end);
     }
 
     fn ready_bytes(&self, number: SegmentNo) -> &[u8] {

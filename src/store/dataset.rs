@@ -86,21 +86,25 @@ impl Dataset {
     }
 
     /// Visits a range's listeners in key order, expired and opted-out ones too.
-    #[inline]
+    #[inline(always)]
     pub fn scan<'a>(&'a self, range: KeyRange, mut visit: impl FnMut(Key, Found<'a>)) {
         let mut live_keys = self.live.as_ref().map_or(&[][..], |live| live.keys(range));
         let live = |key| Found::Live(self.live.as_ref().and_then(|live| live.get(key)).unwrap_or_default());
         if let Some(table) = &self.table {
-            table.for_each(range, |key, coded| {
-                let mut overlaid = false;
-                while let Some(&next) = live_keys.first().filter(|&&next| next <= key) {
-                    visit(next, live(next));
-                    (overlaid, live_keys) = (next == key, &live_keys[1..]);
-                }
-                if !overlaid {
-                    visit(key, Found::Table(coded));
-                }
-            });
+            table.for_each(
+                range,
+                #[inline(always)]
+                |key, coded| {
+                    let mut overlaid = false;
+                    while let Some(&next) = live_keys.first().filter(|&&next| next <= key) {
+                        visit(next, live(next));
+                        (overlaid, live_keys) = (next == key, &live_keys[1..]);
+                    }
+                    if !overlaid {
+                        visit(key, Found::Table(coded));
+                    }
+                },
+            );
         }
         live_keys.iter().for_each(|&key| visit(key, live(key)));
     }

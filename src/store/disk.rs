@@ -24,8 +24,10 @@ pub const FORMAT: u32 = 1;
 const MAGIC: &[u8; 8] = b"segmentd";
 pub(super) const HEADER_BYTES: usize = 16;
 pub(super) const CHECKSUM_BYTES: usize = 16;
-/// Writes of whole, aligned huge pages let the kernel cache and map the file in huge pages.
-const WRITE_BYTES: usize = 2 << 20;
+/// A table is written in whole, aligned huge pages, which lets the kernel cache and map it in them.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// Other files are written in small pieces, since a lookup cannot interrupt a write.
+const PIECE_BYTES: usize = 128 << 10;
 /// A smaller file is read, not mapped: a process may have only so many mappings.
 const MAP_FROM_BYTES: u64 = 256 << 10;
 #[cfg(target_os = "linux")]
@@ -173,10 +175,11 @@ impl FileWriter<'_> {
     }
 
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let piece_bytes = if self.kind == FileKind::Table { HUGE_PAGE_BYTES } else { PIECE_BYTES };
         while !bytes.is_empty() {
-            let (now, later) = bytes.split_at(bytes.len().min(WRITE_BYTES - self.buffer.len()));
+            let (now, later) = bytes.split_at(bytes.len().min(piece_bytes - self.buffer.len()));
             self.buffer.extend_from_slice(now);
-            if self.buffer.len() == WRITE_BYTES {
+            if self.buffer.len() == piece_bytes {
                 self.hash.update(&self.buffer);
                 self.flush()?;
             }
@@ -205,10 +208,10 @@ impl FileWriter<'_> {
 
     fn flush(&mut self) -> Result<()> {
         step().and_then(|()| self.file.as_file().write_all(&self.buffer)).at("write in", &self.folder.path)?;
-        if self.kind != FileKind::Spill && self.position() >= WRITE_BYTES as u64 {
-            system::start_writeback(self.file.as_file(), self.written, self.buffer.len());
-        }
         self.written += self.buffer.len() as u64;
+        if self.kind != FileKind::Spill && self.written.is_multiple_of(HUGE_PAGE_BYTES as u64) {
+            system::start_writeback(self.file.as_file(), self.written - HUGE_PAGE_BYTES as u64, HUGE_PAGE_BYTES);
+        }
         self.buffer.clear();
         Ok(())
     }

@@ -100,7 +100,7 @@ impl Pack {
     }
 
     /// Visits a range's entries in key order.
-    #[inline]
+    #[inline(always)]
     pub fn for_each<'a>(&'a self, range: KeyRange, mut visit: impl FnMut(Key, Coded<'a>)) {
         // Buckets that imply the same top 16 bits are read as one, which saves a mispredicted branch for each.
         let buckets = range.parts(self.bits);
@@ -113,6 +113,7 @@ impl Pack {
             let implied = (first as u128) << (Key::BITS - self.bits) & !key_mask(self.key_bytes);
             let (mut at, end) = (self.offset(first), self.offset(first + stride));
             while at < end {
+                prefetch(&self.bytes, at + 1024);
                 let (stored, coded, next) = read_entry(&self.bytes, at, self.key_bytes);
                 let key = Key(implied | stored);
                 if range.bits <= self.bits || range.contains(key) {

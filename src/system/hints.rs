@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::time::Duration;
 
 use memmap2::Mmap;
 
@@ -65,9 +66,42 @@ pub fn start_writeback(file: &File, offset: u64, len: usize) {
     }
 }
 
+/// The allocator is built to take no huge pages, which would mostly lie empty, and so turns them off for the whole
+/// process. Tables need them.
+pub fn allow_huge_pages() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
+
 /// Makes this thread, and those that it starts, give way to the serving threads. They still get a share of a
 /// saturated machine, so data never stops arriving.
 pub fn lower_priority() {
+    ask_for_slice(Duration::ZERO);
     #[cfg(target_os = "linux")]
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
+}
+
+/// Lets this thread interrupt a loader when it wakes. From Linux 6.12, the shorter time slice decides that.
+pub fn wake_promptly() {
+    ask_for_slice(Duration::from_micros(200));
+}
+
+/// Zero asks for the default.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn ask_for_slice(slice: Duration) {
+    #[cfg(target_os = "linux")]
+    if let Ok(sched_nice) = rustix::process::getpriority_process(Some(rustix::thread::gettid())) {
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_policy: 0,
+            sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
+            sched_nice,
+            sched_priority: 0,
+            sched_runtime: slice.as_nanos() as u64,
+            sched_deadline: 0,
+            sched_period: 0,
+        };
+        // SAFETY: The kernel only reads the attributes, which are as large as they say.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+    }
 }

@@ -3,5 +3,5 @@
 mod hints;
 mod parallel;
 
-pub use hints::{lower_priority, map, prefetch, start_writeback, vectorized};
+pub use hints::{allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized, wake_promptly};
 pub use parallel::{cores, in_order};

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use parking_lot::{Condvar, Mutex};
 
-/// How many pieces, for each thread, may be started but not yet delivered.
-const AHEAD: usize = 4;
+/// How many pieces, for each core, may be started but not yet delivered.
+const AHEAD: usize = 12;
 
 pub fn cores() -> usize {
     static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -69,7 +69,9 @@ pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
         let mut others = vec![];
         let mine = finish(&mut |index| {
             if index == 1 {
-                others.extend((1..cores()).map(|_| scope.spawn(|| finish(&mut |_| ()))));
+                // One thread more than there are cores fills the waits for `next` and `deliver`.
+                let helpers = if cores() > 1 { cores() } else { 0 };
+                others.extend((0..helpers).map(|_| scope.spawn(|| finish(&mut |_| ()))));
             }
         });
         let others =

@@ -2,6 +2,7 @@
 
 use crate::model::{Day, Key, SegmentNo};
 use crate::store::{Dataset, KeyRange, OptOuts};
+use crate::system::vectorized;
 
 /// A count reads about this many entries unless it is to be exact.
 const SAMPLE_ENTRIES: u64 = 400_000;
@@ -86,19 +87,28 @@ impl Reader {
             batch.listeners.clear();
             batch.numbers.clear();
         };
-        dataset.scan(range, |key, found| {
-            while opted_out.next_if(|next| **next < key).is_some() {}
-            let start = batch.numbers.len();
-            if opted_out.peek() != Some(&&key) {
-                found.read_since(cutoff, &mut batch.numbers);
-            }
-            if batch.numbers.len() > start {
-                batch.listeners.push((key, batch.numbers.len()));
-            }
-            if batch.numbers.len() >= BATCH_SEGMENTS {
-                hand_over(batch);
-            }
-        });
+        vectorized(
+            #[inline(always)]
+            || {
+                dataset.scan(
+                    range,
+                    #[inline(always)]
+                    |key, found| {
+                        while opted_out.next_if(|next| **next < key).is_some() {}
+                        let start = batch.numbers.len();
+                        if opted_out.peek() != Some(&&key) {
+                            found.read_since(cutoff, &mut batch.numbers);
+                        }
+                        if batch.numbers.len() > start {
+                            batch.listeners.push((key, batch.numbers.len()));
+                        }
+                        if batch.numbers.len() >= BATCH_SEGMENTS {
+                            hand_over(batch);
+                        }
+                    },
+                )
+            },
+        );
         hand_over(batch);
     }
 }
