@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::proto::{ExplainRequest, ExplainResponse, ExplainedSegment, IgnoredId};
-use super::wire::{Question, read_question, write_nested, write_number, write_text};
+use super::wire::{Question, read_question, write_framed, write_nested, write_number, write_text};
 use crate::access::{Caller, Denied, Need};
 use crate::metrics::{CODES, HitTally};
 use crate::model::{Clock, Day, Id};
@@ -61,12 +61,13 @@ impl<'a> Call<'a> {
         let (question, account) = self.listener(request, &mut buffers.ids)?;
         let mut out = Vec::with_capacity(1024);
         account.prefetch(buffers.ids.iter());
-        self.write_lookup(account, &buffers.ids, question.ignored_ids, &mut buffers.scratch, &mut out);
+        let hit = self.write_lookup(account, &buffers.ids, question.ignored_ids, &mut buffers.scratch, &mut out);
+        self.count(account, &buffers.ids, hit);
         Ok(out)
     }
 
-    /// Answers a stream's waiting requests as one prefetched batch, giving `done` each one's end in `out` and its
-    /// failure. It stops early once `out` has `enough_bytes`.
+    /// Answers a stream's waiting requests as one prefetched batch, each as a framed message, and tells `failed` of
+    /// those that fail. It stops early once `out` has `enough_bytes`, and returns how many it answered.
     #[inline(always)]
     pub fn lookups(
         self,
@@ -74,39 +75,53 @@ impl<'a> Call<'a> {
         buffers: &mut Buffers,
         out: &mut Vec<u8>,
         enough_bytes: usize,
-        mut done: impl FnMut(usize, Option<&Status>),
-    ) {
+        mut failed: impl FnMut(Code),
+    ) -> usize {
         let Buffers { ids, scratch, .. } = buffers;
         ids.clear();
-        let mut listeners: Vec<Result<Listener, Status>> = Vec::with_capacity(requests.len());
+        let (mut listeners, mut last) =
+            (Vec::<Result<Listener, Status>>::with_capacity(requests.len()), None::<&Account>);
         for request in requests {
-            let (start, read) = (ids.len(), self.listener(request, ids));
-            let ids = start..ids.len();
-            listeners.push(read.map(|(question, account)| Listener {
-                account,
-                ids,
-                ignored_ids: question.ignored_ids,
+            let start = ids.len();
+            listeners.push(read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id)).and_then(|question| {
+                let account = match last {
+                    Some(account) if account.name == question.account => account,
+                    _ => last.insert(self.account(question.account, Need::Lookup(question.account))?),
+                };
+                Ok(Listener { account, ids: start..ids.len(), ignored_ids: question.ignored_ids })
             }));
         }
         let account =
             |listener: &Result<Listener, Status>| listener.as_ref().ok().map(|listener| listener.account.index);
-        for run in listeners.chunk_by(|a, b| account(a) == account(b)) {
-            if let (Some(Ok(first)), Some(Ok(last))) = (run.first(), run.last()) {
+        let mut answered = 0;
+        for run in listeners.chunk_by(|a, b| account(a) == account(b)).flat_map(|run| run.chunks(PREFETCH_WINDOW)) {
+            let (ends, mut tally) = (run[0].as_ref().ok().zip(run[run.len() - 1].as_ref().ok()), HitTally::default());
+            if let Some((first, last)) = ends {
                 first.account.prefetch(ids[first.ids.start..last.ids.end].iter());
             }
-        }
-        for listener in listeners {
-            match &listener {
-                Ok(Listener { account, ids: range, ignored_ids }) => {
-                    self.write_lookup(account, &ids[range.clone()], *ignored_ids, scratch, out)
+            for listener in run {
+                if out.len() >= enough_bytes {
+                    break;
                 }
-                Err(status) => write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message())),
+                write_framed(
+                    out,
+                    #[inline(always)]
+                    |out| match listener {
+                        Ok(Listener { account, ids: range, ignored_ids }) => {
+                            let hit = self.write_lookup(account, &ids[range.clone()], *ignored_ids, scratch, out);
+                            ids[range.clone()].iter().for_each(|id| tally.count(&id.id_type, hit));
+                        }
+                        Err(status) => {
+                            write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message()));
+                            failed(status.code());
+                        }
+                    },
+                );
+                answered += 1;
             }
-            done(out.len(), listener.as_ref().err());
-            if out.len() >= enough_bytes {
-                return;
-            }
+            ends.iter().for_each(|(first, _)| self.serving.hits(first.account).add(&tally));
         }
+        answered
     }
 
     pub fn batch_lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
@@ -207,7 +222,7 @@ impl<'a> Call<'a> {
     }
 
     /// Fields 2 to 4, which the answers number alike.
-    #[inline]
+    #[inline(always)]
     pub fn write_ending(
         self,
         ignored_ids: u32,
@@ -225,10 +240,17 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
-    fn write_lookup(self, account: &Account, ids: &[Id], ignored_ids: u32, scratch: &mut Scratch, out: &mut Vec<u8>) {
+    fn write_lookup(
+        self,
+        account: &Account,
+        ids: &[Id],
+        ignored_ids: u32,
+        scratch: &mut Scratch,
+        out: &mut Vec<u8>,
+    ) -> bool {
         let hit = self.write_feeds(account, ids, scratch, out);
-        self.count(account, ids, hit);
         self.write_ending(ignored_ids, &account.unavailable, out);
+        hit
     }
 
     /// Writes a listener's `feeds`, and returns whether there were any.

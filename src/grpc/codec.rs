@@ -6,8 +6,6 @@ use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder
 
 /// The buffers are made anew for each call, so they start at about the size of a small message.
 const BUFFER_BYTES: usize = 512;
-/// A stream's answers are sent together, up to about this many bytes.
-const FRAME_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct RawCodec;
@@ -38,7 +36,7 @@ impl Encoder for RawCodec {
     }
 
     fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(BUFFER_BYTES, FRAME_BYTES)
+        BufferSettings::new(BUFFER_BYTES, BUFFER_BYTES)
     }
 }
 
@@ -52,6 +50,6 @@ impl Decoder for RawCodec {
     }
 
     fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(BUFFER_BYTES, FRAME_BYTES)
+        BufferSettings::new(BUFFER_BYTES, BUFFER_BYTES)
     }
 }

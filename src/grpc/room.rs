@@ -40,13 +40,20 @@ struct Holding<T>(T, Room);
 #[inline]
 pub fn for_answer(answer: Vec<u8>) -> Result<Response<Bytes>, Status> {
     let room = (answer.len() >= LARGE_FROM_BYTES).then(|| take(answer.len())).transpose()?;
-    Ok(respond(answer.into(), room))
+    let mut response = Response::new(answer.into());
+    if let Some(room) = room {
+        response.extensions_mut().insert(Room(Arc::new(room)));
+    }
+    Ok(response)
 }
 
-/// A stream's response. Pass what tonic makes of it to [`hold`].
-pub fn for_stream<T>(answers: T) -> Result<Response<T>, Status> {
+/// A stream's response, which holds its room until its body is gone.
+pub fn for_stream(answers: Body) -> Result<http::Response<Body>, Status> {
     let full = |_| Status::resource_exhausted(format!("{MAX_OPEN_STREAMS} streams are open; close some, or share one"));
-    Ok(respond(answers, Some(STREAMS.try_acquire().map_err(full)?)))
+    let room = Room(Arc::new(STREAMS.try_acquire().map_err(full)?));
+    let mut response = http::Response::new(Body::new(Holding(answers, room)));
+    response.headers_mut().insert(http::header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
+    Ok(response)
 }
 
 /// Ties a response's room to its bytes.
@@ -116,15 +123,6 @@ impl AsRef<[u8]> for Holding<Bytes> {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
-}
-
-#[inline]
-fn respond<T>(message: T, room: Option<SemaphorePermit<'static>>) -> Response<T> {
-    let mut response = Response::new(message);
-    if let Some(room) = room {
-        response.extensions_mut().insert(Room(Arc::new(room)));
-    }
-    response
 }
 
 fn take(bytes: usize) -> Result<SemaphorePermit<'static>, Status> {

@@ -12,7 +12,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use tonic::body::Body;
 use tonic::codegen::Service;
-use tonic::server::{Grpc, StreamingService, UnaryService};
+use tonic::server::{Grpc, UnaryService};
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status, Streaming};
 
@@ -70,13 +70,6 @@ struct Shared {
     calls: Vec<Arc<Calls>>,
 }
 
-/// One call on its way to a handler.
-struct Dispatch<'a> {
-    node: &'a Arc<Node>,
-    calls: &'a Arc<Calls>,
-    token: Option<TokenHash>,
-}
-
 impl Router {
     pub fn new(node: Arc<Node>, generated: Routes) -> Router {
         let method = |path: &'static str| path.rsplit('/').next().unwrap_or(path);
@@ -108,17 +101,21 @@ impl Service<http::Request<Body>> for Router {
         if let Err(refusal) = node.serving().setup.policy.identify(token).may(need) {
             return Box::pin(ready(Ok(shared.counted(method, started, denied(refusal).into_http()))));
         }
-        let grpc = || Grpc::new(RawCodec).max_decoding_message_size(MAX_REQUEST_BYTES);
         let bounded = |request: http::Request<Body>| request.map(|body| Requests::new(body, MAX_REQUEST_BYTES));
         match handler {
             Handler::Unary(answer) => Box::pin(async move {
-                let response = grpc().unary(Unary(shared.dispatch(method, token), answer), bounded(request)).await;
+                let mut grpc = Grpc::new(RawCodec).max_decoding_message_size(MAX_REQUEST_BYTES);
+                let response = grpc.unary(Unary { node: &shared.node, token, answer }, bounded(request)).await;
                 Ok(shared.counted(method, started, room::hold(response)))
             }),
             // A stream counts each of its requests itself.
-            Handler::Stream => Box::pin(async move {
-                Ok(room::hold(grpc().streaming(shared.dispatch(method, token), bounded(request)).await))
-            }),
+            Handler::Stream => {
+                let requests =
+                    Streaming::new_request(RawCodec, bounded(request).into_body(), None, Some(MAX_REQUEST_BYTES));
+                let answers = Answers::new(node.clone(), shared.calls[method].clone(), token, requests);
+                let refused = |status: Status| shared.counted(method, started, status.into_http());
+                Box::pin(ready(Ok(room::for_stream(Body::new(answers)).unwrap_or_else(refused))))
+            }
             Handler::Generated(_) => Box::pin(async move {
                 // Other clients must not be able to crowd out an operator.
                 let request = if matches!(need, Need::Admin) { request } else { bounded(request).map(Body::new) };
@@ -130,10 +127,6 @@ impl Service<http::Request<Body>> for Router {
 }
 
 impl Shared {
-    fn dispatch(&self, method: usize, token: Option<TokenHash>) -> Dispatch<'_> {
-        Dispatch { node: &self.node, calls: &self.calls[method], token }
-    }
-
     /// A call that fails has its status among the headers.
     fn counted(&self, method: usize, started: Instant, response: http::Response<Body>) -> http::Response<Body> {
         let code =
@@ -143,26 +136,21 @@ impl Shared {
     }
 }
 
-struct Unary<'a>(Dispatch<'a>, Answer);
+/// One call on its way to its answer.
+struct Unary<'a> {
+    node: &'a Node,
+    token: Option<TokenHash>,
+    answer: Answer,
+}
 
 impl UnaryService<Bytes> for Unary<'_> {
     type Response = Bytes;
     type Future = Ready<Result<Response<Bytes>, Status>>;
 
     fn call(&mut self, request: Request<Bytes>) -> Self::Future {
-        let Unary(Dispatch { node, token, .. }, answer) = self;
+        let Unary { node, token, answer } = self;
         let serving = node.serving();
         let call = Call::new(&serving, *token, &node.clock);
         ready(BUFFERS.with_borrow_mut(|buffers| answer(call, request.get_ref(), buffers)).and_then(room::for_answer))
-    }
-}
-
-impl StreamingService<Bytes> for Dispatch<'_> {
-    type Response = Bytes;
-    type ResponseStream = Answers;
-    type Future = Ready<Result<Response<Answers>, Status>>;
-
-    fn call(&mut self, request: Request<Streaming<Bytes>>) -> Self::Future {
-        ready(room::for_stream(Answers::new(self.node.clone(), self.calls.clone(), self.token, request.into_inner())))
     }
 }

@@ -2,13 +2,14 @@
 //!
 //! It is polled only while the client has room for answers, so a client that never reads holds bounded memory.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame};
 use tokio_stream::Stream;
 use tonic::{Code, Status, Streaming};
 
@@ -22,6 +23,7 @@ use crate::system::vectorized;
 const BATCH_REQUESTS: usize = 128;
 const BATCH_BYTES: usize = 256 << 10;
 
+/// The response's body. Each batch's answers are framed as they are written, and sent as one piece.
 pub struct Answers {
     node: Arc<Node>,
     calls: Arc<Calls>,
@@ -29,11 +31,8 @@ pub struct Answers {
     /// It is `None` once it has ended.
     requests: Option<Streaming<Bytes>>,
     waiting: Vec<Bytes>,
-    /// Answers not yet sent, end to end, and their lengths.
-    answered: Bytes,
-    lengths: VecDeque<usize>,
-    /// What ends the stream, once the answers before it are sent.
-    failure: Option<Status>,
+    /// What ends the stream, once the answers before it are sent. It is `None` once it has been sent.
+    ending: Option<Status>,
     closing: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
 
@@ -41,8 +40,7 @@ impl Answers {
     pub fn new(node: Arc<Node>, calls: Arc<Calls>, token: Option<TokenHash>, requests: Streaming<Bytes>) -> Answers {
         let mut phase = node.phase();
         let closing = Box::pin(async move { drop(phase.wait_for(|phase| *phase == Phase::Closing).await) });
-        let (waiting, answered, lengths, failure) = Default::default();
-        Answers { node, calls, token, requests: Some(requests), waiting, answered, lengths, failure, closing }
+        Answers { node, calls, token, requests: Some(requests), waiting: vec![], ending: Some(Status::ok("")), closing }
     }
 
     fn receive(&mut self, context: &mut Context) {
@@ -55,59 +53,62 @@ impl Answers {
                     bytes += request.len();
                     self.waiting.push(request);
                 }
-                Poll::Ready(end) => (self.requests, self.failure) = (None, end.and_then(Result::err)),
+                Poll::Ready(Some(Err(failure))) => self.end(failure),
+                Poll::Ready(None) => self.requests = None,
                 Poll::Pending => return,
             }
         }
     }
 
     /// The token is checked for each batch, so one that is taken out of the settings ends its streams.
-    fn answer(&mut self) {
+    fn answer(&mut self) -> Option<Bytes> {
         let (started, serving) = (Instant::now(), self.node.serving());
-        let caller = serving.setup.policy.identify(self.token);
-        if let Err(refusal) = caller.may(Need::AnyLookup) {
+        let call = Call::new(&serving, self.token, &self.node.clock);
+        if let Err(refusal) = call.caller.may(Need::AnyLookup) {
             self.calls.record(Code::Unauthenticated as usize, started.elapsed(), 1);
-            (self.requests, self.waiting, self.failure) = (None, vec![], Some(denied(refusal)));
-            return;
+            self.waiting.clear();
+            self.end(denied(refusal));
+            return None;
         }
-        let call = Call { serving: &serving, caller, today: self.node.clock.today() };
-        let (mut out, mut start, mut good) = (Vec::with_capacity(256 * self.waiting.len() + 1024), 0, 0);
-        BUFFERS.with_borrow_mut(|buffers| {
-            let done = |end, failure: Option<&Status>| {
-                self.lengths.push_back(end - std::mem::replace(&mut start, end));
-                match failure {
-                    Some(status) => self.calls.record(status.code() as usize, started.elapsed(), 1),
-                    None => good += 1,
-                }
-            };
+        let (mut out, mut failed) = (Vec::with_capacity(256 * self.waiting.len() + 2048), 0);
+        let count_failure = |code: Code| {
+            self.calls.record(code as usize, started.elapsed(), 1);
+            failed += 1;
+        };
+        let answered = BUFFERS.with_borrow_mut(|buffers| {
             vectorized(
                 #[inline(always)]
-                || call.lookups(&self.waiting, buffers, &mut out, BATCH_BYTES, done),
-            );
+                || call.lookups(&self.waiting, buffers, &mut out, BATCH_BYTES, count_failure),
+            )
         });
-        self.calls.record(Code::Ok as usize, started.elapsed(), good);
-        self.waiting.drain(..self.lengths.len());
-        self.answered = out.into();
+        self.calls.record(Code::Ok as usize, started.elapsed(), answered as u64 - failed);
+        self.waiting.drain(..answered);
+        Some(out.into())
+    }
+
+    fn end(&mut self, failure: Status) {
+        (self.requests, self.ending) = (None, Some(failure));
     }
 }
 
-impl Stream for Answers {
-    type Item = Result<Bytes, Status>;
+impl Body for Answers {
+    type Data = Bytes;
+    type Error = Status;
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         loop {
-            if let Some(length) = self.lengths.pop_front() {
-                return Poll::Ready(Some(Ok(self.answered.split_to(length))));
-            }
             self.receive(context);
             if !self.waiting.is_empty() {
-                self.answer();
+                if let Some(answers) = self.answer() {
+                    return Poll::Ready(Some(Ok(Frame::data(answers))));
+                }
             } else if self.requests.is_none() {
-                return Poll::Ready(self.failure.take().map(Err));
+                let mut trailers = HeaderMap::new();
+                let written = self.ending.take().map(|status| status.add_header(&mut trailers));
+                return Poll::Ready(written.map(|written| written.map(|()| Frame::trailers(trailers))));
             } else {
                 std::task::ready!(self.closing.as_mut().poll(context));
-                (self.requests, self.failure) =
-                    (None, Some(Status::unavailable("segmentd is shutting down; open a new stream")));
+                self.end(Status::unavailable("segmentd is shutting down; open a new stream"));
             }
         }
     }

@@ -68,6 +68,16 @@ pub fn write_text(out: &mut Vec<u8>, field: u8, text: &str) {
     out.extend_from_slice(text.as_bytes());
 }
 
+/// Writes a message behind gRPC's prefix: a byte that says that it is not compressed, and its length.
+#[inline(always)]
+pub fn write_framed(out: &mut Vec<u8>, message: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[0; 5]);
+    let start = out.len();
+    message(out);
+    let len = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&len.to_be_bytes());
+}
+
 /// Writes a nested message or packed field, whose length is known only once `body` has written it.
 #[inline(always)]
 pub fn write_nested<T>(out: &mut Vec<u8>, field: u8, body: impl FnOnce(&mut Vec<u8>) -> T) -> T {

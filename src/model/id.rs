@@ -187,7 +187,7 @@ impl TryFrom<String> for IdType {
 pub fn uuid_digits(value: &[u8]) -> Option<[u8; 32]> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let value: &[u8; 36] = value.try_into().ok()?;
-    let four = |at: usize| u64::from(u32::from_le_bytes([value[at], value[at + 1], value[at + 2], value[at + 3]]));
+    let four = |at: usize| u64::from(u32::from_le_bytes(value[at..].as_chunks().0[0]));
     // Each byte's top bit says whether it is from `first` to `last`, as long as all are ASCII.
     let within = |word: u64, first: u8, last: u8| {
         word.wrapping_add(ONES * u64::from(0x80 - first)) & !word.wrapping_add(ONES * u64::from(0x7f - last))

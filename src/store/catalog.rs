@@ -80,8 +80,8 @@ impl Catalog {
         for first in (0..numbers.len().div_ceil(4)).map(|block| 4 * block) {
             let (room, mut used) = (&mut room[end..][..4 * SLOT_BYTES], 0);
             for index in [first, first + 1, first + 2, first + 3] {
-                let slot = slots[numbers[index.min(last)].index()];
-                room[used..][..SLOT_BYTES].copy_from_slice(&slot);
+                let slot = &slots[numbers[index.min(last)].index()];
+                room[used..][..SLOT_BYTES].copy_from_slice(slot);
                 used += usize::from(slot[SLOT_BYTES - 1] & if index <= last { 15 } else { 0 });
             }
             end += used;
