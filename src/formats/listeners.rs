@@ -200,6 +200,18 @@ pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
     }
 }
 
+/// Whether every first row is numbers and then one UUID. Read as it stands, that would store raw ids as segment ids.
+pub fn looks_swapped(first_chunk: &[u8]) -> bool {
+    let is_swapped = |line: &[u8]| {
+        split(&String::from_utf8_lossy(line)).is_some_and(|(first, rest)| {
+            let is_numbers = bare(first).chars().all(|c| c.is_ascii_digit() || "+-, ".contains(c));
+            is_numbers && uuid_digits(bare(first).as_bytes()).is_none() && uuid_digits(bare(rest).as_bytes()).is_some()
+        })
+    };
+    let mut rows = lines(first_chunk).filter(|line| !line.trim_ascii().is_empty()).take(MAX_TITLE_LINES).peekable();
+    rows.peek().is_some() && rows.all(is_swapped)
+}
+
 /// Checks a whole row, so that a bad one interns nothing.
 fn read_cells<'a>(
     file: &ListenerFile,

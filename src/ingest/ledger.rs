@@ -6,7 +6,7 @@ use super::arrival::{Arrival, named};
 use super::load::Load;
 use crate::formats::layout::{Content, Named, Rows};
 use crate::model::{Day, DeliveryState, Environment, IdType};
-use crate::store::Feed;
+use crate::store::{Feed, History, Taxonomy};
 
 /// Tells whether an answer can still depend on a delivery.
 pub(super) struct Relevance<'a> {
@@ -17,13 +17,14 @@ pub(super) struct Relevance<'a> {
 }
 
 impl<'a> Relevance<'a> {
-    pub fn new(feed: &'a Feed, environment: Environment, today: Day) -> Relevance<'a> {
+    /// What is dated before `cutoff` counts as expired.
+    pub fn new(feed: &'a Feed, environment: Environment, cutoff: Day) -> Relevance<'a> {
         let in_effect = feed.state.ledger.iter().filter(|(_, row)| row.in_effect().is_some());
         let incremental = in_effect.filter_map(|(path, _)| match named(path, environment)? {
             Named { content: Content::Listeners(Rows::Incremental, id_type), order, .. } => Some((order.day, id_type)),
             _ => None,
         });
-        let (cutoff, mut carried_from) = (feed.cutoff(today), BTreeMap::new());
+        let mut carried_from = BTreeMap::new();
         for (day, id_type) in incremental.collect::<BTreeSet<_>>().into_iter().rev() {
             let from = carried_from.entry(id_type).or_insert(cutoff);
             if day >= *from {
@@ -45,22 +46,27 @@ impl<'a> Relevance<'a> {
 }
 
 impl Load<'_> {
-    /// Tidies the rows of files that have left the inbox. It returns the days on which a refused one has.
-    pub fn forget_departed(&mut self, arrivals: &[Arrival]) -> BTreeSet<Day> {
+    /// Tidies the rows of files that have left the inbox, and on a daily fold forgets those that nothing depends on.
+    /// It returns the days on which a refused file has left.
+    pub fn forget_departed(&mut self, arrivals: &[Arrival], is_daily: bool) -> BTreeSet<Day> {
         let (base, environment) = (self.draft.base().clone(), self.config.settings.environment);
         let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
-        let (mut relevance, mut days) = (None, BTreeSet::new());
-        for (path, row) in base.state.ledger.iter().filter(|(path, _)| !present.contains(path.as_str())) {
+        let stored = is_daily.then(|| self.still_stored(&base)).flatten();
+        let mut days = BTreeSet::new();
+        let departed = base.state.ledger.iter().filter(|(path, _)| !present.contains(path.as_str()));
+        for (path, row) in departed.filter(|(_, row)| is_daily || row.refused.is_some()) {
             let Some(named) = named(path, environment) else { continue };
-            let relevance = relevance.get_or_insert_with(|| Relevance::new(&base, environment, self.draft.today()));
             let has_run = base
                 .state
                 .histories()
                 .any(|history| history.runs.binary_search_by(|run| run.order.cmp(&named.order)).is_ok());
-            let is_withdrawn = row.report().is_some_and(|report| report.state == DeliveryState::Withdrawn);
             let never_expires = matches!(named.content, Content::TritonTaxonomy | Content::LiveRampTaxonomy);
-            let is_kept = has_run || relevance.matters(&named) || (is_withdrawn && never_expires);
-            let is_refused = row.refused.is_some() && !is_withdrawn;
+            let is_stored = stored
+                .as_ref()
+                .is_none_or(|(relevance, folded)| relevance.matters(&named) || folded.draws_on(&named.order));
+            let is_kept = has_run || is_stored || (row.is_withdrawn() && never_expires);
+            let is_refused =
+                row.refused.as_ref().is_some_and(|reading| reading.report.state != DeliveryState::Withdrawn);
             if is_refused {
                 days.insert(named.order.day);
             }
@@ -71,5 +77,18 @@ impl Load<'_> {
             }
         }
         days
+    }
+
+    /// What the checkpoints may still hold. A wrong clock, a mistyped `ttl_days` or a delivery that is later withdrawn
+    /// can hide that for a while, and `rebuild` must still know of it afterwards.
+    fn still_stored<'a>(&self, feed: &'a Feed) -> Option<(Relevance<'a>, Taxonomy)> {
+        let oldest = |history: &History| {
+            let listed = history.checkpoint.iter().filter_map(|table| table.days.keys().next().copied());
+            listed.chain(history.folded_through.iter().map(|last| feed.cutoff(last.day))).min()
+        };
+        let cutoff = feed.state.datasets.values().filter_map(oldest).fold(feed.cutoff(self.draft.today()), Day::min);
+        let folded =
+            feed.state.taxonomy.checkpoint.as_ref().map(|file| self.draft.folder().read_json(file)).transpose().ok()?;
+        Some((Relevance::new(feed, self.config.settings.environment, cutoff), folded.unwrap_or_default()))
     }
 }

@@ -9,7 +9,7 @@ use super::arrival::{Arrival, first_skipped};
 use super::config::Config;
 use super::read::{Contents, Reader, Verdict};
 use crate::formats::layout::{Content, Named, Rows};
-use crate::model::{Day, Delivery, DeliveryState, IdType, Report, shell_word};
+use crate::model::{Day, Delivery, DeliveryState, IdType, Kind, Report, shell_word};
 use crate::settings::{FeedSettings, Full};
 use crate::store::{Draft, LedgerRow, Reading, Sorter};
 
@@ -174,10 +174,9 @@ impl Load<'_> {
         let mut suspicion = None;
         if let Some(id_type) = group {
             // A correction to a withdrawn day brings all of it back; a mere further volume does not.
-            let is_withdrawn = |arrival: &Arrival| {
-                self.row(arrival.path()).and_then(LedgerRow::report).is_some_and(|report| report.state == Withdrawn)
-            };
-            let comes_back = read.iter().any(|(arrival, _)| is_withdrawn(arrival));
+            let is_withdrawn = |arrival: &Arrival| self.row(arrival.path()).is_some_and(LedgerRow::is_withdrawn);
+            let is_readable = |contents: &Contents| !matches!(contents.verdict, Verdict::Faulty(_));
+            let comes_back = read.iter().any(|(arrival, contents)| is_withdrawn(arrival) && is_readable(contents));
             for &arrival in unit {
                 let is_out =
                     self.row(arrival.path()).and_then(LedgerRow::report).is_some_and(|report| report.state != Applied);
@@ -190,8 +189,7 @@ impl Load<'_> {
                     read.push((arrival, self.read(arrival)?));
                 }
             }
-            for (_, contents) in read.iter_mut().filter(|(_, contents)| !matches!(contents.verdict, Verdict::Faulty(_)))
-            {
+            for (_, contents) in read.iter_mut().filter(|(_, contents)| is_readable(contents)) {
                 contents.payload.floor = true;
                 if contents.payload.runs.is_empty() {
                     let empty = Sorter::new(self.draft.folder(), self.draft.opt_outs(), 0, None).finish();
@@ -243,7 +241,7 @@ impl Load<'_> {
     fn weigh(&self, arrival: &Arrival, contents: &mut Contents) {
         let row = self.row(arrival.path());
         let rebuild = format!("to take it in, run: segmentd rebuild {}", shell_word(&arrival.named.feed));
-        let earlier_rows = row.and_then(LedgerRow::in_effect).map_or(0, |reading| reading.report.rows);
+        let earlier_rows = row.and_then(LedgerRow::in_effect).map_or(0, |reading| reading.report.usable_rows());
         if matches!(contents.verdict, Verdict::Faulty(_)) {
             return;
         }
@@ -254,7 +252,10 @@ impl Load<'_> {
         } else if self.is_too_late(&arrival.named) {
             contents.verdict =
                 Verdict::Faulty(format!("it is too late: a later file is past history_days and final; {rebuild}"));
-        } else if contents.tally.rows == 0 && earlier_rows > 0 && contents.verdict == Verdict::Good {
+        } else if contents.tally.rows == contents.tally.count(Kind::Skipped)
+            && earlier_rows > 0
+            && contents.verdict == Verdict::Good
+        {
             contents.verdict = Verdict::Suspect(format!("it has no rows, where its earlier self had {earlier_rows}"));
         }
     }

@@ -10,6 +10,7 @@ mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::MultiProgress;
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ pub struct Loader {
     /// Held through a scan. It has the feeds whose part of the daily fold is still to do.
     fold_owed: Mutex<BTreeSet<String>>,
     last_scan: Mutex<LastScan>,
+    gives_way: AtomicBool,
 }
 
 /// What the last scan found that no ledger holds.
@@ -48,7 +50,14 @@ pub struct LastScan {
 
 impl Loader {
     pub fn new(store: Arc<Store>, inboxes: Vec<Bucket>, progress: MultiProgress) -> Loader {
-        Loader { store, inboxes, progress, fold_owed: Mutex::default(), last_scan: Mutex::default() }
+        Loader {
+            store,
+            inboxes,
+            progress,
+            fold_owed: Mutex::default(),
+            last_scan: Mutex::default(),
+            gives_way: false.into(),
+        }
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -57,6 +66,11 @@ impl Loader {
 
     pub fn inboxes(&self) -> &[Bucket] {
         &self.inboxes
+    }
+
+    /// Lookups are being answered, so from now on loading gives way to them.
+    pub fn give_way(&self) {
+        self.gives_way.store(true, Ordering::Relaxed);
     }
 
     pub fn last_scan(&self) -> LastScan {
@@ -131,9 +145,8 @@ impl Loader {
             errors.extend(report.errors);
         }
         deliveries.append(&mut arrivals.unrecognized);
-        // A first start that could read nothing of what is there must not serve empty answers.
-        let is_whole = errors.is_empty() || deliveries.iter().any(|delivery| delivery.state == DeliveryState::Applied);
-        if arrivals.away.is_empty() && is_whole {
+        // A first start that could not read all that is there must not serve empty answers.
+        if arrivals.away.is_empty() && errors.is_empty() {
             errors.extend(self.store.mark_scanned().err().map(|error| error.to_string()));
         }
         Report { deliveries, version: self.store.view().version(), errors: [arrivals.errors, errors].concat() }
@@ -148,7 +161,7 @@ impl Loader {
             let deliveries = new.map(|arrival| arrival.report().with(DeliveryState::Waiting, &reason)).collect();
             return (Report { deliveries, errors: vec![format!("{feed}: {damage}")], version: 0 }, false);
         }
-        if load.has_new_places() && all.away.is_empty() {
+        if load.has_new_places() && (all.away.is_empty() || load.draft.state().rules.is_none()) {
             let outcome = load.rebuild(arrivals, false);
             if outcome.is_ok() {
                 return (load.finish().0, false);
@@ -167,11 +180,11 @@ impl Loader {
         }
         load.errors.extend(load.draft.state().notice.iter().map(|notice| format!("{feed}: {notice}")));
 
-        let departed = if all.errors.is_empty() { load.forget_departed(arrivals) } else { BTreeSet::new() };
+        let departed = if all.errors.is_empty() { load.forget_departed(arrivals, fold) } else { BTreeSet::new() };
         for unit in load.units(arrivals) {
-            // While the inbox that owns a path is away, another inbox's file of that path is no correction.
+            // While the inbox that owns a path may be out of sight, another inbox's file of that path is no correction.
             let is_shadow = |arrival: &&Arrival| {
-                load.row(arrival.path()).is_some_and(|row| row.inbox < arrival.inbox && all.away.contains(&row.inbox))
+                load.row(arrival.path()).is_some_and(|row| row.inbox < arrival.inbox && !all.errors.is_empty())
             };
             let regroup =
                 departed.contains(&unit[0].order().day) && load.replaces_all(&unit[0].named.content).is_some();
@@ -208,7 +221,9 @@ impl Loader {
     /// Runs work on a thread that gives way to lookups, and then returns its memory to the kernel.
     fn in_background<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let lowly = || {
-            system::lower_priority();
+            if self.gives_way.load(Ordering::Relaxed) {
+                system::lower_priority();
+            }
             work()
         };
         let result = std::thread::scope(|scope| scope.spawn(lowly).join());

@@ -10,7 +10,7 @@ use super::arrival::Arrival;
 use crate::bucket::{Bucket, Object};
 use crate::formats::groundtruth::Rules;
 use crate::formats::layout::{Content, Rows};
-use crate::formats::listeners::{ListenerFile, NOT_TEXT, Parser, check_column_order};
+use crate::formats::listeners::{ListenerFile, NOT_TEXT, Parser, check_column_order, looks_swapped};
 use crate::formats::taxonomy::{self, Dialect};
 use crate::formats::text::{Chunk, Fetched, Text, TextError, allowance};
 use crate::model::{IdType, Kind, SegmentIds, Tally, TooManySegments, printable};
@@ -81,6 +81,7 @@ impl Reader<'_> {
         let file = ListenerFile { rows, id_type, segment_ids: self.segment_ids };
         let mut sorter = Sorter::new(self.folder, self.opt_outs, self.sort_bytes, None);
         let (mut tally, mut lines, mut signed, mut is_first, day) = (Tally::default(), 0, 0, true, arrival.order().day);
+        let mut is_swapped = false;
         let threads = in_order(
             |(chunk, _, _): &mut (Chunk, Parser, BatchBuilder)| {
                 let has_text = text.next_chunk(chunk)?;
@@ -88,6 +89,7 @@ impl Reader<'_> {
                     return Ok::<_, Stop>(has_text.then_some(0));
                 }
                 check_column_order(chunk.text()).map_err(|cause| Stop::Faulty(cause.into()))?;
+                is_swapped = looks_swapped(chunk.text());
                 Ok(has_text.then(|| file.title_lines(chunk.text())))
             },
             |(chunk, parser, batch), titles| {
@@ -114,6 +116,9 @@ impl Reader<'_> {
         let verdict = match judge(&tally) {
             _ if rows == Rows::Full && signed == tally.rows && signed > 0 => Verdict::Faulty(
                 "every row starts with + or -, so the file is misnamed; if it is incremental, name it inc.…".into(),
+            ),
+            Verdict::Good if is_swapped => Verdict::Suspect(
+                "its rows look like segment ids followed by a listener id; swap the two columns".into(),
             ),
             verdict => verdict,
         };
@@ -164,7 +169,7 @@ pub(super) fn judge(tally: &Tally) -> Verdict {
     let cause = format!("{}: {}; {}", place.trim_start(), commonest.cause, commonest.remedy);
     // Among many rows of random bytes a few read as good ones.
     let is_rubbish = commonest.cause == NOT_TEXT.cause && bad * 100 > rows * 99;
-    if bad == rows {
+    if bad + tally.count(Kind::Skipped) == rows {
         Verdict::Faulty(format!("no row can be read; {cause}"))
     } else if is_rubbish {
         Verdict::Faulty(format!("{bad} of {rows} rows cannot be read; {cause}"))

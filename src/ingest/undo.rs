@@ -112,7 +112,7 @@ impl Loader {
 
     /// Opts listeners out for good, without waiting for any load. It returns the version from which that holds.
     pub fn erase(&self, keys: &[Key]) -> Result<u64, Refusal> {
-        self.in_background(|| self.store.erase(keys)).map_err(|error| Refusal::Failed(error.to_string()))?;
+        self.store.erase(keys).map_err(|error| Refusal::Failed(error.to_string()))?;
         Ok(self.store.view().version())
     }
 
@@ -169,7 +169,7 @@ impl Load<'_> {
     /// Empties the draft and fills it from the inbox. On a refusal the draft must be dropped.
     pub(super) fn rebuild(&mut self, arrivals: &[Arrival], force: bool) -> Result<(), Refusal> {
         let (base, environment) = (self.draft.base().clone(), self.config.settings.environment);
-        let relevance = Relevance::new(&base, environment, self.draft.today());
+        let relevance = Relevance::new(&base, environment, base.cutoff(self.draft.today()));
         let matters = |path: &str| named(path, environment).is_some_and(|named| relevance.matters(&named));
         let has_rows = |row: &LedgerRow| row.in_effect().is_some_and(|reading| reading.report.rows > 0);
         let needed: Vec<&String> =
@@ -199,10 +199,13 @@ impl Load<'_> {
         self.released =
             released.filter_map(|(path, row)| Some((path.clone(), row.in_effect()?.content.clone()))).collect();
         self.draft.clear();
-        self.draft
-            .state_mut()
-            .ledger
-            .retain(|_, row| row.applied.iter().chain(&row.refused).any(|reading| reading.report.state == Withdrawn));
+        self.draft.state_mut().ledger.retain(|_, row| {
+            // What was refused since a withdrawal may have been too late, and is not now.
+            if row.refused.take_if(|reading| reading.report.state != Withdrawn).is_some() {
+                row.seen.clear();
+            }
+            row.is_withdrawn()
+        });
         self.take_places().map_err(|error| Refusal::Failed(error.to_string()))?;
         self.units(arrivals).iter().for_each(|unit| self.load_unit(unit, Occasion::Scan));
         if !self.errors.is_empty() {

@@ -79,6 +79,17 @@ impl Delivery {
         Delivery { rows: tally.rows, bad_rows: tally.count(Kind::Bad), findings: tally.findings, ..self }
     }
 
+    /// Its rows, but for those of placeholder ids.
+    pub fn usable_rows(&self) -> u64 {
+        self.rows
+            - self
+                .findings
+                .iter()
+                .filter(|finding| finding.kind == Kind::Skipped)
+                .map(|finding| finding.count)
+                .sum::<u64>()
+    }
+
     pub fn with(self, state: DeliveryState, reason: impl Into<String>) -> Delivery {
         Delivery { state, reason: reason.into(), ..self }
     }

@@ -15,7 +15,10 @@ pub struct SegmentIds {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("it would give the feed more than a million distinct segment ids; are the columns the right way round?")]
+#[error(
+    "it would give the feed more than a million distinct segment ids; check its columns, or if the ids of a withdrawn \
+     file take the room, rebuild the feed"
+)]
 pub struct TooManySegments;
 
 impl SegmentIds {

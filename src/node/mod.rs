@@ -114,6 +114,7 @@ impl Node {
     pub fn enter(&self, phase: Phase) {
         if phase == Phase::Ready {
             self.replace(None, None, true);
+            self.loader().into_iter().for_each(Loader::give_way);
         }
         self.phase.send_if_modified(|now| std::mem::replace(now, phase.max(*now)) != *now);
     }

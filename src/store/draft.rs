@@ -140,19 +140,27 @@ impl<'a> Draft<'a> {
         self.order_matters() && folded_through.is_some_and(|last| order <= last)
     }
 
-    /// How many unexpired listeners a day's full files would drop, and of how many. `new` are those being read now,
-    /// which stand in for their earlier selves.
+    /// How many listeners a day's full files would drop, and of how many unexpired on that day. `new` are those being
+    /// read now, which stand in for their earlier selves.
     pub fn would_drop(&self, id_type: &IdType, day: Day, new: &[(&Order, &Stored)]) -> Result<(u64, u64)> {
         let Some(history) = self.state.datasets.get(id_type) else { return Ok((0, 0)) };
-        let from_table = history.active().all(|run| !run.in_table || run.order.day < day);
-        let before: Vec<_> =
-            history.active().filter(|run| run.order.day < day && !(from_table && run.in_table)).collect();
-        let base = if from_table { &history.table } else { &history.checkpoint };
+        let earlier = || history.active().filter(|run| run.order.day < day);
+        // A floor that is not merged yet hides all before it, which keeps a backlog from being read once for each day.
+        let is_folded = |day| history.folded_through.as_ref().is_some_and(|last| last.day >= day);
+        let floor = earlier().filter(|run| run.floor && !run.in_table && !is_folded(run.order.day)).last();
+        let (base, before): (_, Vec<_>) = match floor {
+            Some(floor) => (&None, earlier().filter(|run| run.order.day >= floor.order.day).collect()),
+            None if history.active().any(|run| run.in_table && run.order.day >= day) => {
+                (&history.checkpoint, earlier().collect())
+            }
+            None => (&history.table, earlier().filter(|run| !run.in_table).collect()),
+        };
         let is_kept =
             |run: &&Run| run.order.day == day && !run.order.incremental && new.iter().all(|new| *new.0 != run.order);
         let named = history.active().filter(is_kept).map(|run| &run.file).chain(new.iter().map(|new| new.1));
         let named = named.map(|file| Pack::open(&self.folder, file)).collect::<Result<Vec<_>>>()?;
-        Ok(Merge::open(&self.folder, base.as_ref(), &before, self.state.ttl_days)?.count_unnamed(&named, self.today))
+        Ok(Merge::open(&self.folder, base.as_ref(), &before, self.state.ttl_days)?
+            .count_unnamed(&named, day.min(self.today)))
     }
 
     /// Makes the changes durable and visible. With none, it writes nothing. It returns the feed as it now is.

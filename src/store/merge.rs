@@ -69,9 +69,9 @@ impl Merge {
         Ok((table, effects))
     }
 
-    /// Counts the listeners who are unexpired today: those that no pack of `named` has, and all.
-    pub fn count_unnamed(&self, named: &[Pack], today: Day) -> (u64, u64) {
-        let cutoff = today.minus(self.ttl_days).max(self.floor);
+    /// Counts the listeners who are unexpired on a day: those that no pack of `named` has, and all.
+    pub fn count_unnamed(&self, named: &[Pack], day: Day) -> (u64, u64) {
+        let cutoff = day.minus(self.ttl_days).max(self.floor);
         let mut ranges = KeyRange::split(self.outline.range_bits);
         let states = in_order(
             |_| Ok::<_, StoreError>(ranges.next()),

@@ -76,6 +76,11 @@ impl LedgerRow {
         self.refused.as_ref().or(self.applied.as_ref()).map(|reading| &reading.report)
     }
 
+    /// Whether an operator took it back, whatever has been refused since.
+    pub fn is_withdrawn(&self) -> bool {
+        self.applied.iter().chain(&self.refused).any(|reading| reading.report.state == DeliveryState::Withdrawn)
+    }
+
     /// The content that lookups show now, if any.
     pub fn in_effect(&self) -> Option<&Reading> {
         self.applied.as_ref().filter(|reading| reading.report.state == DeliveryState::Applied)

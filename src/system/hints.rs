@@ -73,12 +73,12 @@ pub fn allow_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(false);
 }
 
-/// Makes this thread, and those that it starts, give way to the serving threads. They still get a share of a
-/// saturated machine, so data never stops arriving.
+/// Makes this thread, and those that it starts, give way to the serving threads. They still get a small share of
+/// a saturated machine, so data never stops arriving.
 pub fn lower_priority() {
     ask_for_slice(Duration::ZERO);
     #[cfg(target_os = "linux")]
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
 }
 
 /// Lets this thread interrupt a loader when it wakes. From Linux 6.12, the shorter time slice decides that.

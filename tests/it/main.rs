@@ -15,6 +15,7 @@ mod forms;
 mod fuzz;
 mod ghz;
 mod harness;
+mod history;
 mod limits;
 mod model;
 mod page;

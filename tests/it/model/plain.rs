@@ -110,7 +110,7 @@ impl Feed {
     }
 
     fn drops_most(&self, name: Name, rows: &[Row], today: i32) -> bool {
-        let before = self.unexpired(self.fold(|other| other < name), today);
+        let before = self.unexpired(self.fold(|other| other < name), today.min(name.day));
         before.keys().filter(|listener| rows.iter().all(|row| row.listener != **listener)).count() * 2 > before.len()
     }
 
