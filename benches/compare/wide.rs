@@ -20,8 +20,8 @@ use crate::server::{Server, Site};
 
 const DAYS: u16 = 35;
 const PLACES: u32 = 100_000;
-/// How many files, each of another 1% of the listeners, fill the live map.
-const LIVE_FILES: u64 = 15;
+/// How many files, each of another 1% of the listeners, fill the live map. One more would be merged.
+const LIVE_FILES: u64 = 12;
 
 const LOAD: &str = "Load, s";
 const ROWS: &str = "Rows a second";
@@ -73,7 +73,7 @@ enum Case {
     /// A tenth of the listeners, each in all of one account's 10 feeds
     #[value(name = "10-feeds")]
     TenFeeds,
-    /// After 15 scans that each change another 1% of the listeners. The load's figures are the last scan's
+    /// After 12 scans that each change another 1% of the listeners. The load's figures are the last scan's
     LiveMap,
     /// Each of 1,000 listeners
     #[value(name = "1000-feeds")]

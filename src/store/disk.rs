@@ -18,15 +18,14 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use super::error::{At, Result, StoreError};
 use crate::model::Day;
-use crate::system;
+use crate::system::{self, HUGE_PAGE_BYTES};
 
 pub const FORMAT: u32 = 1;
 const MAGIC: &[u8; 8] = b"segmentd";
 pub(super) const HEADER_BYTES: usize = 16;
 pub(super) const CHECKSUM_BYTES: usize = 16;
-/// A table is written in whole, aligned huge pages, which lets the kernel cache and map it in them.
-const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// Other files are written in small pieces, since a lookup cannot interrupt a write.
+/// A table is written in whole, aligned huge pages, which lets the kernel cache and map it in them. Other files are
+/// written in small pieces, since a lookup cannot interrupt a write.
 const PIECE_BYTES: usize = 128 << 10;
 /// A smaller file is read, not mapped: a process may have only so many mappings.
 const MAP_FROM_BYTES: u64 = 256 << 10;
@@ -207,6 +206,9 @@ impl FileWriter<'_> {
     }
 
     fn flush(&mut self) -> Result<()> {
+        if self.buffer.len() == HUGE_PAGE_BYTES {
+            system::warm_huge_page();
+        }
         step().and_then(|()| self.file.as_file().write_all(&self.buffer)).at("write in", &self.folder.path)?;
         self.written += self.buffer.len() as u64;
         if self.kind != FileKind::Spill && self.written.is_multiple_of(HUGE_PAGE_BYTES as u64) {

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use memmap2::Mmap;
 
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 /// Maps a write-once file.
 pub fn map(file: &File) -> io::Result<Mmap> {
     // SAFETY: Stored files are never changed once written, and the data folder's lock keeps other writers out.
@@ -63,6 +65,19 @@ pub fn start_writeback(file: &File, offset: u64, len: usize) {
             len as _,
             libc::SYNC_FILE_RANGE_WRITE,
         );
+    }
+}
+
+/// Touches a huge page and frees it, so that the next write of one is given that page.
+///
+/// A virtual machine's host may supply memory only on first touch, which takes milliseconds for a huge page. Here the
+/// kernel lets a lookup in meanwhile; inside a write it does not.
+pub fn warm_huge_page() {
+    #[cfg(target_os = "linux")]
+    if let Ok(mut page) = memmap2::MmapMut::map_anon(HUGE_PAGE_BYTES)
+        && page.advise(memmap2::Advice::HugePage).is_ok()
+    {
+        page[0] = 1;
     }
 }
 

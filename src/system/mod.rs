@@ -3,5 +3,8 @@
 mod hints;
 mod parallel;
 
-pub use hints::{allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized, wake_promptly};
+pub use hints::{
+    HUGE_PAGE_BYTES, allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized, wake_promptly,
+    warm_huge_page,
+};
 pub use parallel::{cores, in_order};
