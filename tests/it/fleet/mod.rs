@@ -6,14 +6,11 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::Method;
 use rustix::process::Signal;
-use serde_json::Value;
 
 use crate::harness::*;
-use crate::s3_server::{Fault, S3Server, Seen};
+use crate::s3_server::Fault;
 use rig::*;
 
 #[test]

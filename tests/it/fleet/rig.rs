@@ -1,17 +1,15 @@
 //! A loader and replicas as real processes, and what the stories ask of them.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::Method;
-use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::*;
-use crate::s3_server::{Fault, S3Server, Seen};
+use crate::s3_server::{S3Server, Seen};
 
 pub const FULL: &str = "full.20270101.001.gaid";
 pub const NEXT_FULL: &str = "full.20270102.001.gaid";
