@@ -118,7 +118,7 @@ fn path(name: Name) -> String {
     match name.kind {
         Kind::Full => triton(&format!("full.{day}.{volume}.gaid")),
         Kind::Incremental => triton(&format!("inc.{day}.{volume}.gaid")),
-        Kind::LiveRamp => format!("liveramp/onboarding/shoes/lr_aaid_segments_{day}_000000_1_part{volume}.gz"),
+        Kind::LiveRamp => format!("liveramp/onboarding/shoes/lr_aaid_segments_{day}_{volume:06}_1_part1.gz"),
     }
 }
 
