@@ -9,12 +9,12 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::generate::{Population, share};
+use super::options::positive_duration;
 use super::output::{Output, exit, table};
 use crate::generate::Feed;
 use crate::grpc::client::Target;
 use crate::loadtest::open_loop::{Outcome, Percentiles};
 use crate::loadtest::{Call, Plan};
-use crate::settings::parse_duration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=1_000))]
     connections: u16,
     /// How long to send for
-    #[arg(long, default_value = "10s", value_parser = duration)]
+    #[arg(long, default_value = "10s", value_parser = positive_duration)]
     duration: Duration,
     /// The share of ids that are in the generated files
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u16).range(1..=10_000))]
     batch: u16,
     /// Fail if the 99th percentile is over this, such as 1ms
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     max_p99: Option<Duration>,
     /// The generated feed
     #[arg(long, default_value_t = Feed::triton())]
@@ -120,8 +120,4 @@ fn problems(plan: &Plan, outcome: &Outcome, max_p99: Option<Duration>) -> Vec<St
     let p99 = Duration::from_micros(outcome.latency_us.p99);
     problems.extend(max_p99.filter(|&max| p99 > max).map(|max| format!("p99 is {p99:?}, over {max:?}")));
     problems
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or("the time must be above zero".into())
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use crate::bucket::Bucket;
 use crate::grpc::client::Target;
 use crate::ingest::{Config, Loader};
 use crate::model::Clock;
-use crate::settings::SettingsError;
+use crate::settings::{SettingsError, parse_duration};
 use crate::store::{Extent, Store};
 
 #[derive(Clone, Default, clap::Args)]
@@ -76,4 +77,8 @@ pub fn buckets(locations: &[String]) -> Result<Vec<Bucket>, SettingsError> {
 
 pub fn bucket(location: &str) -> Result<Bucket, SettingsError> {
     Bucket::open(location).map_err(|error| SettingsError(error.to_string()))
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("the time must be above zero".into())
 }

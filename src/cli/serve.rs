@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::logging::PROGRESS;
-use super::options::{Configured, bucket, buckets};
+use super::options::{Configured, bucket, buckets, positive_duration};
 use crate::access::Exposure;
 use crate::ingest::{Config, Loader};
 use crate::node::{Node, Role, Setup};
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", help_heading = "Fleet", conflicts_with_all = ["inbox", "publish"])]
     follow: Option<String>,
     /// How long a replica waits between looks at what is published
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval, help_heading = "Fleet", conflicts_with = "inbox")]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Fleet", conflicts_with = "inbox")]
     poll_interval: Duration,
     #[command(flatten)]
     configured: Configured,
@@ -58,7 +58,7 @@ pub struct Listening {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080", value_parser = address)]
     http_listen: SocketAddr,
     /// How long to wait between scans
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = interval)]
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = positive_duration)]
     scan_interval: Duration,
     /// On SIGTERM, how long to go on taking calls after turning readiness off
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = parse_duration)]
@@ -67,7 +67,7 @@ pub struct Listening {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     drain_deadline: Duration,
     /// Ask clients to reconnect after this long, so that new replicas get traffic
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = interval)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = positive_duration)]
     max_connection_age: Duration,
 }
 
@@ -120,8 +120,4 @@ impl Listening {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().map_err(|error| format!("{error}; write it as 127.0.0.1:50051"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address".into())
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero".into())
 }

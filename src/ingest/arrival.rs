@@ -24,8 +24,8 @@ pub struct Arrivals {
     pub unrecognized: Vec<Delivery>,
     /// Why inboxes, or folders in them, could not be listed.
     pub errors: Vec<String>,
-    /// The inboxes that could not be listed at all.
-    pub away: BTreeSet<usize>,
+    /// Some inbox could not be listed at all.
+    pub any_away: bool,
 }
 
 impl Arrivals {
@@ -41,7 +41,7 @@ impl Arrivals {
                 }
                 Err(error) => {
                     arrivals.errors.push(error.to_string());
-                    arrivals.away.insert(inbox);
+                    arrivals.any_away = true;
                 }
             }
         }

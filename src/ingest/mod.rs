@@ -146,7 +146,7 @@ impl Loader {
         }
         deliveries.append(&mut arrivals.unrecognized);
         // A first start that could not read all that is there must not serve empty answers.
-        if arrivals.away.is_empty() && errors.is_empty() {
+        if !arrivals.any_away && errors.is_empty() {
             errors.extend(self.store.mark_scanned().err().map(|error| error.to_string()));
         }
         Report { deliveries, version: self.store.view().version(), errors: [arrivals.errors, errors].concat() }
@@ -161,7 +161,7 @@ impl Loader {
             let deliveries = new.map(|arrival| arrival.report().with(DeliveryState::Waiting, &reason)).collect();
             return (Report { deliveries, errors: vec![format!("{feed}: {damage}")], version: 0 }, false);
         }
-        if load.has_new_places() && (all.away.is_empty() || load.draft.state().rules.is_none()) {
+        if load.has_new_places() && (!all.any_away || load.draft.state().rules.is_none()) {
             let outcome = load.rebuild(arrivals, false);
             if outcome.is_ok() {
                 return (load.finish().0, false);

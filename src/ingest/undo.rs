@@ -148,7 +148,7 @@ impl Loader {
 
     fn list(&self, config: &Config) -> Result<Arrivals, Refusal> {
         let arrivals = Arrivals::list(&self.inboxes, config.settings.environment);
-        if arrivals.away.is_empty() { Ok(arrivals) } else { Err(Refusal::Failed(arrivals.errors.join("; "))) }
+        if arrivals.any_away { Err(Refusal::Failed(arrivals.errors.join("; "))) } else { Ok(arrivals) }
     }
 
     fn conclude(&self, load: Load) -> Result<Report, Refusal> {
