@@ -24,7 +24,7 @@ use segmentd::ingest::{Config, Loader};
 use segmentd::metrics::{Calls, Hits};
 use segmentd::model::{Clock, Day, Environment, Id, IdType, Op, Order, SegmentNo, Tally};
 use segmentd::query::{Directory, Scratch};
-use segmentd::store::{BatchBuilder, Draft, Payload, Sorter, Store, Tuning};
+use segmentd::store::{BatchBuilder, Draft, Payload, Policy, Sorter, Store, Tuning};
 use tempfile::tempdir;
 
 #[global_allocator]
@@ -92,13 +92,13 @@ fn merge(criterion: &mut Criterion) {
         bencher.iter_custom(|iterations| {
             let once = |_| {
                 let data = tempdir().unwrap();
-                let store = store(data.path());
-                let mut draft = store.edit(&Feed::triton().to_string());
+                let (store, name) = (store(data.path()), Feed::triton().to_string());
+                let mut draft = store.edit(&name, Policy { ttl_days: 35, history_days: 7, order_matters: true });
                 (0..4).for_each(|volume| put_quarter(&mut draft, &workload, volume));
                 let started = Instant::now();
-                let feed = draft.commit().unwrap();
+                draft.commit().unwrap();
                 let took = started.elapsed();
-                assert!(feed.datasets[0].find(id(&workload, 0).key).is_some());
+                assert!(store.view().feeds[&name].datasets[0].find(id(&workload, 0).key).is_some());
                 took
             };
             (0..iterations).map(once).sum()
@@ -119,7 +119,7 @@ fn lookup(criterion: &mut Criterion) {
         let loader = Loader::new(Arc::new(store(&folder.path().join("data"))), inboxes, progress);
         assert_eq!(loader.scan(&config).errors, [""; 0]);
         fs::remove_dir_all(inbox).unwrap();
-        Directory::new(loader.store().view(), &config.settings)
+        Directory::new(loader.store().view(), loader.store().log().state(), &config.settings, &Default::default())
     });
     let mut group = criterion.benchmark_group("lookup");
     for (name, hit_ratio, prefetch) in [("hits", 1.0, false), ("prefetched hits", 1.0, true), ("misses", 0.0, false)] {

@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{BucketError, Listing, Object, Pointer, check_pointer_size, replaced};
+use crate::system;
 
 #[derive(Debug)]
 pub struct Folder {
@@ -118,10 +119,10 @@ impl Folder {
         // The umask decides who may read, as for any file: replicas can run as another user.
         let mut temporary = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(parent)?;
         io::copy(&mut content, temporary.as_file_mut())?;
-        temporary.as_file().sync_all()?;
+        system::sync(temporary.path())?;
         temporary.persist(&target)?;
         let mut folders = parent.ancestors().take_while(|folder| folder.starts_with(&self.root));
-        folders.try_for_each(|folder| File::open(folder)?.sync_all())
+        folders.try_for_each(|folder| system::sync(folder))
     }
 }
 

@@ -10,11 +10,14 @@ mod task;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use folder::Folder;
 use s3::S3;
+
+use crate::system::{Step, step};
 
 /// A folder or an S3 prefix. Clones share their connections. Every method but the constructors blocks.
 #[derive(Clone, Debug)]
@@ -69,10 +72,7 @@ impl Bucket {
     }
 
     pub fn list(&self) -> Result<Listing, BucketError> {
-        let listing = match &*self.0 {
-            Kind::Folder(folder) => folder.list(),
-            Kind::S3(s3) => s3.list(),
-        };
+        let listing = self.call(Folder::list, S3::list);
         let mut listing = listing.map_err(|cause| BucketError::new(self, cause))?;
         listing.objects.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(listing)
@@ -94,10 +94,7 @@ impl Bucket {
     /// Streams exactly the listed version of an object. If that cannot be done, a read fails before the last byte
     /// is handed over, and so does every read after it.
     pub fn read(&self, object: &Object) -> io::Result<Box<dyn Read + Send>> {
-        Ok(match &*self.0 {
-            Kind::Folder(folder) => Box::new(folder.read(object)?),
-            Kind::S3(s3) => Box::new(s3.read(object)?),
-        })
+        self.call(|folder| Ok(Box::new(folder.read(object)?) as _), |s3| Ok(Box::new(s3.read(object)?) as _))
     }
 
     /// Stores the whole of a file. The object appears complete or not at all.
@@ -143,14 +140,25 @@ impl Bucket {
         in_folder: impl FnOnce(&Folder) -> io::Result<T>,
         in_s3: impl FnOnce(&S3) -> io::Result<T>,
     ) -> Result<T, BucketError> {
+        let result = match path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            true => Err(io::Error::other("this is not a path inside the bucket")),
+            false => self.call(in_folder, in_s3),
+        };
+        result.map_err(|cause| BucketError::new(format!("{self}/{path}"), cause))
+    }
+
+    fn call<T>(
+        &self,
+        in_folder: impl FnOnce(&Folder) -> io::Result<T>,
+        in_s3: impl FnOnce(&S3) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let location = PathBuf::from(self.to_string());
+        step(Step::Call, &location)?;
         let result = match &*self.0 {
-            _ if path.split('/').any(|part| matches!(part, "" | "." | "..")) => {
-                Err(io::Error::other("this is not a path inside the bucket"))
-            }
             Kind::Folder(folder) => in_folder(folder),
             Kind::S3(s3) => in_s3(s3),
         };
-        result.map_err(|cause| BucketError::new(format!("{self}/{path}"), cause))
+        step(Step::Answer, &location).and(result)
     }
 }
 

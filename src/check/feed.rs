@@ -115,7 +115,7 @@ impl FeedCheck<'_> {
 
         let (ids, listeners) = (segment_ids.get_mut(), payload.runs.iter().map(|(_, run)| run.keys()).sum::<u64>());
         let content = &arrival.named.content;
-        if matches!(content, Content::Listeners(..) | Content::Pings) && state != Rejected {
+        if content.has_listeners() && state != Rejected {
             checked.listeners = Some(listeners);
             if *content != Content::Pings || self.config.rules.is_some() {
                 checked.largest_segments = runs::largest_segments(&reading_runs, ids);

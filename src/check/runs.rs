@@ -21,7 +21,7 @@ pub fn largest_segments(runs: &[Pack], ids: &SegmentIds) -> Vec<SegmentSize> {
             added.drain(..).for_each(|number| sizes[number.index()] += 1);
         });
     }
-    let mut sizes: Vec<_> = sizes.into_iter().zip(ids.iter()).filter(|(listeners, _)| *listeners > 0).collect();
+    let mut sizes: Vec<_> = sizes.into_iter().zip(ids.by_number()).filter(|(listeners, _)| *listeners > 0).collect();
     sizes.sort_unstable_by_key(|&(listeners, id)| (std::cmp::Reverse(listeners), id));
     sizes.into_iter().take(LARGEST_SEGMENTS).map(|(listeners, id)| SegmentSize { id: id.into(), listeners }).collect()
 }

@@ -59,7 +59,7 @@ impl Configured {
     /// Following would replace what only a loader's folder has: its history, and opt-outs not yet published.
     pub fn open_replica(&self, config: &Config, data: &Path) -> Result<Arc<Store>> {
         let store = self.open_store(config, data)?;
-        if store.view().version() > 0 && Extent::of(data) == Extent::Whole {
+        if !store.is_blank() && Extent::of(data) == Extent::Whole {
             let remedy = "give a replica an empty one";
             return Err(SettingsError(format!("{} is a loader's data folder; {remedy}", data.display())).into());
         }

@@ -34,9 +34,12 @@ pub struct Args {
     /// Be a read-only replica of what a loader publishes here
     #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", help_heading = "Fleet", conflicts_with_all = ["inbox", "publish"])]
     follow: Option<String>,
-    /// How long a replica waits between looks at what is published
+    /// How long a replica waits between looks for new feeds. It looks for opt-outs four times a second
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Fleet", conflicts_with = "inbox")]
     poll_interval: Duration,
+    /// Refuse lookups after this long without confirming that no published opt-out is missing
+    #[arg(long, value_name = "TIME|off", default_value = "24h", value_parser = max_lag, help_heading = "Fleet")]
+    max_lag: MaxLag,
     #[command(flatten)]
     configured: Configured,
     /// Let lookups in without a token, because a mesh guards the port. It never opens admin calls or the page
@@ -48,6 +51,10 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 }
+
+/// `None` is no limit.
+#[derive(Clone, Copy)]
+struct MaxLag(Option<Duration>);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Listening {
@@ -90,11 +97,11 @@ impl Args {
         Ok(match (self.follow.as_deref().map(bucket).transpose()?, self.publish.as_deref().map(bucket).transpose()?) {
             (Some(followed), _) => {
                 let store = self.configured.open_replica(config, &self.data)?;
-                Role::Replica(Follower::new(store, followed, self.poll_interval))
+                Role::Replica(Box::new(Follower::new(store, followed, self.poll_interval, self.max_lag.0)?))
             }
             (None, Some(published)) => {
                 let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
-                let publisher = Publisher::new(store.clone(), published, self.publish_grace);
+                let publisher = Publisher::new(store.clone(), published, self.publish_grace, self.max_lag.0);
                 Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher))
             }
             (None, None) => Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?),
@@ -115,6 +122,10 @@ impl Listening {
         let Listening { scan_interval, drain_delay, drain_deadline, max_connection_age, .. } = self;
         Timing { scan_interval, drain_delay, drain_deadline, max_connection_age }
     }
+}
+
+fn max_lag(text: &str) -> Result<MaxLag, String> {
+    if text == "off" { Ok(MaxLag(None)) } else { positive_duration(text).map(|lag| MaxLag(Some(lag))) }
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

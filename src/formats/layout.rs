@@ -79,6 +79,14 @@ pub fn recognize(path: &str, environment: Environment) -> Layout {
     }
 }
 
+/// What a delivery's path names. A GroundTruth day's path is that of a folder.
+pub fn named(path: &str, environment: Environment) -> Option<Named> {
+    [path.to_owned(), format!("{path}/_SUCCESS")].iter().find_map(|file| match recognize(file, environment) {
+        Layout::Delivery(named) => Some(named),
+        _ => None,
+    })
+}
+
 /// What a file outside any inbox is, by its name alone. Its feed is the partner's name. A GroundTruth part's name gives
 /// no day, so it is taken for `today`'s.
 pub fn recognize_alone(path: &str, today: Day) -> Option<Named> {
@@ -102,6 +110,13 @@ pub fn is_clutter(path: &str) -> bool {
 /// Whether this is the file that ends a GroundTruth day.
 pub fn is_success(path: &str) -> bool {
     path.rsplit('/').next().is_some_and(|name| is(name, "_SUCCESS"))
+}
+
+impl Content {
+    /// Whether it is not a taxonomy.
+    pub fn has_listeners(&self) -> bool {
+        matches!(self, Content::Listeners(..) | Content::Pings)
+    }
 }
 
 impl FileName {

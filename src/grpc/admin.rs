@@ -24,7 +24,7 @@ pub struct Admin(pub Arc<Node>, pub Arc<Monitor>);
 impl AdminService for Admin {
     async fn reload(&self, _: Request<ReloadRequest>) -> Reply<ReloadResponse> {
         let Report { deliveries: found, version, errors } =
-            self.blocking(|node| node.loader().map(|_| node.scan()).map_err(refused)).await?;
+            self.blocking(|node| Ok(node.loader().map(|_| node.scan())?)).await?;
         Ok(Response::new(ReloadResponse { deliveries: deliveries(found), version, errors }))
     }
 
@@ -59,7 +59,7 @@ impl AdminService for Admin {
     }
 
     async fn set_campaigns(&self, request: Request<SetCampaignsRequest>) -> Reply<SetCampaignsResponse> {
-        let set = |node: &Node| campaigns::set(node, node.loader().map_err(refused)?.store(), request.into_inner());
+        let set = |node: &Node| campaigns::set(node, request.into_inner());
         self.blocking(set).await.map(Response::new)
     }
 
@@ -74,11 +74,7 @@ impl AdminService for Admin {
         }
         let erase = move |node: &Node| {
             let keys: Vec<_> = ids.iter().filter_map(|id| Id::parse(id.as_bytes()).ok()).map(|id| id.key).collect();
-            let version = node.loader().map_err(refused)?.erase(&keys).map_err(refused)?;
-            // Nothing but the store remembers an opt-out, so it must be safe from a lost disk before it is confirmed.
-            node.publish().map_err(|error| {
-                Status::unavailable(format!("erased on the loader but not yet published, so call again: {error}"))
-            })?;
+            let version = node.erase(&keys)?;
             Ok(EraseResponse { erased: keys.len() as u64, version, ignored: ignored(&ids) })
         };
         self.blocking(erase).await.map(Response::new)
@@ -98,17 +94,7 @@ impl Admin {
         &self,
         work: impl FnOnce(&Loader, &Config) -> Result<Report, Refusal> + Send + 'static,
     ) -> Result<(Vec<Delivery>, u64), Status> {
-        let report = self
-            .blocking(|node| node.loader().and_then(|loader| work(loader, &node.reread().config)).map_err(refused))
-            .await?;
+        let report = self.blocking(|node| Ok(node.change(work)?)).await?;
         Ok((deliveries(report.deliveries), report.version))
-    }
-}
-
-fn refused(refusal: Refusal) -> Status {
-    match refusal {
-        Refusal::Unknown(message) => Status::not_found(message),
-        Refusal::NotNow(message) => Status::failed_precondition(message),
-        Refusal::Failed(message) => Status::unavailable(message),
     }
 }

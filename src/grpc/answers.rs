@@ -29,6 +29,7 @@ pub struct Call<'a> {
     pub serving: &'a Serving,
     pub caller: Caller<'a>,
     pub today: Day,
+    is_confirmed: bool,
 }
 
 #[derive(Default)]
@@ -40,7 +41,7 @@ pub struct Buffers {
 
 /// One of a stream's requests, read.
 struct Listener<'a> {
-    account: &'a Account,
+    account: Account<'a>,
     /// Where its ids are among the batch's.
     ids: Range<usize>,
     ignored_ids: u32,
@@ -53,7 +54,8 @@ thread_local! {
 impl<'a> Call<'a> {
     #[inline]
     pub fn new(serving: &'a Serving, token: Option<TokenHash>, clock: &Clock) -> Call<'a> {
-        Call { serving, caller: serving.setup.policy.identify(token), today: clock.today() }
+        let (caller, unix_s) = (serving.setup.policy.identify(token), clock.unix_s());
+        Call { serving, caller, today: Day::of_unix_s(unix_s), is_confirmed: serving.confirmation.holds(unix_s) }
     }
 
     pub fn lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
@@ -80,19 +82,20 @@ impl<'a> Call<'a> {
         let Buffers { ids, scratch, .. } = buffers;
         ids.clear();
         let (mut listeners, mut last) =
-            (Vec::<Result<Listener, Status>>::with_capacity(requests.len()), None::<&Account>);
+            (Vec::<Result<Listener, Status>>::with_capacity(requests.len()), None::<Account>);
         for request in requests {
             let start = ids.len();
             listeners.push(read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id)).and_then(|question| {
                 let account = match last {
                     Some(account) if account.name == question.account => account,
-                    _ => last.insert(self.account(question.account, Need::Lookup(question.account))?),
+                    _ => *last.insert(self.account(question.account, Need::Lookup(question.account))?),
                 };
                 Ok(Listener { account, ids: start..ids.len(), ignored_ids: question.ignored_ids })
             }));
         }
-        let account =
-            |listener: &Result<Listener, Status>| listener.as_ref().ok().map(|listener| listener.account.index);
+        let account = |listener: &Result<Listener, Status>| {
+            listener.as_ref().ok().map(|listener| std::ptr::from_ref(listener.account.holdings))
+        };
         let mut answered = 0;
         for run in listeners.chunk_by(|a, b| account(a) == account(b)).flat_map(|run| run.chunks(PREFETCH_WINDOW)) {
             let (ends, mut tally) = (run[0].as_ref().ok().zip(run[run.len() - 1].as_ref().ok()), HitTally::default());
@@ -108,7 +111,7 @@ impl<'a> Call<'a> {
                     #[inline(always)]
                     |out| match listener {
                         Ok(Listener { account, ids: range, ignored_ids }) => {
-                            let hit = self.write_lookup(account, &ids[range.clone()], *ignored_ids, scratch, out);
+                            let hit = self.write_lookup(*account, &ids[range.clone()], *ignored_ids, scratch, out);
                             ids[range.clone()].iter().for_each(|id| tally.count(&id.id_type, hit));
                         }
                         Err(status) => {
@@ -119,7 +122,7 @@ impl<'a> Call<'a> {
                 );
                 answered += 1;
             }
-            ends.iter().for_each(|(first, _)| self.serving.hits(first.account).add(&tally));
+            ends.iter().for_each(|(first, _)| first.account.hits.add(&tally));
         }
         answered
     }
@@ -153,7 +156,7 @@ impl<'a> Call<'a> {
                 }
             }
         }
-        self.serving.hits(account).add(&tally);
+        account.hits.add(&tally);
         self.write_ending(question.ignored_ids, &account.unavailable, &mut out);
         Ok(out)
     }
@@ -190,7 +193,7 @@ impl<'a> Call<'a> {
         });
         let answer = ExplainResponse {
             segments: segments.collect(),
-            version: self.serving.version(),
+            version: self.serving.version,
             ignored: ignored(&asked.ids),
             unavailable_feeds: account.unavailable.clone(),
             erased: account.is_erased(&buffers.ids),
@@ -200,7 +203,7 @@ impl<'a> Call<'a> {
 
     /// Reads a request about one listener, appending its ids to `ids`.
     #[inline(always)]
-    pub fn listener<'r>(self, request: &'r [u8], ids: &mut Vec<Id>) -> Result<(Question<'r>, &'a Account), Status> {
+    pub fn listener<'r>(self, request: &'r [u8], ids: &mut Vec<Id>) -> Result<(Question<'r>, Account<'a>), Status> {
         let question = read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id))?;
         let account = self.account(question.account, Need::Lookup(question.account))?;
         Ok((question, account))
@@ -208,10 +211,13 @@ impl<'a> Call<'a> {
 
     /// The token is checked first, so that a caller cannot learn which other accounts exist.
     #[inline]
-    pub fn account(self, name: &str, need: Need) -> Result<&'a Account, Status> {
+    pub fn account(self, name: &str, need: Need) -> Result<Account<'a>, Status> {
         self.caller.may(need).map_err(denied)?;
         if !self.serving.ready {
             return Err(Status::unavailable("segmentd is still loading its data"));
+        }
+        if !self.is_confirmed {
+            return Err(Status::unavailable("this server has not confirmed its opt-outs within --max-lag"));
         }
         let unknown = || {
             Status::not_found(
@@ -229,20 +235,20 @@ impl<'a> Call<'a> {
         unavailable: impl IntoIterator<Item = impl AsRef<str>>,
         out: &mut Vec<u8>,
     ) {
-        write_number(out, 2, self.serving.version());
+        write_number(out, 2, self.serving.version);
         write_number(out, 3, ignored_ids.into());
         unavailable.into_iter().for_each(|name| write_text(out, 4, name.as_ref()));
     }
 
     #[inline]
-    pub fn count(self, account: &Account, ids: &[Id], hit: bool) {
-        ids.iter().for_each(|id| self.serving.hits(account).count(&id.id_type, hit));
+    pub fn count(self, account: Account, ids: &[Id], hit: bool) {
+        ids.iter().for_each(|id| account.hits.count(&id.id_type, hit));
     }
 
     #[inline(always)]
     fn write_lookup(
         self,
-        account: &Account,
+        account: Account,
         ids: &[Id],
         ignored_ids: u32,
         scratch: &mut Scratch,
@@ -255,7 +261,7 @@ impl<'a> Call<'a> {
 
     /// Writes a listener's `feeds`, and returns whether there were any.
     #[inline(always)]
-    fn write_feeds(self, account: &Account, ids: &[Id], scratch: &mut Scratch, out: &mut Vec<u8>) -> bool {
+    fn write_feeds(self, account: Account, ids: &[Id], scratch: &mut Scratch, out: &mut Vec<u8>) -> bool {
         let start = out.len();
         account.lookup(
             ids,
@@ -271,7 +277,7 @@ impl<'a> Call<'a> {
                     |out| {
                         write_text(out, 1, feed.name());
                         let named = out.len();
-                        feed.catalog.write_served(numbers, out);
+                        feed.served.write_served(numbers, out);
                         out.len() > named
                     },
                 );

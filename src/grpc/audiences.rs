@@ -14,13 +14,13 @@ use super::proto::*;
 use crate::access::{Need, bearer};
 use crate::model::Day;
 use crate::node::{Node, Setup};
-use crate::query::Account;
 use crate::query::binding::{Binding, Supply};
 use crate::query::expression::{Expression, Terms};
 use crate::query::reach::{Audience, Budget};
 use crate::query::sizes::{Sizes, sizes_within};
+use crate::query::{Account, Holdings, ServedFeed};
 use crate::settings::TokenHash;
-use crate::store::Feed;
+use crate::store::OptOuts;
 use crate::system::{cores, lower_priority};
 
 pub struct Audiences {
@@ -31,7 +31,8 @@ pub struct Audiences {
 
 /// What a count holds on to. It is one account's part of a view, so that others' replaced tables are free to go.
 struct Scope {
-    account: Account,
+    holdings: Holdings,
+    opt_outs: OptOuts,
     setup: Arc<Setup>,
     version: u64,
     today: Day,
@@ -93,13 +94,18 @@ impl Scope {
     fn new(node: &Node, token: Option<TokenHash>, account: &str) -> Result<Scope, Status> {
         let serving = node.serving();
         let call = Call::new(&serving, token, &node.clock);
-        let account = call.account(account, Need::Account(account))?.clone();
-        Ok(Scope { account, setup: serving.setup.clone(), version: serving.version(), today: call.today })
+        let account = call.account(account, Need::Account(account))?;
+        let (holdings, opt_outs) = (account.holdings.clone(), account.opt_outs.clone());
+        Ok(Scope { holdings, opt_outs, setup: serving.setup.clone(), version: serving.version, today: call.today })
+    }
+
+    fn account(&self) -> Account<'_> {
+        Account { holdings: &self.holdings, opt_outs: &self.opt_outs }
     }
 }
 
 fn reach(scope: &Scope, request: ReachRequest, budget: Budget) -> Result<ReachResponse, Status> {
-    let (mut terms, account, today) = (Terms::default(), &scope.account, scope.today);
+    let (mut terms, account, today) = (Terms::default(), scope.account(), scope.today);
     let expression = Expression::parse(&request.expression, &mut terms);
     let expression = expression.map_err(|error| Status::invalid_argument(error.to_string()))?;
     if let Some(feed) = terms.feeds().iter().find(|feed| !scope.setup.config.settings.sees(&account.name, feed)) {
@@ -125,20 +131,21 @@ fn reach(scope: &Scope, request: ReachRequest, budget: Budget) -> Result<ReachRe
 }
 
 fn list_segments(scope: &Scope, _: ListSegmentsRequest, budget: Budget) -> Result<ListSegmentsResponse, Status> {
-    let (mut segments, account) = (vec![], &scope.account);
+    let (mut segments, account) = (vec![], scope.account());
     for feed in &account.feeds {
-        let sizes = sizes_within(feed, &account.opt_outs, scope.today, budget).ok_or_else(gone)?;
+        let sizes = sizes_within(feed, account.opt_outs, scope.today, budget).ok_or_else(gone)?;
         let catalog = &feed.catalog;
-        let ids: BTreeSet<_> = catalog.taxonomy.iter().map(|record| &*record.id).chain(catalog.ids.iter()).collect();
+        let ids: BTreeSet<_> =
+            catalog.taxonomy.iter().map(|record| &*record.id).chain(catalog.ids.iter().map(|(_, id)| id)).collect();
         segments.extend(ids.into_iter().map(|id| listed(feed, id, &sizes)));
     }
     Ok(ListSegmentsResponse { segments, version: scope.version, unavailable_feeds: account.unavailable.clone() })
 }
 
-fn listed(feed: &Feed, id: &str, sizes: &Sizes) -> ListedSegment {
+fn listed(feed: &ServedFeed, id: &str, sizes: &Sizes) -> ListedSegment {
     let (record, number) = (feed.catalog.taxonomy.get(id), feed.catalog.ids.number(id));
     let size = number.map(|number| sizes.of(number)).unwrap_or_default();
-    let status = match (feed.catalog.serves_id(id), record) {
+    let status = match (feed.served.serves_id(id), record) {
         (true, _) => "active",
         (false, Some(_)) => "inactive",
         (false, None) => "unknown",
@@ -176,24 +183,23 @@ mod tests {
     use crate::access::Exposure;
     use crate::ingest::{Config, Loader};
     use crate::model::{Clock, Environment};
-    use crate::node::Phase;
-    use crate::store::{Store, Tuning};
+    use crate::store::{Policy, Store, Tuning};
 
     #[tokio::test]
     async fn a_count_lets_another_accounts_replaced_feed_go() {
         const OTHER: &str = "triton/Acme/2";
         fn commit(store: &Store, feed: &str, ttl_days: u16) {
-            let mut draft = store.edit(feed);
-            (draft.state_mut().exists, draft.state_mut().ttl_days) = (true, ttl_days);
+            let mut draft = store.edit(feed, Policy { ttl_days, history_days: 1, order_matters: false });
+            draft.put(&Default::default(), Default::default());
             draft.commit().unwrap();
         }
         let data = tempfile::tempdir().unwrap();
         let store = Store::open(data.path(), Environment::default(), Clock::default(), Tuning::default()).unwrap();
-        ["triton/Acme/1", OTHER].iter().for_each(|feed| commit(&store, feed, 1));
+        ["triton/Acme/1", OTHER].iter().for_each(|feed| commit(&store, feed, 35));
         let loader = Loader::new(Arc::new(store), vec![], Default::default());
         let setup = Setup::new(Config::default(), Exposure::default()).unwrap();
         let node = Node::new(loader, setup, None, Exposure::default());
-        node.enter(Phase::Ready);
+        node.scan();
 
         let replace = |_: &Scope, store: Arc<Store>, _: Budget| {
             let old = Arc::downgrade(&store.view().feeds[OTHER]);

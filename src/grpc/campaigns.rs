@@ -6,21 +6,21 @@ use super::proto::{self, CampaignState, ListCampaignsResponse, SetCampaignsReque
 use crate::model::Day;
 use crate::node::Node;
 use crate::query::campaigns::{Book, Campaign, CampaignSet, Matcher};
-use crate::store::Store;
 
 /// With more, the answer to a set that was saved could be too large for its caller to take.
 const HINDERED_SHOWN: usize = 20;
 
-pub fn set(node: &Node, store: &Store, request: SetCampaignsRequest) -> Result<SetCampaignsResponse, Status> {
+pub fn set(node: &Node, request: SetCampaignsRequest) -> Result<SetCampaignsResponse, Status> {
     let SetCampaignsRequest { account, campaigns } = request;
     if account.is_empty() {
         return Err(Status::invalid_argument("the account is missing"));
     }
     let campaigns = campaigns.into_iter().map(|proto::Campaign { id, target }| Campaign { id, target }).collect();
-    let setup = node.reread();
-    let set = CampaignSet::compile(campaigns, |feed| setup.config.settings.sees(&account, feed))
-        .map_err(|error| Status::invalid_argument(error.to_string()))?;
-    Book::save(store, &account, set.campaigns()).map_err(|error| Status::unavailable(error.to_string()))?;
+    node.change(|loader, config| {
+        let set = CampaignSet::compile(campaigns, |feed| config.settings.sees(&account, feed))
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Book::save(loader.store(), &account, set.campaigns()).map_err(|error| Status::unavailable(error.to_string()))
+    })?;
     let ListCampaignsResponse { mut campaigns, version } = list(node, &account)?;
     let count = campaigns.len() as u32;
     campaigns.retain(|campaign| !campaign.unavailable_segments.is_empty());
@@ -34,7 +34,7 @@ pub fn list(node: &Node, account: &str) -> Result<ListCampaignsResponse, Status>
     let (serving, today) = (node.serving().clone(), node.clock.today());
     let matcher = serving.campaigns.matcher(account).map_err(Status::data_loss)?;
     let campaigns = matcher.into_iter().flat_map(|matcher| states(matcher, today)).collect();
-    Ok(ListCampaignsResponse { campaigns, version: serving.version() })
+    Ok(ListCampaignsResponse { campaigns, version: serving.version })
 }
 
 fn states(matcher: &Matcher, today: Day) -> impl Iterator<Item = CampaignState> {

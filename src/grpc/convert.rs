@@ -1,6 +1,9 @@
-//! Reports to and from their protobuf messages.
+//! Reports and refusals, to and from their gRPC forms.
+
+use tonic::Status;
 
 use super::proto;
+use crate::ingest::Refusal;
 use crate::model::{Delivery, DeliveryState, Finding, Kind, Place, Report};
 
 pub fn deliveries(deliveries: Vec<Delivery>) -> Vec<proto::Delivery> {
@@ -31,6 +34,16 @@ macro_rules! delivery {
             notes: $from.notes,
         }
     }};
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Status {
+        match refusal {
+            Refusal::Unknown(message) => Status::not_found(message),
+            Refusal::NotNow(message) => Status::failed_precondition(message),
+            Refusal::Failed(message) => Status::unavailable(message),
+        }
+    }
 }
 
 impl From<Delivery> for proto::Delivery {

@@ -37,6 +37,7 @@ async fn ready(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str
     match *monitor.node().phase().borrow() {
         Phase::Ready => (StatusCode::OK, "ready\n"),
         Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+        Phase::Lagging => (StatusCode::SERVICE_UNAVAILABLE, "lagging\n"),
         Phase::Draining | Phase::Closing => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
     }
 }

@@ -55,6 +55,9 @@ impl Scrape {
         let summary = &self.summary;
         let scan_age = summary.last_scan.map(|ended| summary.now.duration_since(ended).as_secs_f64());
         let lag = summary.fleet.as_ref().map_or(0.0, |fleet| fleet.lag_s);
+        let confirmed = summary.fleet.as_ref().and_then(|fleet| fleet.opt_outs_confirmed);
+        let unconfirmed = confirmed.map(|at| summary.now.duration_since(at).as_secs_f64().abs());
+        let max_lag = summary.fleet.as_ref().and_then(|fleet| fleet.max_lag_s).map(|seconds| seconds as f64);
         for (name, help, value) in [
             ("ready", "Whether it is ready for lookups.", Some(f64::from(summary.ready))),
             ("store_version", "The version of the store that it serves.", Some(summary.version as f64)),
@@ -64,6 +67,8 @@ impl Scrape {
             ("paused_campaigns", "Campaigns that are paused.", Some(summary.paused_campaign_count as f64)),
             ("scan_age_seconds", "Time since a scan of the inboxes ended.", scan_age),
             ("replica_lag_seconds", "Time since it was known to agree with what is published.", Some(lag)),
+            ("opt_outs_unconfirmed_seconds", "Time since it was known to have every published opt-out.", unconfirmed),
+            ("max_lag_seconds", "How long that may be before it refuses lookups.", max_lag),
         ] {
             gauges(out, name, help, value.map(|value| ([], value)))?;
         }

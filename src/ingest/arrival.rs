@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::row::Row;
 use crate::bucket::{Bucket, Object};
 use crate::formats::layout::{Content, Layout, Named, is_success, recognize};
 use crate::model::{Day, Delivery, DeliveryState, Environment, Order};
-use crate::store::LedgerRow;
 
 /// A delivery as an inbox has it now.
 #[derive(Clone)]
@@ -116,23 +116,15 @@ impl Arrival {
     }
 
     /// Whether it has to be read. A file that leaves an applied day changes nothing, but may mend a refused one.
-    pub(super) fn is_new(&self, row: Option<&LedgerRow>) -> bool {
+    pub(super) fn is_new(&self, row: Option<&Row>) -> bool {
         let (Some(row), identity) = (row, self.identity()) else { return true };
-        let is_suspect = row.refused.as_ref().is_some_and(|reading| reading.report.state.is_problem());
         identity != row.seen
-            && ((is_suspect && self.lacks().is_none()) || identity.iter().any(|file| !row.seen.contains(file)))
+            && ((row.state.is_refused() && self.lacks().is_none())
+                || identity.iter().any(|file| !row.seen.contains(file)))
     }
 }
 
 /// The first gap in a day's volume numbers, which count from 0 or 1.
 pub fn first_skipped(volumes: &BTreeSet<u64>) -> Option<u64> {
     (1..).zip(volumes.range(1..)).find(|(expected, found)| expected != *found).map(|(skipped, _)| skipped)
-}
-
-/// What a delivery's path names. A GroundTruth day's is that of a folder.
-pub fn named(path: &str, environment: Environment) -> Option<Named> {
-    [path.to_owned(), format!("{path}/_SUCCESS")].iter().find_map(|file| match recognize(file, environment) {
-        Layout::Delivery(named) => Some(named),
-        _ => None,
-    })
 }

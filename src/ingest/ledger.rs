@@ -1,94 +1,65 @@
-//! Which of a feed's past deliveries still matter, and which ledger rows may go.
+//! A feed's record of its deliveries. The store keeps it as the feed's annex, so the two are committed together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::arrival::{Arrival, named};
-use super::load::Load;
-use crate::formats::layout::{Content, Named, Rows};
-use crate::model::{Day, DeliveryState, Environment, IdType};
-use crate::store::{Feed, History, Taxonomy};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Tells whether an answer can still depend on a delivery.
-pub(super) struct Relevance<'a> {
-    feed: &'a Feed,
-    cutoff: Day,
-    /// An incremental row redates segments that came earlier, so for these types older days matter too.
-    carried_from: BTreeMap<IdType, Day>,
+use super::format1;
+use super::row::{Row, State};
+use crate::store::Feed;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// For GroundTruth: the fingerprint of the places and rules that the feed is read with.
+    pub(super) rules: Option<String>,
+    /// Something that an operator should do about the feed.
+    pub notice: Option<String>,
+    /// By path.
+    #[serde(serialize_with = "write_rows", deserialize_with = "read_rows")]
+    pub(super) rows: BTreeMap<String, Row>,
+    /// It could not be read, so it is unknown what was applied and what was withdrawn.
+    #[serde(skip)]
+    pub(super) is_lost: bool,
 }
 
-impl<'a> Relevance<'a> {
-    /// What is dated before `cutoff` counts as expired.
-    pub fn new(feed: &'a Feed, environment: Environment, cutoff: Day) -> Relevance<'a> {
-        let in_effect = feed.state.ledger.iter().filter(|(_, row)| row.in_effect().is_some());
-        let incremental = in_effect.filter_map(|(path, _)| match named(path, environment)? {
-            Named { content: Content::Listeners(Rows::Incremental, id_type), order, .. } => Some((order.day, id_type)),
-            _ => None,
-        });
-        let mut carried_from = BTreeMap::new();
-        for (day, id_type) in incremental.collect::<BTreeSet<_>>().into_iter().rev() {
-            let from = carried_from.entry(id_type).or_insert(cutoff);
-            if day >= *from {
-                *from = day.minus(feed.state.ttl_days).min(*from);
-            }
-        }
-        Relevance { feed, cutoff, carried_from }
-    }
-
-    pub fn matters(&self, named: &Named) -> bool {
-        let day = named.order.day;
-        match &named.content {
-            Content::Listeners(_, id_type) => day >= *self.carried_from.get(id_type).unwrap_or(&self.cutoff),
-            // A day's folder may have pings of the day after.
-            Content::Pings => day.plus(1) >= self.cutoff,
-            _ => self.feed.damage.is_some() || self.feed.catalog.taxonomy.draws_on(&named.order),
-        }
-    }
-}
-
-impl Load<'_> {
-    /// Tidies the rows of files that have left the inbox, and on a daily fold forgets those that nothing depends on.
-    /// It returns the days on which a refused file has left.
-    pub fn forget_departed(&mut self, arrivals: &[Arrival], is_daily: bool) -> BTreeSet<Day> {
-        let (base, environment) = (self.draft.base().clone(), self.config.settings.environment);
-        let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
-        let stored = is_daily.then(|| self.still_stored(&base)).flatten();
-        let mut days = BTreeSet::new();
-        let departed = base.state.ledger.iter().filter(|(path, _)| !present.contains(path.as_str()));
-        for (path, row) in departed.filter(|(_, row)| is_daily || row.refused.is_some()) {
-            let Some(named) = named(path, environment) else { continue };
-            let has_run = base
-                .state
-                .histories()
-                .any(|history| history.runs.binary_search_by(|run| run.order.cmp(&named.order)).is_ok());
-            let never_expires = matches!(named.content, Content::TritonTaxonomy | Content::LiveRampTaxonomy);
-            let is_stored = stored
-                .as_ref()
-                .is_none_or(|(relevance, folded)| relevance.matters(&named) || folded.draws_on(&named.order));
-            let is_kept = has_run || is_stored || (row.is_withdrawn() && never_expires);
-            let is_refused =
-                row.refused.as_ref().is_some_and(|reading| reading.report.state != DeliveryState::Withdrawn);
-            if is_refused {
-                days.insert(named.order.day);
-            }
-            if !is_kept || (is_refused && row.applied.is_none()) {
-                self.draft.state_mut().ledger.remove(path);
-            } else if is_refused && let Some(row) = self.draft.state_mut().ledger.get_mut(path) {
-                (row.refused, row.seen) = (None, vec![]);
-            }
-        }
-        days
-    }
-
-    /// What the checkpoints may still hold. A wrong clock, a mistyped `ttl_days` or a delivery that is later withdrawn
-    /// can hide that for a while, and `rebuild` must still know of it afterwards.
-    fn still_stored<'a>(&self, feed: &'a Feed) -> Option<(Relevance<'a>, Taxonomy)> {
-        let oldest = |history: &History| {
-            let listed = history.checkpoint.iter().filter_map(|table| table.days.keys().next().copied());
-            listed.chain(history.folded_through.iter().map(|last| feed.cutoff(last.day))).min()
+impl Ledger {
+    pub fn of(feed: &Feed) -> Arc<Ledger> {
+        let Some(annex) = &feed.state.annex else {
+            return Arc::new(Ledger { is_lost: feed.state_lost, ..Ledger::default() });
         };
-        let cutoff = feed.state.datasets.values().filter_map(oldest).fold(feed.cutoff(self.draft.today()), Day::min);
-        let folded =
-            feed.state.taxonomy.checkpoint.as_ref().map(|file| self.draft.folder().read_json(file)).transpose().ok()?;
-        Some((Relevance::new(feed, self.config.settings.environment, cutoff), folded.unwrap_or_default()))
+        annex.parsed(|json| {
+            Ledger::parse(json).unwrap_or_else(|error| {
+                tracing::error!(feed = feed.name(), error, "the feed's ledger cannot be read");
+                Ledger { is_lost: true, ..Ledger::default() }
+            })
+        })
     }
+
+    /// In order of path.
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.values()
+    }
+
+    /// Gives a path's row, if it has one, the state that `next` makes of its present one.
+    pub(super) fn change(&mut self, path: &str, next: impl FnOnce(State) -> State) {
+        if let Some(row) = self.rows.get_mut(path) {
+            row.state = next(std::mem::take(&mut row.state));
+        }
+    }
+
+    fn parse(json: &str) -> Result<Ledger, String> {
+        match format1::read(json)? {
+            Some(format1::Ledger { rules, notice, rows }) => Ok(Ledger { rules, notice, rows, is_lost: false }),
+            None => serde_json::from_str(json).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+fn write_rows<S: Serializer>(rows: &BTreeMap<String, Row>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rows.values())
+}
+
+fn read_rows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Row>, D::Error> {
+    Ok(Vec::<Row>::deserialize(deserializer)?.into_iter().map(|row| (row.path().to_owned(), row)).collect())
 }

@@ -1,27 +1,29 @@
-//! Decides what becomes of each of one feed's deliveries, and writes that in its draft and ledger.
+//! One feed's share of a scan or of an operator's command: it reads deliveries, has each unit decided, and writes the
+//! result in the feed's draft and ledger.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use indicatif::MultiProgress;
+use roaring::RoaringBitmap;
 
-use super::arrival::{Arrival, first_skipped};
+use super::arrival::Arrival;
 use super::config::Config;
-use super::read::{Contents, Reader, Verdict};
+use super::decide::{Decision, Facts, Member, Next, Occasion, WholeDay, decide};
+use super::ledger::Ledger;
+use super::reader::{Contents, Reader, Verdict};
+use super::row::{Reading, Row, State};
 use crate::formats::layout::{Content, Named, Rows};
-use crate::model::{Day, Delivery, DeliveryState, IdType, Kind, Report, shell_word};
+use crate::model::{Day, Delivery, DeliveryState, IdType, Kind, Partner, Report, SAMPLES, SegmentNo};
 use crate::settings::{FeedSettings, Full};
-use crate::store::{Draft, LedgerRow, Reading, Sorter};
+use crate::store::{Annex, Draft, Folded, Payload, Policy, Sorter, Store, StoreError};
 
-use DeliveryState::{Applied, Held, Rejected, Waiting, Withdrawn};
-
-/// One feed's share of a scan or of an operator's command.
 pub(super) struct Load<'a> {
     pub draft: Draft<'a>,
+    pub ledger: Arc<Ledger>,
     pub config: &'a Config,
     pub settings: FeedSettings,
-    pub sort_bytes: u64,
-    pub progress: &'a MultiProgress,
     /// Suspect content that an operator has let in before, by path. A rebuild lets it in again.
     pub released: BTreeMap<String, String>,
     /// The paths whose ledger rows this load has written.
@@ -29,20 +31,92 @@ pub(super) struct Load<'a> {
     /// Deliveries that a later scan tries again. They are in no ledger.
     pub waiting: Vec<Delivery>,
     pub errors: Vec<String>,
+    /// The segments that each delivery which this load applied has named, by path.
+    applied: BTreeMap<String, RoaringBitmap>,
+    sort_bytes: u64,
+    progress: &'a MultiProgress,
 }
 
-/// Why a unit is looked at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
-    /// A scan, which reads only what is new.
-    Scan,
-    /// A scan that finds that a refused file has left, which may mend the rest of its day.
-    Departure,
-    /// An operator lets it in.
-    Release,
+/// How the store is to treat a feed's runs.
+pub(super) fn policy(config: &Config, feed: &str) -> Policy {
+    Policy {
+        ttl_days: config.settings.feed(feed).ttl_days,
+        history_days: config.settings.history_days,
+        order_matters: Partner::of(feed) == Some(Partner::Triton),
+    }
 }
 
-impl Load<'_> {
+impl<'a> Load<'a> {
+    /// `workers` is how many loads share the memory for sorting.
+    pub fn new(
+        store: &'a Store,
+        config: &'a Config,
+        feed: &str,
+        workers: usize,
+        progress: &'a MultiProgress,
+    ) -> Load<'a> {
+        let draft = store.edit(feed, policy(config, feed));
+        Load {
+            ledger: Ledger::of(draft.base()),
+            draft,
+            config,
+            settings: config.settings.feed(feed),
+            released: BTreeMap::new(),
+            handled: BTreeSet::new(),
+            waiting: vec![],
+            errors: vec![],
+            applied: BTreeMap::new(),
+            sort_bytes: store.tuning().sort_bytes / workers as u64,
+            progress,
+        }
+    }
+
+    pub fn feed(&self) -> &str {
+        self.draft.base().name()
+    }
+
+    /// Why the feed takes no change but a rebuild or a drop.
+    pub fn damage(&self) -> Option<String> {
+        let lost = || "its ledger cannot be read; rebuild the feed".to_owned();
+        self.draft.base().damage.clone().or_else(|| self.ledger.is_lost.then(lost))
+    }
+
+    pub fn row(&self, path: &str) -> Option<&Row> {
+        self.ledger.rows.get(path)
+    }
+
+    pub fn in_effect(&self) -> impl Iterator<Item = &Named> {
+        self.ledger.rows().filter(|row| row.is_in_effect()).map(|row| &row.named)
+    }
+
+    pub fn ledger_mut(&mut self) -> &mut Ledger {
+        Arc::make_mut(&mut self.ledger)
+    }
+
+    /// Writes a delivery's row, with its files marked as seen.
+    pub fn set_row(&mut self, arrival: &Arrival, state: State) {
+        let row = Row { named: arrival.named.clone(), inbox: arrival.inbox, seen: arrival.identity(), state };
+        self.handled.insert(arrival.path().to_owned());
+        self.ledger_mut().rows.insert(arrival.path().to_owned(), row);
+    }
+
+    /// Marks the deliveries that a fold made final, and returns whether all of it worked.
+    pub fn record_fold(&mut self, Folded { orders, errors }: Folded) -> bool {
+        for order in orders {
+            if let Some(Row { state: State::Applied { is_final, .. }, .. }) =
+                self.ledger_mut().rows.get_mut(&order.path)
+            {
+                *is_final = true;
+            }
+        }
+        errors.iter().for_each(|error| self.fail(error));
+        errors.is_empty()
+    }
+
+    pub fn fail(&mut self, error: impl std::fmt::Display) {
+        self.errors.push(format!("{}: {error}", self.feed()));
+    }
+
     /// Splits deliveries into those that are applied, held and withdrawn together. Most stand alone.
     pub fn units<'b>(&self, arrivals: &'b [Arrival]) -> Vec<Vec<&'b Arrival>> {
         let (mut units, mut days) = (Vec::<Vec<_>>::new(), BTreeMap::new());
@@ -63,71 +137,99 @@ impl Load<'_> {
         }
     }
 
-    pub fn row(&self, path: &str) -> Option<&LedgerRow> {
-        self.draft.state().ledger.get(path)
+    pub fn is_too_late(&self, named: &Named) -> bool {
+        matches!(&named.content, Content::Listeners(_, id_type) if self.draft.is_too_late(id_type, &named.order))
     }
 
     pub fn load_unit(&mut self, unit: &[&Arrival], occasion: Occasion) {
-        let is_wanted = |arrival: &&Arrival| match self.row(arrival.path()) {
-            Some(row) if occasion == Occasion::Release && (row.refused.is_some() || row.in_effect().is_none()) => true,
-            Some(row) if occasion == Occasion::Departure && row.report().is_some_and(|report| report.state == Held) => {
-                true
-            }
-            row => arrival.is_new(row),
-        };
-        let wanted: Vec<&Arrival> = unit.iter().copied().filter(is_wanted).collect();
+        let wanted: Vec<_> = unit.iter().filter(|arrival| self.is_wanted(arrival, occasion)).collect();
         if wanted.is_empty() {
             return;
         }
-        if let Some(reason) = self.reason_to_wait(unit, occasion) {
-            return self.waiting.extend(wanted.iter().map(|arrival| arrival.report().with(Waiting, &reason)));
+        let mut reason_to_wait = self.reason_to_wait(unit, occasion);
+        if reason_to_wait.is_none() {
+            let (known_ids, applied_before) = (self.draft.segment_ids().lock().count(), self.applied.len());
+            match self.judge(unit, occasion) {
+                Ok((decided, payloads)) => self.record(unit, decided, payloads),
+                Err(cause) => {
+                    self.errors.push(format!("{}: {cause}", unit[0].path()));
+                    reason_to_wait = Some(cause);
+                }
+            }
+            if self.applied.len() == applied_before {
+                self.draft.segment_ids().lock().truncate(known_ids);
+            }
         }
-        let known_ids = self.draft.segment_ids().lock().count();
-        let applied = self.read_and_decide(unit, &wanted, occasion).unwrap_or_else(|cause| {
-            self.errors.push(format!("{}: {cause}", unit[0].path()));
-            self.waiting.extend(wanted.iter().map(|arrival| arrival.report().with(Waiting, &cause)));
-            false
-        });
-        if !applied {
-            self.draft.segment_ids().lock().truncate(known_ids);
+        if let Some(reason) = reason_to_wait {
+            self.waiting.extend(wanted.iter().map(|arrival| arrival.report().with(DeliveryState::Waiting, &reason)));
         }
     }
 
-    /// Commits, and reports what was handled and all that is still waiting, held or rejected.
-    pub fn finish(self) -> (Report, bool) {
-        let Load { draft, handled, mut waiting, mut errors, .. } = self;
-        let (base, started) = (draft.base().clone(), Instant::now());
-        let (feed, committed) = match draft.commit() {
-            Ok(feed) => (feed, true),
-            Err(error) => {
-                errors.push(format!("{}: {error}", base.name()));
-                let unsaved =
-                    |path: &String| Delivery { path: path.clone(), feed: base.name().into(), ..Delivery::default() };
-                waiting.extend(handled.iter().map(|path| unsaved(path).with(Waiting, error.to_string())));
-                (base, false)
-            }
-        };
-        if committed && !handled.is_empty() {
-            tracing::info!(feed = feed.name(), ms = started.elapsed().as_millis() as u64, "committed");
+    /// Commits, and reports what was handled and all that is still waiting, held or rejected. It also returns whether
+    /// the commit worked.
+    pub fn finish(mut self) -> (Report, bool) {
+        let (base, started) = (self.draft.base().clone(), Instant::now());
+        let prepared = self.prepare_commit();
+        let Load { draft, mut ledger, handled, mut waiting, mut errors, .. } = self;
+        let committed = prepared.and_then(|()| draft.commit());
+        if let Err(error) = &committed {
+            errors.push(format!("{}: {error}", base.name()));
+            let unsaved =
+                |path: &String| Delivery { path: path.clone(), feed: base.name().into(), ..Delivery::default() };
+            waiting.extend(handled.iter().map(|path| unsaved(path).with(DeliveryState::Waiting, error.to_string())));
+            ledger = Ledger::of(&base);
+        } else if !handled.is_empty() {
+            tracing::info!(feed = base.name(), ms = started.elapsed().as_millis() as u64, "committed");
         }
-        let is_waiting: BTreeSet<_> = waiting.iter().map(|delivery| &delivery.path).collect();
-        let reports = feed
-            .state
-            .ledger
-            .values()
-            .filter_map(LedgerRow::report)
-            .filter(|report| !is_waiting.contains(&report.path));
-        let mut deliveries: Vec<_> =
-            reports.filter(|report| report.state.is_problem() || handled.contains(&report.path)).cloned().collect();
-        for report in deliveries.iter().filter(|report| handled.contains(&report.path)) {
-            let Delivery { path, rows, bad_rows, reason, .. } = report;
-            match report.state {
-                Held | Rejected => tracing::warn!(path, rows, bad_rows, reason, "{}", report.state.name()),
-                state => tracing::info!(path, rows, bad_rows, "{}", state.name()),
+        let is_waiting: BTreeSet<_> = waiting.iter().map(|delivery| delivery.path.as_str()).collect();
+        let is_reported = |row: &&Row| row.outcome().is_problem() || handled.contains(row.path());
+        let rows = ledger.rows().filter(is_reported).filter(|row| !is_waiting.contains(row.path()));
+        let mut deliveries: Vec<_> = rows.map(Row::report).collect();
+        for Delivery { path, state, rows, bad_rows, reason, .. } in &deliveries {
+            match state.is_problem() {
+                true if handled.contains(path) => tracing::warn!(path, rows, bad_rows, reason, "{}", state.name()),
+                true => {}
+                false => tracing::info!(path, rows, bad_rows, "{}", state.name()),
             }
         }
         deliveries.extend(waiting);
-        (Report { deliveries, errors, version: 0 }, committed)
+        (Report { deliveries, errors, version: 0 }, committed.is_ok())
+    }
+
+    /// Has the store apply the runs, notes in the ledger what they did, and hands the ledger over.
+    fn prepare_commit(&mut self) -> Result<(), StoreError> {
+        let base = self.draft.base();
+        let has_nothing = !self.draft.state().exists && self.ledger.rows.is_empty() && base.state.annex.is_none();
+        if has_nothing || (!self.draft.needs_commit() && self.ledger == Ledger::of(base)) {
+            return Ok(());
+        }
+        let catalog = self.draft.apply()?;
+        let id = |number| catalog.ids.id(SegmentNo(number));
+        let all_named = self.applied.values().fold(RoaringBitmap::new(), |all, named| all | named);
+        let unknown: RoaringBitmap =
+            all_named.iter().filter(|&number| catalog.taxonomy.get(id(number)).is_none()).collect();
+        let ledger = Arc::make_mut(&mut self.ledger);
+        for (path, named) in &self.applied {
+            if let Some(Row { state: State::Applied { reading, .. }, .. }) = ledger.rows.get_mut(path) {
+                let (effects, unknown) = (self.draft.effects(path), named & &unknown);
+                reading.listeners_added = effects.added;
+                reading.listeners_changed = effects.changed;
+                reading.unknown_segments = unknown.len();
+                reading.unknown_segment_ids =
+                    unknown.iter().take(SAMPLES).map(|number| id(number).to_owned()).collect();
+            }
+        }
+        ledger.is_lost = false;
+        self.draft.set_annex(Annex::new(self.ledger.clone()));
+        Ok(())
+    }
+
+    fn is_wanted(&self, arrival: &Arrival, occasion: Occasion) -> bool {
+        match (self.row(arrival.path()).map(Row::outcome), occasion) {
+            (Some(DeliveryState::Expired), _) | (Some(DeliveryState::Held), Occasion::Departure) => true,
+            (Some(outcome), Occasion::Release) if outcome != DeliveryState::Applied => true,
+            _ => arrival.is_new(self.row(arrival.path())),
+        }
     }
 
     fn reason_to_wait(&self, unit: &[&Arrival], occasion: Occasion) -> Option<String> {
@@ -152,167 +254,82 @@ impl Load<'_> {
         }
     }
 
-    /// Returns whether anything was applied. On an error, the draft is as it was.
-    fn read_and_decide(&mut self, unit: &[&Arrival], wanted: &[&Arrival], occasion: Occasion) -> Result<bool, String> {
-        let group = self.replaces_all(&unit[0].named.content);
-        let (mut read, mut unchanged) = (vec![], vec![]);
-        for &arrival in wanted {
-            let contents = self.read(arrival)?;
-            let is_same = |reading: &Reading| !contents.hash.is_empty() && reading.content == contents.hash;
-            let stands = |reading: &&Reading| {
-                is_same(reading) && (reading.report.state == Applied || occasion != Occasion::Release)
-            };
-            let row = self.row(arrival.path());
-            let withdrawn =
-                row.and_then(|row| row.refused.as_ref()).filter(|reading| reading.report.state == Withdrawn);
-            match (row.and_then(|row| row.applied.as_ref()).filter(stands), withdrawn.filter(stands)) {
-                (None, None) => read.push((arrival, contents)),
-                (applied, _) => unchanged.push((arrival, applied.is_some())),
-            }
-        }
-
-        let mut suspicion = None;
-        if let Some(id_type) = group {
-            // A correction to a withdrawn day brings all of it back; a mere further volume does not.
-            let is_withdrawn = |arrival: &Arrival| self.row(arrival.path()).is_some_and(LedgerRow::is_withdrawn);
-            let is_readable = |contents: &Contents| !matches!(contents.verdict, Verdict::Faulty(_));
-            let comes_back = read.iter().any(|(arrival, contents)| is_withdrawn(arrival) && is_readable(contents));
-            for &arrival in unit {
-                let is_out =
-                    self.row(arrival.path()).and_then(LedgerRow::report).is_some_and(|report| report.state != Applied);
-                let is_mended = unchanged.iter().any(|(same, applied)| *applied && same.path() == arrival.path());
-                let is_read = read.iter().any(|(done, _)| done.path() == arrival.path());
-                if is_withdrawn(arrival) && !comes_back {
-                    suspicion = Some("the day's other full files are withdrawn".to_owned());
-                } else if is_out && !is_read && (is_withdrawn(arrival) || !is_mended) {
-                    unchanged.retain(|(same, _)| same.path() != arrival.path());
-                    read.push((arrival, self.read(arrival)?));
+    /// Finds the facts that the decision asks for. It also returns what each member that was read would bring.
+    fn judge(&self, unit: &[&Arrival], occasion: Occasion) -> Result<(Vec<Next>, Vec<Payload>), String> {
+        let (replaced, day) = (self.replaces_all(&unit[0].named.content), unit[0].order().day);
+        let members = unit.iter().map(|arrival| Member {
+            named: &arrival.named,
+            row: self.row(arrival.path()),
+            is_wanted: self.is_wanted(arrival, occasion),
+            is_too_late: self.is_too_late(&arrival.named),
+            released: self.released.get(arrival.path()).map(String::as_str),
+            found: None,
+        });
+        let whole_day = replaced.map(|id_type| WholeDay { stored_volumes: self.volumes(id_type, day), dropped: None });
+        let mut facts = Facts { occasion, members: members.collect(), whole_day };
+        let mut payloads: Vec<Payload> = unit.iter().map(|_| Payload::default()).collect();
+        loop {
+            match decide(&facts) {
+                Decision::Read(members) => {
+                    for at in members {
+                        let (found, payload) = self.read(unit[at], occasion)?;
+                        facts.members[at].found = Some(found);
+                        payloads[at] = payload;
+                    }
                 }
-            }
-            for (_, contents) in read.iter_mut().filter(|(_, contents)| is_readable(contents)) {
-                contents.payload.floor = true;
-                if contents.payload.runs.is_empty() {
-                    let empty = Sorter::new(self.draft.folder(), self.draft.opt_outs(), 0, None).finish();
-                    contents.payload.runs.push((id_type.clone(), empty.map_err(|error| error.to_string())?));
+                Decision::CountDropped(members) => {
+                    let new = Vec::from_iter(members.iter().map(|&at| (unit[at].order(), &payloads[at].runs[0].1)));
+                    let (id_type, whole_day) = replaced.zip(facts.whole_day.as_mut()).expect("only a day is counted");
+                    let dropped = self.draft.would_drop(id_type, day, &new);
+                    whole_day.dropped = Some(dropped.map_err(|error| error.to_string())?);
                 }
+                Decision::Record(decided) => return Ok((decided, payloads)),
             }
         }
-        read.iter_mut().for_each(|(arrival, contents)| self.weigh(arrival, contents));
-        let is_released =
-            |(arrival, contents): &(&Arrival, Contents)| self.released.get(arrival.path()) == Some(&contents.hash);
-        let released = occasion == Occasion::Release || read.iter().any(is_released);
-        if let Some(id_type) = group.filter(|_| !released && !read.is_empty() && suspicion.is_none()) {
-            suspicion = self.suspect_day(id_type, unit, &read)?;
-        }
-
-        for (arrival, is_applied) in unchanged {
-            let row = self.touch(arrival);
-            row.refused = row.refused.take().filter(|_| !is_applied);
-        }
-        let mut applied = false;
-        for (arrival, contents) in read {
-            let verdict = match (contents.verdict.clone(), &suspicion) {
-                (Verdict::Suspect(_), _) if released => Verdict::Good,
-                (Verdict::Good, Some(reason)) if !released => Verdict::Suspect(reason.clone()),
-                (verdict, _) => verdict,
-            };
-            applied |= verdict == Verdict::Good;
-            self.record(arrival, contents, verdict, released);
-        }
-        Ok(applied)
     }
 
-    fn read(&self, arrival: &Arrival) -> Result<Contents, String> {
-        // Only a file that was applied before can turn out to be the same again.
-        if self.row(arrival.path()).is_none_or(|row| row.applied.is_none()) && self.is_too_late(&arrival.named) {
-            return Ok(Contents::default());
+    /// The volumes of a day's full files that the store has.
+    fn volumes(&self, id_type: &IdType, day: Day) -> BTreeSet<u64> {
+        let runs = self.draft.state().datasets.get(id_type).into_iter().flat_map(|history| history.active());
+        runs.filter(|run| run.order.day == day && !run.order.incremental).map(|run| run.order.volume).collect()
+    }
+
+    fn read(&self, arrival: &Arrival, occasion: Occasion) -> Result<((Reading, Verdict), Payload), String> {
+        // A file that is too late is read only for its hash, to see if it is what was applied or to record its release.
+        let was_applied = self.row(arrival.path()).is_some_and(|row| row.state.once_applied().is_some());
+        if self.is_too_late(&arrival.named) && !was_applied && occasion != Occasion::Release {
+            return Ok(Default::default());
         }
         let (folder, opt_outs, segment_ids) = (self.draft.folder(), self.draft.opt_outs(), self.draft.segment_ids());
         let rules = self.config.rules.as_deref();
-        Reader { folder, opt_outs, segment_ids, rules, sort_bytes: self.sort_bytes, progress: self.progress }
-            .read(arrival)
-    }
-
-    pub fn is_too_late(&self, named: &Named) -> bool {
-        matches!(&named.content, Content::Listeners(_, id_type) if self.draft.is_too_late(id_type, &named.order))
-    }
-
-    /// Adds to a verdict on the bytes alone what the feed's past has to say.
-    fn weigh(&self, arrival: &Arrival, contents: &mut Contents) {
-        let row = self.row(arrival.path());
-        let rebuild = format!("to take it in, run: segmentd rebuild {}", shell_word(&arrival.named.feed));
-        let earlier_rows = row.and_then(LedgerRow::in_effect).map_or(0, |reading| reading.report.usable_rows());
-        if matches!(contents.verdict, Verdict::Faulty(_)) {
-            return;
-        }
-        if row.is_some_and(|row| row.folded) {
-            contents.verdict = Verdict::Faulty(format!(
-                "it has changed, but its earlier self is past history_days and final; {rebuild}"
-            ));
-        } else if self.is_too_late(&arrival.named) {
-            contents.verdict =
-                Verdict::Faulty(format!("it is too late: a later file is past history_days and final; {rebuild}"));
-        } else if contents.tally.rows == contents.tally.count(Kind::Skipped)
-            && earlier_rows > 0
-            && contents.verdict == Verdict::Good
-        {
-            contents.verdict = Verdict::Suspect(format!("it has no rows, where its earlier self had {earlier_rows}"));
-        }
-    }
-
-    /// Why a day's full files should not replace all.
-    fn suspect_day(
-        &self,
-        id_type: &IdType,
-        unit: &[&Arrival],
-        read: &[(&Arrival, Contents)],
-    ) -> Result<Option<String>, String> {
-        if let Some((arrival, _)) = read.iter().find(|(_, contents)| contents.verdict != Verdict::Good) {
-            return Ok(Some(format!(
-                "a day's full files replace all together, and {} cannot be applied",
-                arrival.path()
-            )));
-        }
-        let day = unit[0].order().day;
-        let stored = self.draft.state().datasets.get(id_type).into_iter().flat_map(|history| history.active());
-        let orders = stored.map(|run| &run.order).filter(|order| order.day == day && !order.incremental);
-        let volumes: BTreeSet<u64> =
-            orders.chain(unit.iter().map(|arrival| arrival.order())).map(|order| order.volume).collect();
-        if let Some(skipped) = first_skipped(&volumes) {
-            return Ok(Some(format!("a day's full files replace all together, and volume {skipped} is missing")));
-        }
-        let new: Vec<_> =
-            read.iter().map(|(arrival, contents)| (arrival.order(), &contents.payload.runs[0].1)).collect();
-        let (dropped, all) = self.draft.would_drop(id_type, day, &new).map_err(|error| error.to_string())?;
-        Ok((dropped * 2 > all)
-            .then(|| format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half")))
-    }
-
-    fn record(&mut self, arrival: &Arrival, contents: Contents, verdict: Verdict, released: bool) {
-        let Contents { hash: content, tally, payload, visits, .. } = contents;
-        let mut report = Delivery { visits, ..arrival.report() }.counted(tally);
-        let stays = if self.row(arrival.path()).and_then(LedgerRow::in_effect).is_some() {
-            " Its earlier self stays."
-        } else {
-            ""
-        };
-        let (state, reason) = match verdict {
-            Verdict::Good => {
-                report.notes.extend(self.expiry_note(arrival.order().day).filter(|_| !payload.runs.is_empty()));
-                self.draft.put(arrival.order(), payload);
-                let row = self.touch(arrival);
-                (row.applied, row.refused, row.released) =
-                    (Some(Reading { content, report: report.with(Applied, "") }), None, released);
-                return;
+        let reader =
+            Reader { folder, opt_outs, segment_ids, rules, sort_bytes: self.sort_bytes, progress: self.progress };
+        let Contents { hash: content, tally, mut payload, visits, verdict } = reader.read(arrival)?;
+        if let Some(id_type) = self.replaces_all(&arrival.named.content) {
+            payload.floor = true;
+            // A file with no rows still replaces all, so it needs a run.
+            if payload.runs.is_empty() && !matches!(verdict, Verdict::Faulty(_)) {
+                let empty = Sorter::new(folder, opt_outs, 0, None).finish();
+                payload.runs.push((id_type.clone(), empty.map_err(|error| error.to_string())?));
             }
-            Verdict::Suspect(reason) => (
-                Held,
-                format!("{reason}.{stays} To apply it as it is, run: segmentd release {}", shell_word(arrival.path())),
-            ),
-            Verdict::Faulty(reason) if stays.is_empty() => (Rejected, reason),
-            Verdict::Faulty(reason) => (Rejected, format!("{reason}.{stays}")),
-        };
-        self.touch(arrival).refused = Some(Reading { content, report: report.with(state, reason) });
+        }
+        let (rows, bad_rows) = (tally.rows, tally.count(Kind::Bad));
+        Ok((
+            (Reading { content, rows, bad_rows, findings: tally.findings, visits, ..Reading::default() }, verdict),
+            payload,
+        ))
+    }
+
+    fn record(&mut self, unit: &[&Arrival], decided: Vec<Next>, mut payloads: Vec<Payload>) {
+        for Next { member, mut state, applies } in decided {
+            let (arrival, payload) = (unit[member], std::mem::take(&mut payloads[member]));
+            if applies && let State::Applied { reading, .. } = &mut state {
+                reading.notes.extend(self.expiry_note(arrival.order().day).filter(|_| !payload.runs.is_empty()));
+                self.applied.insert(arrival.path().to_owned(), payload.named.clone());
+                self.draft.put(arrival.order(), payload);
+            }
+            self.set_row(arrival, state);
+        }
     }
 
     fn expiry_note(&self, day: Day) -> Option<String> {
@@ -320,13 +337,5 @@ impl Load<'_> {
         (last_day < self.draft.today()).then(|| {
             format!("its rows are already expired: they were served through {last_day}. To try old files, add --now {day}T12:00:00Z")
         })
-    }
-
-    /// The delivery's ledger row, with its files marked as seen.
-    pub fn touch(&mut self, arrival: &Arrival) -> &mut LedgerRow {
-        self.handled.insert(arrival.path().to_owned());
-        let row = self.draft.state_mut().ledger.entry(arrival.path().to_owned()).or_default();
-        (row.inbox, row.seen) = (arrival.inbox, arrival.identity());
-        row
     }
 }

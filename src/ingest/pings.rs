@@ -11,7 +11,7 @@ use zip::ZipArchive;
 use zip::result::ZipError;
 
 use super::arrival::Arrival;
-use super::read::{Contents, Reader, Stop, Verdict, fetch, judge};
+use super::reader::{Contents, Reader, Stop, Verdict, fetch, judge};
 use crate::formats::groundtruth::{Columns, REPEATED_HEADER, Rules, read_pings, success_count};
 use crate::formats::layout::{is_clutter, is_success};
 use crate::formats::text::{Chunk, Text, TextError, allowance, peek};
@@ -73,7 +73,7 @@ impl Reader<'_> {
         let verdict = parts.verdict(if arrival.lacks().is_some() { Some(parts.tally.rows) } else { promised });
         let Parts { sorters, tally, mut hash, .. } = parts;
         hash.update(format!("{promised:?}").as_bytes());
-        let mut payload = Payload::default();
+        let mut payload = Payload { named: numbers.iter().map(|number| number.0).collect(), ..Payload::default() };
         for (id_type, sorter) in TYPES.into_iter().zip(sorters).filter(|(_, sorter)| !sorter.is_empty()) {
             payload.runs.push((id_type, sorter.finish()?));
         }

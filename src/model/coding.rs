@@ -8,7 +8,7 @@ const CODE_FOR_BITS: [u8; 21] = [0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,
 /// Up to this width, a whole block is within one 64-bit load.
 const NARROW: usize = 14;
 
-/// What a record does to a listener. In a table it means nothing.
+/// What a record does to a listener. In a table, only a group that is marked `Stamp` may have others after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     /// The listener's segments become these.

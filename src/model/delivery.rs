@@ -26,6 +26,7 @@ pub enum DeliveryState {
     Rejected,
     Withdrawn,
     Unrecognized,
+    Expired,
 }
 
 /// What became of a delivery. `proto/segmentd.proto` describes each field.
@@ -61,11 +62,11 @@ pub struct Report {
 }
 
 impl DeliveryState {
-    pub const ALL: [DeliveryState; 6] =
-        [Self::Applied, Self::Waiting, Self::Held, Self::Rejected, Self::Withdrawn, Self::Unrecognized];
+    pub const ALL: [DeliveryState; 7] =
+        [Self::Applied, Self::Waiting, Self::Held, Self::Rejected, Self::Withdrawn, Self::Unrecognized, Self::Expired];
 
     pub fn name(self) -> &'static str {
-        ["APPLIED", "WAITING", "HELD", "REJECTED", "WITHDRAWN", "UNRECOGNIZED"][self as usize]
+        ["APPLIED", "WAITING", "HELD", "REJECTED", "WITHDRAWN", "UNRECOGNIZED", "EXPIRED"][self as usize]
     }
 
     /// Whether someone has to act.
@@ -77,17 +78,6 @@ impl DeliveryState {
 impl Delivery {
     pub fn counted(self, tally: Tally) -> Delivery {
         Delivery { rows: tally.rows, bad_rows: tally.count(Kind::Bad), findings: tally.findings, ..self }
-    }
-
-    /// Its rows, but for those of placeholder ids.
-    pub fn usable_rows(&self) -> u64 {
-        self.rows
-            - self
-                .findings
-                .iter()
-                .filter(|finding| finding.kind == Kind::Skipped)
-                .map(|finding| finding.count)
-                .sum::<u64>()
     }
 
     pub fn with(self, state: DeliveryState, reason: impl Into<String>) -> Delivery {

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use serde::{Deserialize, Serialize};
 
 use super::{MAX_SEGMENTS, SegmentNo};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<Arc<str>>", into = "Vec<Arc<str>>")]
+#[derive(Clone, Debug, Default)]
 pub struct SegmentIds {
+    /// By number. A number that is no longer in use has the empty id.
     ids: Vec<Arc<str>>,
     numbers: AHashMap<Arc<str>, SegmentNo>,
 }
@@ -43,13 +42,35 @@ impl SegmentIds {
         &self.ids[number.index()]
     }
 
-    /// Every id, by number.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
+    /// Every id, with its number.
+    pub fn iter(&self) -> impl Iterator<Item = (SegmentNo, &str)> {
+        (0..).map(SegmentNo).zip(self.by_number()).filter(|(_, id)| !id.is_empty())
+    }
+
+    /// The id of each number, which is empty if the number is no longer in use.
+    pub fn by_number(&self) -> impl Iterator<Item = &str> {
         self.ids.iter().map(|id| &**id)
     }
 
+    /// How many numbers have been given out.
     pub fn count(&self) -> usize {
         self.ids.len()
+    }
+
+    /// How many of them are in use.
+    pub fn in_use(&self) -> usize {
+        self.numbers.len()
+    }
+
+    /// Forgets the ids that are not `wanted`. The others keep their numbers.
+    pub fn retain(&mut self, wanted: impl Fn(SegmentNo) -> bool) {
+        self.numbers.retain(|_, number| wanted(*number));
+        for (number, id) in (0..).map(SegmentNo).zip(&mut self.ids) {
+            if !wanted(number) {
+                *id = Arc::default();
+            }
+        }
+        while self.ids.pop_if(|id| id.is_empty()).is_some() {}
     }
 
     /// Takes back all but the first `count`.
@@ -62,13 +83,7 @@ impl SegmentIds {
 
 impl From<Vec<Arc<str>>> for SegmentIds {
     fn from(ids: Vec<Arc<str>>) -> SegmentIds {
-        let numbers = ids.iter().cloned().zip((0..).map(SegmentNo)).collect();
+        let numbers = ids.iter().cloned().zip((0..).map(SegmentNo)).filter(|(id, _)| !id.is_empty()).collect();
         SegmentIds { ids, numbers }
-    }
-}
-
-impl From<SegmentIds> for Vec<Arc<str>> {
-    fn from(segments: SegmentIds) -> Vec<Arc<str>> {
-        segments.ids
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::Report;
-use crate::replica::{FleetStatus, Follower, Publisher};
+use crate::replica::{Confirmation, FleetError, FleetStatus, Follower, Publisher};
 use crate::store::Store;
 
 pub enum Role {
     Alone(Loader),
     Publishing(Loader, Box<Publisher>),
-    Replica(Follower),
+    Replica(Box<Follower>),
 }
 
 impl Role {
@@ -18,6 +18,14 @@ impl Role {
         match self {
             Role::Alone(loader) | Role::Publishing(loader, _) => loader.store(),
             Role::Replica(follower) => follower.store(),
+        }
+    }
+
+    pub(super) fn confirmation(&self) -> Arc<Confirmation> {
+        match self {
+            Role::Alone(_) => Arc::new(Confirmation::needless()),
+            Role::Publishing(_, publisher) => publisher.confirmation().clone(),
+            Role::Replica(follower) => follower.confirmation().clone(),
         }
     }
 
@@ -29,11 +37,12 @@ impl Role {
         }
     }
 
-    pub(super) fn loader(&self) -> Result<&Loader, Refusal> {
+    /// The loader, if this server has one and, where it publishes, `has_caught_up` with what is there.
+    pub(super) fn loader(&self, has_caught_up: fn(&Publisher) -> bool) -> Result<&Loader, Refusal> {
         match self {
-            Role::Publishing(_, publisher) if !publisher.has_joined() => {
-                let FleetStatus { location, error, .. } = publisher.status();
-                let why = error.map(|error| format!(": {error}")).unwrap_or_default();
+            Role::Publishing(_, publisher) if !has_caught_up(publisher) => {
+                let FleetStatus { location, errors, .. } = publisher.status();
+                let why = errors.first().map(|error| format!(": {error}")).unwrap_or_default();
                 Err(Refusal::Failed(format!("nothing changes until this loader has caught up with {location}{why}")))
             }
             Role::Alone(loader) | Role::Publishing(loader, _) => Ok(loader),
@@ -44,33 +53,72 @@ impl Role {
         }
     }
 
-    pub(super) fn may_serve(&self) -> bool {
-        !matches!(self, Role::Publishing(_, publisher) if !publisher.may_serve())
+    /// Does something with the publisher, if there is one.
+    pub(super) fn publish(&self, how: fn(&Publisher) -> Result<(), FleetError>) -> Result<(), FleetError> {
+        if let Role::Publishing(_, publisher) = self { how(publisher) } else { Ok(()) }
     }
 
-    /// Does what must come before the first answer, and returns whether the stored data may be served.
+    pub(super) fn may_serve(&self) -> bool {
+        match self {
+            Role::Alone(_) => true,
+            Role::Publishing(_, publisher) => publisher.may_serve(),
+            Role::Replica(follower) => follower.may_serve(),
+        }
+    }
+
+    /// Does what must come before the first answer, and returns whether that worked.
     pub(super) fn start(&self, config: &Config) -> bool {
         match self {
-            Role::Publishing(_, publisher) if publisher.join().is_err() => publisher.may_serve(),
-            Role::Alone(loader) | Role::Publishing(loader, _) => loader.keep_up(config).errors.is_empty(),
+            Role::Publishing(_, publisher) if publisher.join().is_err() => true,
+            Role::Alone(loader) | Role::Publishing(loader, _) => {
+                self.mend();
+                loader.keep_up(config).errors.is_empty()
+            }
             Role::Replica(follower) => {
-                if follower.store().view().damage().is_some() {
-                    let _ = follower.poll();
+                // The status has whatever goes wrong here.
+                let _ = follower.poll_log();
+                if follower.store().view().has_damage() {
+                    let _ = follower.poll_feeds();
                 }
                 true
             }
         }
     }
 
-    /// Takes in what is new: in the inboxes, or for a replica in the bucket.
-    pub(super) fn scan(&self, config: &Config) -> Report {
-        let outcome = match self {
-            Role::Publishing(_, publisher) if let Err(error) = publisher.join() => Err(error),
-            Role::Alone(loader) | Role::Publishing(loader, _) => return loader.scan(config),
-            Role::Replica(follower) => follower.poll(),
+    /// Takes in what is new: in the inboxes, or for a replica in the bucket. `taken` is called before that is published.
+    pub(super) fn scan(&self, config: &Config, taken: impl FnOnce()) -> Report {
+        let errors = match self {
+            Role::Publishing(_, publisher) if let Err(error) = publisher.join() => vec![error.to_string()],
+            Role::Alone(loader) | Role::Publishing(loader, _) => {
+                self.mend();
+                let mut report = loader.scan(config);
+                taken();
+                let published = self.publish(Publisher::publish_and_tidy);
+                report.errors.extend(published.err().map(|error| format!("not yet published: {error}")));
+                return report;
+            }
+            Role::Replica(follower) => {
+                follower.store().fill_reserve();
+                let outcomes = [follower.poll_log(), follower.poll_feeds()];
+                taken();
+                outcomes.into_iter().filter_map(Result::err).map(|error| error.to_string()).collect()
+            }
         };
-        let errors = outcome.err().iter().map(ToString::to_string).collect();
-        Report { errors, version: self.store().view().version(), ..Report::default() }
+        Report { errors, version: self.store().version(), ..Report::default() }
+    }
+
+    /// A loader that publishes takes back from the bucket what its own disk has spoiled.
+    fn mend(&self) {
+        let Role::Publishing(loader, publisher) = self else { return };
+        let mut feeds = loader.last_scan().unfolded;
+        let view = loader.store().view();
+        feeds.extend(view.feeds.values().filter(|feed| feed.damage.is_some()).map(|feed| feed.name().to_owned()));
+        drop(view);
+        for feed in std::collections::BTreeSet::from_iter(feeds) {
+            if let Err(error) = publisher.mend(&feed) {
+                tracing::warn!(feed, %error, "the feed cannot be mended from what is published");
+            }
+        }
     }
 }
 

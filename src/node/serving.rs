@@ -3,24 +3,30 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
 use tokio_rustls::rustls::ServerConfig;
 
 use crate::access::{Exposure, Policy, read_tls};
 use crate::ingest::Config;
-use crate::metrics::{Hits, Metrics};
+use crate::metrics::Metrics;
+use crate::query::Directory;
 use crate::query::campaigns::Book;
-use crate::query::{Account, Directory};
+use crate::replica::Confirmation;
 use crate::settings::SettingsError;
-use crate::store::View;
+use crate::store::Store;
 
+#[derive(Clone)]
 pub struct Serving {
     pub directory: Directory,
     pub campaigns: Book,
     pub setup: Arc<Setup>,
-    /// Whether lookups are right to answer.
+    /// The store's version, as answers give it.
+    pub version: u64,
+    /// Whether the data is whole enough for lookups.
     pub ready: bool,
-    /// By account index.
-    hits: Vec<Arc<Hits>>,
+    /// Lookups are also refused while this does not hold.
+    pub confirmation: Arc<Confirmation>,
 }
 
 /// The settings, and all that is read because of them.
@@ -30,29 +36,14 @@ pub struct Setup {
     pub tls: Option<Arc<ServerConfig>>,
 }
 
-impl Serving {
-    pub(super) fn new(
-        view: Arc<View>,
-        setup: Arc<Setup>,
-        ready: bool,
-        metrics: &Metrics,
-        earlier: Option<&Serving>,
-    ) -> Serving {
-        let directory = Directory::new(view, &setup.config.settings);
-        let hits = directory.accounts().iter().map(|account| metrics.hits(&account.name)).collect();
-        let campaigns = Book::new(&directory, earlier.map(|earlier| &earlier.campaigns));
-        Serving { directory, campaigns, setup, ready, hits }
-    }
-
-    #[inline]
-    pub fn version(&self) -> u64 {
-        self.directory.view.version()
-    }
-
-    #[inline]
-    pub fn hits(&self, account: &Account) -> &Hits {
-        &self.hits[account.index]
-    }
+/// Keeps a [`Serving`] up to date with a store.
+pub(super) struct Current {
+    store: Arc<Store>,
+    serving: ArcSwap<Serving>,
+    /// Held while a directory and its campaigns are made, which may take long.
+    building: Mutex<()>,
+    /// Held only for the swap, so that an opt-out never waits for that.
+    swapping: Mutex<()>,
 }
 
 impl Setup {
@@ -62,8 +53,72 @@ impl Setup {
     }
 }
 
+impl Current {
+    pub fn new(store: Arc<Store>, setup: Setup, confirmation: Arc<Confirmation>, metrics: &Metrics) -> Current {
+        let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, metrics);
+        let campaigns = Book::default().with_all(&directory);
+        let (setup, version) = (Arc::new(setup), directory.version());
+        let serving =
+            ArcSwap::from_pointee(Serving { directory, campaigns, setup, version, ready: false, confirmation });
+        Current { store, serving, building: Mutex::default(), swapping: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Guard<Arc<Serving>> {
+        self.serving.load()
+    }
+
+    pub fn take_log(&self) {
+        self.swap(|_| {});
+    }
+
+    pub fn take_view(&self, metrics: &Metrics) {
+        let building = self.building.lock();
+        let Serving { mut directory, campaigns, setup, .. } = Serving::clone(&self.get());
+        let view = self.store.view();
+        let changes = view.changes_since(&directory.view);
+        directory.view = view;
+        let accounts = directory.update(&changes.feeds, &setup.config.settings, metrics);
+        let campaigns = campaigns.with_changes(&directory, accounts, &changes.layers);
+        let old = self.swap(|serving| {
+            serving.directory = directory;
+            serving.campaigns = campaigns;
+        });
+        drop(building);
+        retire(old);
+    }
+
+    pub fn take_setup(&self, setup: Setup, metrics: &Metrics) {
+        let _building = self.building.lock();
+        let Serving { mut directory, mut campaigns, setup: old, .. } = Serving::clone(&self.get());
+        if setup.config.settings.accounts != old.config.settings.accounts {
+            directory = directory.with_contracts(&setup.config.settings, metrics);
+            campaigns = campaigns.with_all(&directory);
+        }
+        self.swap(|serving| {
+            serving.directory = directory;
+            serving.campaigns = campaigns;
+            serving.setup = Arc::new(setup);
+        });
+    }
+
+    pub fn become_ready(&self) {
+        self.swap(|serving| serving.ready = true);
+    }
+
+    /// Every new value gets the newest log. It returns the old value.
+    fn swap(&self, change: impl FnOnce(&mut Serving)) -> Arc<Serving> {
+        let _swapping = self.swapping.lock();
+        let mut serving = Serving::clone(&self.get());
+        change(&mut serving);
+        serving.directory.log = self.store.log().state();
+        serving.version = serving.directory.version();
+        self.serving.swap(Arc::new(serving))
+    }
+}
+
 /// Waits a moment for calls to finish with an old value, so that a lookup is not the one to unmap its tables.
-pub(super) fn retire(old: Arc<Serving>) {
+fn retire(old: Arc<Serving>) {
     for _ in 0..20 {
         if Arc::strong_count(&old) == 1 {
             return;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Account;
+use super::directory::Account;
 use super::expression::{TermMap, TermNo, Terms, Tree};
+use super::served::Served;
 use crate::model::{Day, Id, IdType, SegmentNo};
-use crate::store::{Catalog, Feed};
+use crate::store::Feed;
 
 /// A segment that an account may be served.
 #[derive(Clone, Copy, Debug)]
@@ -48,15 +49,15 @@ pub struct Binding {
 type Expiries = Vec<(IdType, Day)>;
 
 /// All that a binding takes from one feed, so a binding is good while its supplies stay equal.
-pub struct Supply(Result<(Arc<Catalog>, Expiries), Unavailable>);
+pub struct Supply(Result<(Arc<Served>, Expiries), Unavailable>);
 
 impl Supply {
     /// One for each of [`Terms::feeds`]. An account that sees no feed is `None`.
-    pub fn of(terms: &Terms, account: Option<&Account>) -> Vec<Supply> {
+    pub fn of(terms: &Terms, account: Option<Account>) -> Vec<Supply> {
         let supply = |name: &str| {
             let account = account.ok_or(Unavailable::OutOfContract)?;
             match account.feed(name) {
-                Some((_, feed)) => Ok((feed.catalog.clone(), expiries(feed))),
+                Some((_, feed)) => Ok((feed.served.clone(), expiries(feed))),
                 None if account.unavailable.iter().any(|damaged| damaged == name) => Err(Unavailable::Damaged),
                 None => Err(Unavailable::OutOfContract),
             }
@@ -65,21 +66,21 @@ impl Supply {
     }
 
     fn offer(&self, id: &str) -> Result<Offer, Unavailable> {
-        let (catalog, expiries) = self.0.as_ref().map_err(|why| *why)?;
-        let record = catalog.taxonomy.get(id);
-        if !catalog.serves_id(id) {
+        let (served, expiries) = self.0.as_ref().map_err(|why| *why)?;
+        let record = served.catalog.taxonomy.get(id);
+        if !served.serves_id(id) {
             return Err(if record.is_some() { Unavailable::Inactive } else { Unavailable::Unknown });
         }
         let cpm_micros = record.map_or(0, |record| record.cpm_micros);
         let feed_expires = expiries.iter().map(|(_, day)| *day).max().unwrap_or(Day(0));
-        Ok(Offer { segment: catalog.ids.number(id), cpm_micros, feed_expires })
+        Ok(Offer { segment: served.catalog.ids.number(id), cpm_micros, feed_expires })
     }
 }
 
 impl PartialEq for Supply {
     fn eq(&self, other: &Supply) -> bool {
         let [mine, theirs] =
-            [self, other].map(|supply| supply.0.as_ref().map(|(catalog, days)| (Arc::as_ptr(catalog), days)));
+            [self, other].map(|supply| supply.0.as_ref().map(|(served, days)| (Arc::as_ptr(served), days)));
         mine == theirs
     }
 }

@@ -1,74 +1,123 @@
-//! Which feeds each account sees, worked out once for each view and each change of contracts.
+//! Which feeds each account sees. A commit changes only the accounts that see its feed, and an erase changes none.
 
+use std::collections::BTreeSet;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use ahash::AHashMap;
+use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 
-use crate::model::owner;
+use super::served::{Served, ServedFeed};
+use crate::metrics::{Hits, Metrics};
 use crate::settings::Settings;
-use crate::store::{Feed, OptOuts, View};
+use crate::store::{LogState, OptOuts, View};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Directory {
     pub view: Arc<View>,
-    accounts: AHashMap<String, Account>,
+    /// It is never older than the view.
+    pub log: Arc<LogState>,
+    accounts: HashTrieMapSync<String, Holdings, ahash::RandomState>,
+    /// By feed, for the feeds that some account sees.
+    served: RedBlackTreeMapSync<String, Arc<Served>>,
 }
 
-/// One account's part of a view. It sees at least one feed.
-#[derive(Clone, Default)]
-pub struct Account {
+/// One account's part of a view. It has at least one feed.
+#[derive(Clone)]
+pub struct Holdings {
     pub name: String,
-    /// Its place among the directory's accounts, for tables kept beside them.
-    pub index: usize,
     /// By name.
-    pub feeds: Vec<Arc<Feed>>,
-    /// The names of its feeds that are damaged.
+    pub feeds: Vec<ServedFeed>,
+    /// The names of its feeds that are damaged, in order.
     pub unavailable: Vec<String>,
-    pub opt_outs: OptOuts,
+    pub hits: Arc<Hits>,
+}
+
+/// All that an account's answers are made from.
+#[derive(Clone, Copy)]
+pub struct Account<'a> {
+    pub holdings: &'a Holdings,
+    pub opt_outs: &'a OptOuts,
 }
 
 impl Directory {
-    pub fn new(view: Arc<View>, settings: &Settings) -> Directory {
-        let mut accounts = AHashMap::<String, Account>::new();
-        for feed in view.feeds.values().filter(|feed| feed.state.exists) {
-            let unlisted_owner = Some(owner(feed.name())).filter(|name| !settings.accounts.contains_key(*name));
-            for name in settings
-                .accounts
-                .keys()
-                .map(String::as_str)
-                .chain(unlisted_owner)
-                .filter(|name| settings.sees(name, feed.name()))
-            {
-                let index = accounts.len();
-                let new =
-                    || Account { name: name.to_owned(), index, opt_outs: view.opt_outs.clone(), ..Account::default() };
-                let account = accounts.entry(name.to_owned()).or_insert_with(new);
-                match feed.damage {
-                    None => account.feeds.push(feed.clone()),
-                    Some(_) => account.unavailable.push(feed.name().to_owned()),
+    pub fn new(view: Arc<View>, log: Arc<LogState>, settings: &Settings, metrics: &Metrics) -> Directory {
+        Directory { view, log, ..Directory::default() }.with_contracts(settings, metrics)
+    }
+
+    /// The same view under other settings.
+    pub fn with_contracts(&self, settings: &Settings, metrics: &Metrics) -> Directory {
+        let mut new = Directory { accounts: HashTrieMapSync::default(), ..self.clone() };
+        new.update(self.view.feeds.keys(), settings, metrics);
+        new
+    }
+
+    /// Takes the present state of these feeds from its view. It returns the accounts that see any of them.
+    pub fn update<'a>(
+        &mut self,
+        feeds: impl IntoIterator<Item = &'a String>,
+        settings: &'a Settings,
+        metrics: &Metrics,
+    ) -> BTreeSet<&'a str> {
+        let (view, mut changed) = (self.view.clone(), BTreeSet::new());
+        for name in feeds {
+            let (feed, accounts) = (view.feeds.get(name).filter(|feed| feed.state.exists), settings.viewers(name));
+            let is_damaged = feed.is_some_and(|feed| feed.damage.is_some());
+            let served = feed.filter(|_| !is_damaged && !accounts.is_empty());
+            let served = served.map(|feed| ServedFeed::new(feed, self.served.get(name)));
+            match &served {
+                Some(feed) => self.served.insert_mut(name.clone(), feed.served.clone()),
+                None => _ = self.served.remove_mut(name),
+            }
+            for &account in &accounts {
+                if !self.accounts.contains_key(account) && feed.is_some() {
+                    let hits = metrics.hits(account);
+                    let holdings = Holdings { name: account.to_owned(), feeds: vec![], unavailable: vec![], hits };
+                    self.accounts.insert_mut(account.to_owned(), holdings);
+                }
+                let Some(holdings) = self.accounts.get_mut(account) else { continue };
+                holdings.set(name, served.clone(), is_damaged);
+                if holdings.feeds.is_empty() && holdings.unavailable.is_empty() {
+                    self.accounts.remove_mut(account);
                 }
             }
+            changed.extend(accounts);
         }
-        Directory { view, accounts }
+        changed
     }
 
     #[inline]
-    pub fn account(&self, name: &str) -> Option<&Account> {
-        self.accounts.get(name)
+    pub fn account(&self, name: &str) -> Option<Account<'_>> {
+        Some(Account { holdings: self.accounts.get(name)?, opt_outs: &self.log.opt_outs })
     }
 
-    /// Every account, by its index.
-    pub fn accounts(&self) -> Vec<&Account> {
-        let mut accounts: Vec<_> = self.accounts.values().collect();
-        accounts.sort_by_key(|account| account.index);
-        accounts
+    pub fn version(&self) -> u64 {
+        self.log.version_with(self.view.manifest.version)
     }
 }
 
-impl Account {
+impl Holdings {
     /// One of its feeds that can be served, with its place among them.
-    pub fn feed(&self, name: &str) -> Option<(usize, &Feed)> {
+    pub fn feed(&self, name: &str) -> Option<(usize, &ServedFeed)> {
         let index = self.feeds.binary_search_by(|feed| feed.name().cmp(name)).ok()?;
         Some((index, &self.feeds[index]))
+    }
+
+    fn set(&mut self, name: &str, feed: Option<ServedFeed>, is_damaged: bool) {
+        let at = self.feeds.partition_point(|own| own.name() < name);
+        let known = usize::from(self.feeds.get(at).is_some_and(|own| own.name() == name));
+        self.feeds.splice(at..at + known, feed);
+        self.unavailable.retain(|own| own != name);
+        if is_damaged {
+            self.unavailable.insert(self.unavailable.partition_point(|own| own.as_str() < name), name.to_owned());
+        }
+    }
+}
+
+impl Deref for Account<'_> {
+    type Target = Holdings;
+
+    #[inline(always)]
+    fn deref(&self) -> &Holdings {
+        self.holdings
     }
 }

@@ -23,7 +23,7 @@ pub enum Hidden {
     Unknown,
 }
 
-impl Account {
+impl Account<'_> {
     /// Each stored segment of a listener, by feed and id. One who has opted out has none.
     pub fn explain(&self, ids: &[Id], today: Day) -> Vec<Explained<'_>> {
         let mut explained = vec![];
@@ -43,7 +43,7 @@ impl Account {
                 let record = feed.catalog.taxonomy.get(segment_id);
                 let hidden = match record {
                     _ if day < feed.cutoff(today) => Some(Hidden::Expired),
-                    _ if feed.catalog.serves_id(segment_id) => None,
+                    _ if feed.served.serves_id(segment_id) => None,
                     Some(_) => Some(Hidden::Inactive),
                     None => Some(Hidden::Unknown),
                 };

@@ -1,8 +1,9 @@
 //! A listener's segments, and its membership of named ones.
 
 use super::directory::Account;
+use super::served::ServedFeed;
 use crate::model::{Day, Id, SegmentNo};
-use crate::store::{Dataset, Feed};
+use crate::store::Dataset;
 
 /// Buffers that a caller keeps from one lookup to the next, so that none allocates.
 #[derive(Default)]
@@ -18,23 +19,29 @@ pub enum Membership {
     Unavailable,
 }
 
-impl Account {
+impl Account<'_> {
     /// Starts every cache miss that looking these ids up will take, so that they overlap.
     #[inline(always)]
     pub fn prefetch<'a>(&self, ids: impl Iterator<Item = &'a Id> + Clone) {
-        ids.clone().for_each(|id| self.for_each_dataset(id, |dataset| dataset.prefetch_bucket(id.key)));
-        ids.for_each(|id| self.for_each_dataset(id, |dataset| dataset.prefetch_entries(id.key)));
+        for id in ids.clone() {
+            self.for_each_dataset(id, |dataset| dataset.prefetch_bucket(id.key));
+            self.opt_outs.prefetch_bucket(id.key);
+        }
+        for id in ids {
+            self.for_each_dataset(id, |dataset| dataset.prefetch_entries(id.key));
+            self.opt_outs.prefetch_entries(id.key);
+        }
     }
 
     /// Gives `sink` each feed that has unexpired segments for the listener with these ids, with its place among the
-    /// account's feeds. Each segment comes once. The feed's catalog says which of them are served.
+    /// account's feeds. Each segment comes once. The feed says which of them are served.
     #[inline(always)]
     pub fn lookup(
         &self,
         ids: &[Id],
         today: Day,
         scratch: &mut Scratch,
-        mut sink: impl FnMut(usize, &Feed, &[SegmentNo]),
+        mut sink: impl FnMut(usize, &ServedFeed, &[SegmentNo]),
     ) {
         let (numbers, mut is_checked) = (&mut scratch.numbers, false);
         for (index, feed) in self.feeds.iter().enumerate() {
@@ -80,8 +87,8 @@ impl Account {
                 return Membership::Unavailable;
             };
             match feed.catalog.ids.number(id) {
-                Some(number) if feed.catalog.serves(number) => asked.push((index, number, at)),
-                None if feed.catalog.serves_id(id) => {}
+                Some(number) if feed.served.serves(number) => asked.push((index, number, at)),
+                None if feed.served.serves_id(id) => {}
                 _ => return Membership::Unavailable,
             }
             Membership::NotMember
@@ -102,7 +109,7 @@ impl Account {
     /// Whether any of a listener's ids has opted out.
     #[inline(always)]
     pub fn is_erased(&self, ids: &[Id]) -> bool {
-        self.opt_outs.dataset().is_some() && ids.iter().any(|id| self.opt_outs.contains(id.key))
+        ids.iter().any(|id| self.opt_outs.contains(id.key))
     }
 
     #[inline(always)]
@@ -110,6 +117,5 @@ impl Account {
         for feed in &self.feeds {
             feed.datasets.iter().filter(|dataset| id.id_type.finds(&dataset.id_type)).for_each(&mut visit);
         }
-        self.opt_outs.dataset().into_iter().for_each(visit);
     }
 }

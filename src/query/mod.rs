@@ -7,8 +7,10 @@ mod explain;
 pub mod expression;
 mod lookup;
 pub mod reach;
+mod served;
 pub mod sizes;
 
-pub use directory::{Account, Directory};
+pub use directory::{Account, Directory, Holdings};
 pub use explain::{Explained, Hidden};
 pub use lookup::{Membership, Scratch};
+pub use served::{ServedFeed, serves_id};

@@ -1,10 +1,6 @@
-//! A loader's side: uploads what the bucket lacks, replaces the pointer, and removes what no pointer needs.
-//!
-//! Each round starts from the pointer and a listing, and not from memory. So a crash, a lost answer and a file that
-//! was removed from the bucket all need no code of their own.
+//! A loader's side. One thread sends the log, and another the feeds, so that an opt-out never waits for a table.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,245 +9,307 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::{FleetError, FleetStatus, Result, Standing, fetch, pointer, transfer};
-use crate::bucket::{Bucket, Object, Pointer};
-use crate::model::Key;
-use crate::store::{Extent, KeyRange, MANIFEST, Manifest, Part, Store, feed_folder};
+use super::chunks;
+use super::claim::{Claim, HEARTBEAT, taken_over};
+use super::confirmation::Confirmation;
+use super::error::{FleetError, Result};
+use super::head::POINTER;
+use super::link::Link;
+use super::standing::FleetStatus;
+use super::upload::Inventory;
+use crate::bucket::Bucket;
+use crate::store::{Base, Extent, Manifest, Part, Store, View, feed_folder};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Publisher {
-    store: Arc<Store>,
-    bucket: Bucket,
+    link: Arc<Link>,
     /// How long a file stays after the pointer has stopped naming it.
     grace: Duration,
     /// The pointer has been read, or found not to be there.
     reached: AtomicBool,
-    joined: AtomicBool,
-    /// Held through a round.
-    memory: Mutex<Memory>,
-    standing: Arc<Standing>,
-    /// Has a message while a round is owed.
-    owed: (Sender<()>, Receiver<()>),
+    has_log: AtomicBool,
+    has_feeds: AtomicBool,
+    /// It is never held while a feed's files are sent. There is none until the loader has joined.
+    claim: Mutex<Option<Claim>>,
+    /// Held through a round of publishing the feeds. It is taken before `claim`.
+    sent: Mutex<Sent>,
+    /// Each has a message while its lane is owed a round.
+    log_owed: (Sender<()>, Receiver<()>),
+    feeds_owed: (Sender<()>, Receiver<()>),
 }
 
 #[derive(Default)]
-struct Memory {
-    /// Each published file's stamp when it was first listed. Another stamp means that someone has overwritten it.
-    stamps: HashMap<String, String>,
-    /// When each file was first found to be of no more use. A restart only makes it stay longer.
-    unused_since: HashMap<String, Instant>,
-    /// Opt-outs that the store had before it adopted what was published, until they are in it again.
-    carried: Vec<Key>,
+struct Sent {
+    inventory: Inventory,
+    is_listed: bool,
+    /// The roots of the feeds that the bucket is known to have whole.
+    roots: HashSet<String>,
 }
-
-/// The store at one commit, with the files that the bucket lacks held open against later commits.
-struct Snapshot {
-    manifest: Manifest,
-    parts: BTreeMap<String, Part>,
-    lacking: Vec<(Part, File)>,
-    /// The folders of feeds whose state cannot be read. Any file in them may be in use.
-    unknown: Vec<PathBuf>,
-}
-
-type Listed = HashMap<String, Object>;
 
 impl Publisher {
-    pub fn new(store: Arc<Store>, bucket: Bucket, grace: Duration) -> Publisher {
-        let (standing, owed) = (Arc::new(Standing::new("loader")), crossbeam_channel::bounded(1));
-        let (behind, owe) = (standing.clone(), owed.0.clone());
-        store.watch(Box::new(move |_| {
-            behind.fall_behind();
+    pub fn new(store: Arc<Store>, bucket: Bucket, grace: Duration, max_lag: Option<Duration>) -> Publisher {
+        let link = Arc::new(Link::new(store.clone(), bucket, max_lag));
+        let (log_owed, feeds_owed) = (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
+        let (weak, owe) = (Arc::downgrade(&link), feeds_owed.0.clone());
+        store.watch(move || {
+            weak.upgrade().inspect(|link| link.feeds_lane.fall_behind());
             let _ = owe.try_send(());
-        }));
-        let (reached, joined) = Default::default();
-        Publisher { store, bucket, grace, reached, joined, memory: Mutex::default(), standing, owed }
+        });
+        let (weak, owe) = (Arc::downgrade(&link), log_owed.0.clone());
+        store.log().watch(move || {
+            weak.upgrade().inspect(|link| link.log_lane.fall_behind());
+            let _ = owe.try_send(());
+        });
+        let (reached, has_log, has_feeds, claim, sent) = Default::default();
+        Publisher { link, grace, reached, has_log, has_feeds, claim, sent, log_owed, feeds_owed }
+    }
+
+    pub fn confirmation(&self) -> &Arc<Confirmation> {
+        &self.link.confirmation
     }
 
     pub fn status(&self) -> FleetStatus {
-        self.standing.status(&self.bucket)
+        self.link.status("loader")
     }
 
-    /// Whether the store is known to have all that is published. Until then nothing may change it.
-    pub fn has_joined(&self) -> bool {
-        self.joined.load(Ordering::SeqCst)
+    /// Whether the store has all of the published log, and may add to it.
+    pub fn has_log(&self) -> bool {
+        self.has_log.load(Ordering::SeqCst)
     }
 
-    /// While the bucket is away, the stored data is the best there is. Once it answers, it may have opt-outs that the
-    /// store lacks.
+    /// Whether the store has all that is published. Until then nothing may change its feeds.
+    pub fn has_feeds(&self) -> bool {
+        self.has_feeds.load(Ordering::SeqCst)
+    }
+
+    /// While the bucket is away, the stored data is the best there is. Once it answers, it may have what the store
+    /// lacks.
     pub fn may_serve(&self) -> bool {
-        !self.reached.load(Ordering::SeqCst) || self.has_joined()
+        !self.reached.load(Ordering::SeqCst) || self.has_feeds()
     }
 
-    /// Adopts what is published, unless the store has grown from it.
+    /// Claims the location, and adopts the feeds that are published there unless the store has grown from them.
     pub fn join(&self) -> Result<()> {
-        if self.has_joined() { Ok(()) } else { self.with_turn(|_| Ok(())) }
-    }
-
-    /// Returns once every earlier commit is published.
-    pub fn publish(&self) -> Result<()> {
-        self.with_turn(|memory| self.round(memory))
-    }
-
-    /// Publishes each commit, and tries again after a failure. It returns why this loader must stop.
-    pub fn keep_publishing(&self) -> FleetError {
-        loop {
-            let _ = self.owed.1.recv();
-            match self.publish() {
-                Ok(()) => {}
-                Err(error @ FleetError::Foreign(_)) => return error,
-                Err(_) => std::thread::sleep(RETRY_AFTER),
-            }
+        if self.has_feeds() {
+            return Ok(());
         }
+        self.with_claim(|_| Ok(()))?;
+        let _sent = self.sent.lock();
+        self.note_feeds(self.adopt())
     }
 
-    fn with_turn(&self, work: impl FnOnce(&mut Memory) -> Result<()>) -> Result<()> {
-        let memory = &mut *self.memory.lock();
-        let joined = if self.has_joined() { Ok(()) } else { self.adopt(memory) };
-        self.standing.note(joined.and_then(|()| work(memory))).inspect_err(|_| {
-            let _ = self.owed.0.try_send(());
+    /// Returns once every earlier opt-out is published.
+    pub fn publish_log(&self) -> Result<()> {
+        let number = self.link.store.log().state().place.number;
+        self.with_claim(|claim| if claim.covers(number) { Ok(()) } else { claim.send(&self.link, false) })
+    }
+
+    /// Returns once every earlier change is published.
+    pub fn publish(&self) -> Result<()> {
+        self.join()?;
+        self.note_feeds(self.round(&mut self.sent.lock(), false))
+    }
+
+    /// Like `publish`, but it starts from a listing of the bucket: it sends again what is missing or spoiled there, and
+    /// removes what has been unused for the grace.
+    pub fn publish_and_tidy(&self) -> Result<()> {
+        self.join()?;
+        self.note_feeds(self.round(&mut self.sent.lock(), true))
+    }
+
+    /// Fetches a feed's missing and damaged files from the bucket, which has them if they were published.
+    pub fn mend(&self, feed: &str) -> Result<()> {
+        self.link.store.mend_feed(feed, &|parts| self.link.fetch(parts))
+    }
+
+    /// Sends each chunk and the heartbeats, and tries again after a failure. It returns why this loader must stop.
+    pub fn keep_publishing_log(&self) -> FleetError {
+        let interval = self.link.confirmation.interval(HEARTBEAT);
+        keep_trying(|| {
+            if self.log_owed.1.recv_timeout(interval).is_err() {
+                return self.with_claim(|claim| claim.send(&self.link, claim.is_beat_due()));
+            }
+            self.with_claim(|claim| match claim.covers(self.link.store.log().state().place.number) {
+                true if self.link.log_lane.error().is_none() && !claim.is_beat_due() => Ok(()),
+                _ => claim.send(&self.link, claim.is_beat_due()),
+            })
         })
     }
 
-    fn adopt(&self, memory: &mut Memory) -> Result<()> {
-        let found = self.bucket.pointer(pointer::PATH)?;
+    /// Publishes each commit, and tries again after a failure. It returns why this loader must stop.
+    pub fn keep_publishing_feeds(&self) -> FleetError {
+        keep_trying(|| {
+            let _ = self.feeds_owed.1.recv();
+            self.publish()
+        })
+    }
+
+    /// Does something with the claim, and first makes it if need be.
+    fn with_claim<T>(&self, work: impl FnOnce(&mut Claim) -> Result<T>) -> Result<T> {
+        let (link, mut claim, started) = (&*self.link, self.claim.lock(), Instant::now());
+        let outcome = self.claimed(&mut claim).and_then(|claim| {
+            let result = work(claim)?;
+            let log = link.store.log();
+            link.log_lane.catch_up(started, || claim.covers(log.state().place.number));
+            let state = log.state();
+            if claim.covers(state.place.number) {
+                *link.published_version.lock() = Some(state.version_with(claim.head.manifest.version));
+            }
+            if log.base().is_some_and(|base| base.place.number > claim.head.base.place.number) {
+                let _ = self.feeds_owed.0.try_send(());
+            }
+            Ok(result)
+        });
+        if outcome.is_err() {
+            let _ = self.log_owed.0.try_send(());
+        }
+        link.log_lane.note(outcome)
+    }
+
+    fn claimed<'a>(&self, claim: &'a mut Option<Claim>) -> Result<&'a mut Claim> {
+        if let Some(claim) = claim {
+            return Ok(claim);
+        }
+        let found = self.link.bucket.pointer(POINTER)?;
         self.reached.store(true, Ordering::SeqCst);
-        self.check_location(found.is_some())?;
-        let published = found.map(|found| pointer::decode(&self.bucket, &found)).transpose();
-        let published = published.map_err(|error| match error {
-            FleetError::Damaged { .. } => FleetError::NotYet(format!(
-                "{error}; this loader cannot tell whether it lacks opt-outs until the file is restored, or deleted if \
-                 this disk is the newest"
-            )),
-            error => error,
-        })?;
-        if let Some(published) = published.filter(|published| !self.store.has_published(published)) {
-            let own = self.store.view();
-            tracing::info!(own = own.version(), published = published.version, "adopting what is published");
-            let opt_outs = own.opt_outs.clone();
-            drop(own);
-            fetch::copy(&self.bucket, &self.store, published.clone(), Extent::Whole)?;
-            // Deliveries that were never published are still in the inbox. Opt-outs are nowhere else.
-            let adopted = self.store.view();
-            opt_outs.scan(KeyRange::ALL, |key| memory.carried.extend((!adopted.opt_outs.contains(key)).then_some(key)));
-            self.store.note_published([&published])?;
+        let claim = claim.insert(self.link.join(found)?);
+        self.has_log.store(true, Ordering::SeqCst);
+        Ok(claim)
+    }
+
+    fn note_feeds(&self, outcome: Result<()>) -> Result<()> {
+        if outcome.is_err() {
+            let _ = self.feeds_owed.0.try_send(());
         }
-        if !memory.carried.is_empty() {
-            self.store.erase(&memory.carried)?;
-            memory.carried = vec![];
+        self.link.feeds_lane.note(outcome)
+    }
+
+    /// Deliveries that were never published are still in the inbox, and no other change of feeds was acknowledged.
+    fn adopt(&self) -> Result<()> {
+        let (link, published) = (&*self.link, self.head_says(|claim| claim.head.manifest.clone()));
+        if !self.has_feeds() && link.must_adopt(&published) {
+            tracing::info!(own = link.store.version(), published = published.version, "adopting what is published");
+            link.store.copy_in(&published, Extent::Whole, &|parts| link.fetch(parts))?;
         }
-        self.store.note_location(&self.bucket.to_string())?;
-        self.joined.store(true, Ordering::SeqCst);
+        link.store.note_location(&link.bucket.to_string())?;
+        self.has_feeds.store(true, Ordering::SeqCst);
         Ok(())
     }
 
-    /// Publishing removes the files that it does not know, so it must not begin among another store's.
-    fn check_location(&self, has_pointer: bool) -> Result<()> {
-        let location = self.bucket.to_string();
-        let why = if self.bucket.find(MANIFEST)?.is_some() {
-            "is a data folder; publish to a place of its own"
-        } else if !has_pointer && !self.store.publishes_to(&location) && !self.list()?.is_empty() {
-            "has a store's files but no pointer, and this store has not published there; restore the pointer, or \
-             publish to an empty place"
-        } else {
-            return Ok(());
-        };
-        Err(FleetError::Foreign(format!("{location} {why}")))
+    fn head_says<T>(&self, read: impl FnOnce(&Claim) -> T) -> T {
+        read(self.claim.lock().as_ref().expect("the loader has joined"))
     }
 
-    fn round(&self, memory: &mut Memory) -> Result<()> {
-        let started = Instant::now();
-        let (found, published) = self.own_pointer()?;
-        let mut listed = self.list()?;
-        let Snapshot { manifest, parts, lacking, unknown } = self.snapshot(&listed, published.as_ref(), memory)?;
-        if !lacking.is_empty() {
-            let sent: Vec<String> = lacking.iter().map(|(part, _)| part.path()).collect();
-            transfer(lacking, |(part, file)| {
-                self.store.check_part(&part, &file)?;
-                Ok(self.bucket.upload(&part.path(), &file)?)
+    fn round(&self, sent: &mut Sent, tidies: bool) -> Result<()> {
+        let (link, started) = (&*self.link, Instant::now());
+        let listed = if tidies || !sent.is_listed { Some(link.list()?) } else { None };
+        if let Some(listed) = &listed {
+            sent.inventory.take_listing(listed);
+            sent.roots.clear();
+            sent.is_listed = true;
+        }
+
+        // The log's tables go first and alone, so that no trouble with a feed holds them up.
+        let published = self.head_says(|claim| claim.head.base.clone());
+        if let Some(base) = sent.inventory.send_base(link, &published)?.filter(|base| *base != published) {
+            self.with_claim(|claim| claim.publish(link, |head| head.base = later(&head.base, base)))?;
+        }
+        if let Some(listed) = &listed {
+            self.with_claim(|claim| {
+                claim.resend(link, listed)?.then_some(()).ok_or_else(|| taken_over(link, claim.sent.version))
             })?;
-            sent.iter().for_each(|path| drop(memory.stamps.remove(path)));
-            listed = self.list()?;
         }
-        memory.stamps.retain(|path, _| listed.contains_key(path));
-        for (path, object) in &listed {
-            memory.stamps.entry(path.clone()).or_insert_with(|| object.stamp.clone());
-        }
-        if published.as_ref() != Some(&manifest) {
-            self.store.note_published(published.iter().chain([&manifest]))?;
-            if self.bucket.swap(pointer::PATH, found.as_ref(), &pointer::encode(&manifest))?.is_none() {
-                // It stops this loader, unless the write that came first was an earlier one of its own.
-                self.own_pointer()?;
-                return Err(FleetError::NotYet(format!("the pointer of {} changed while it was written", self.bucket)));
-            }
+
+        let (manifest, used) = self.send_feeds(sent, tidies).inspect_err(|_| sent.is_listed = false)?;
+        let is_new = self.head_says(|claim| claim.head.manifest != manifest);
+        self.with_claim(|claim| claim.publish(link, |head| head.manifest = manifest.clone()))?;
+        if is_new {
             tracing::info!(version = manifest.version, "published");
         }
-        let mut known = self.standing.known.lock();
-        known.published_version = Some(manifest.version);
-        known.behind_since = (self.store.view().manifest != manifest).then_some(started);
-        drop(known);
-        let is_unknown = |path: &String| unknown.iter().any(|folder| Path::new(path).starts_with(folder));
-        self.remove_unused(listed.into_keys().filter(|path| !parts.contains_key(path) && !is_unknown(path)), memory);
+        link.feeds_lane.catch_up(started, || link.store.view().manifest == manifest);
+        if let Some(used) = used {
+            self.remove_unused(&mut sent.inventory, used);
+        }
         Ok(())
     }
 
-    /// The pointer, and its manifest unless it is damaged. It fails if another loader wrote it.
-    fn own_pointer(&self) -> Result<(Option<Pointer>, Option<Manifest>)> {
-        let found = self.bucket.pointer(pointer::PATH)?;
-        let published = match found.as_ref().map(|found| pointer::decode(&self.bucket, found)) {
-            None | Some(Err(FleetError::Damaged { .. })) => return Ok((found, None)),
-            Some(published) => published?,
-        };
-        if !self.store.has_published(&published) {
-            return Err(FleetError::Foreign(format!(
-                "another loader has published version {} to {}, so this one stops; run one loader for each location",
-                published.version, self.bucket
-            )));
-        }
-        Ok((found, Some(published)))
-    }
-
-    fn list(&self) -> Result<Listed> {
-        let ours = self.bucket.list_if_there()?.objects.into_iter().filter(|object| Part::could_be_at(&object.path));
-        Ok(ours.map(|object| (object.path.clone(), object)).collect())
-    }
-
-    fn snapshot(&self, listed: &Listed, published: Option<&Manifest>, memory: &Memory) -> Result<Snapshot> {
-        let is_there = |path: &String, part: &Part| {
-            let is_untouched = |object: &Object| memory.stamps.get(path).is_none_or(|stamp| *stamp == object.stamp);
-            listed.get(path).is_some_and(|object| object.size == part.bytes() && is_untouched(object))
-        };
+    /// Sends what the bucket lacks of the current view, and returns its manifest. If asked, it also returns what the
+    /// view uses.
+    fn send_feeds(&self, sent: &mut Sent, with_used: bool) -> Result<(Manifest, Option<Used>)> {
+        let link = &*self.link;
         loop {
-            let view = self.store.view();
-            let mut unknown = vec![];
+            let view = link.store.view();
+            let changed = Vec::from_iter(view.feeds.values().filter(|feed| !sent.roots.contains(feed.root_name())));
             // Without its state a feed's files cannot be sent, so it must be published already.
-            for feed in view.feeds.values().filter(|feed| feed.state_lost) {
+            if let Some(feed) = changed.iter().find(|feed| feed.state_lost && !sent.inventory.has(&feed.root())) {
                 let (name, damage) = (feed.name(), feed.damage.as_deref().unwrap_or_default());
-                let file = &view.manifest.feeds[name];
-                let state = Part::of_feed(name, file);
-                if !is_there(&state.path(), &state) || published.is_some_and(|all| all.feeds.get(name) != Some(file)) {
-                    return Err(FleetError::NotYet(format!("nothing is published while {name} is damaged: {damage}")));
-                }
-                unknown.push(feed_folder(name));
+                return Err(FleetError::NotYet(format!("no feed is published while {name} is damaged: {damage}")));
             }
-            let parts = view.parts(Extent::Whole);
-            let lacking = parts.iter().filter(|(path, part)| !is_there(path, part));
-            match lacking.map(|(_, part)| Ok((part.clone(), self.store.open_part(part)?))).collect() {
-                Ok(lacking) => return Ok(Snapshot { manifest: view.manifest.clone(), parts, lacking, unknown }),
+            let parts = changed.iter().flat_map(|feed| feed.parts(Extent::Whole)).chain(view.parts_outside_feeds());
+            let parts = Vec::from_iter(parts);
+            parts.iter().for_each(|part| sent.inventory.mark_used(part));
+            let files = match sent.inventory.open_lacking(link, parts.into_iter()) {
+                Ok(files) => files,
                 // A commit has come between, and has removed a file.
-                Err(_) if !Arc::ptr_eq(&view, &self.store.view()) => {}
+                Err(_) if !Arc::ptr_eq(&view, &link.store.view()) => continue,
                 Err(error) => return Err(error),
-            }
+            };
+            let root_paths: HashSet<_> = changed.iter().map(|feed| feed.root().path()).collect();
+            let root_names = Vec::from_iter(changed.iter().map(|feed| feed.root_name().to_owned()));
+            let (manifest, used) = (view.manifest.clone(), with_used.then(|| Used::by(&view)));
+            // The old tables must be free to go while these files are sent.
+            drop(view);
+
+            // Roots go last, so that one which is in the bucket has had all of its files sent.
+            let (roots, others) = files.into_iter().partition(|(part, _)| root_paths.contains(&part.path()));
+            sent.inventory.send(link, others)?;
+            sent.inventory.send(link, roots)?;
+            sent.roots.extend(root_names);
+            return Ok((manifest, used));
         }
     }
 
-    /// What cannot be removed is tried again in the next round. It does not make a commit any less published.
-    fn remove_unused(&self, unused: impl Iterator<Item = String>, memory: &mut Memory) {
-        let since = |path: &String| memory.unused_since.get(path).copied().unwrap_or_else(Instant::now);
-        memory.unused_since = unused.map(|path| (path.clone(), since(&path))).collect();
-        let due = memory.unused_since.iter().filter(|(_, since)| since.elapsed() >= self.grace);
-        if let Err(error) = transfer(due.collect(), |(path, _)| Ok(self.bucket.delete(path)?)) {
-            tracing::warn!(%error, "cannot remove an old published file");
+    fn remove_unused(&self, inventory: &mut Inventory, mut used: Used) {
+        let published = self.head_says(|claim| claim.head.base.clone());
+        let tables = self.link.store.log().base().into_iter().chain([published.clone()]).flat_map(|base| base.tables);
+        used.paths.extend(tables.map(|table| Part::of_opt_outs(&table).path()));
+        inventory.remove_unused(&self.link, self.grace, |path| match chunks::number(path) {
+            // The last chunk always stays. It tells a stalled loader that it has lost the log, if the pointer cannot.
+            Some(number) => number >= published.place.number,
+            None => used.paths.contains(path) || used.folders.iter().any(|folder| Path::new(path).starts_with(folder)),
+        });
+    }
+}
+
+/// The published files that a view needs.
+struct Used {
+    paths: HashSet<String>,
+    /// The folders of feeds whose state cannot be read. Any file in them may be in use.
+    folders: Vec<PathBuf>,
+}
+
+impl Used {
+    fn by(view: &View) -> Used {
+        let parts = view.feeds.values().flat_map(|feed| feed.parts(Extent::Whole)).chain(view.parts_outside_feeds());
+        let lost = view.feeds.values().filter(|feed| feed.state_lost);
+        Used {
+            paths: parts.map(|part| part.path()).collect(),
+            folders: lost.map(|feed| feed_folder(feed.name())).collect(),
+        }
+    }
+}
+
+fn later(one: &Base, other: Base) -> Base {
+    if other.place.number >= one.place.number { other } else { one.clone() }
+}
+
+fn keep_trying(round: impl Fn() -> Result<()>) -> FleetError {
+    loop {
+        match round() {
+            Ok(()) => {}
+            Err(error @ FleetError::Foreign(_)) => return error,
+            Err(_) => std::thread::sleep(RETRY_AFTER),
         }
     }
 }

@@ -12,8 +12,13 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::node::{Node, Phase};
+use crate::replica::FleetError;
 use crate::status::Monitor;
 use crate::{grpc, http};
+
+/// How often readiness is checked against `--max-lag`, and the log for whether it needs a snapshot.
+const TICK: Duration = Duration::from_millis(250);
+const REST_AFTER_FAILED_SNAPSHOT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Addresses {
@@ -69,10 +74,15 @@ async fn serve(
     let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
     let http = tokio::spawn(http::serve(monitor, http_listener));
     let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
-    let in_step = node.clone();
-    let fleet = spawn_blocking(move || in_step.keep_in_step());
+    let keep_in_step = |lane: fn(&Node) -> Result<(), FleetError>| {
+        let node = node.clone();
+        async move { anyhow::Ok(spawn_blocking(move || lane(&node)).await??) }
+    };
+    tokio::spawn(keep_reviewing(node.clone()));
+    tokio::spawn(keep_tidying(node.clone()));
     tokio::select! {
-        Err(error) = async { anyhow::Ok(fleet.await??) } => return Err(error),
+        Err(error) = keep_in_step(Node::keep_log_in_step) => return Err(error),
+        Err(error) = keep_in_step(Node::keep_feeds_in_step) => return Err(error),
         ended = &mut grpc => return ended?,
         ended = http => ended?,
         ended = scans => return ended?,
@@ -98,6 +108,24 @@ async fn keep_scanning(node: Arc<Node>, interval: Duration, mut hangup: Signal) 
         // A panic has been logged, and has committed nothing. Lookups must outlive it.
         let _ = spawn_blocking(move || node.scan()).await;
         let _ = timeout(interval, hangup.recv()).await;
+    }
+}
+
+async fn keep_reviewing(node: Arc<Node>) {
+    loop {
+        sleep(TICK).await;
+        node.review_phase();
+    }
+}
+
+async fn keep_tidying(node: Arc<Node>) {
+    loop {
+        let store = node.store().clone();
+        let failure = spawn_blocking(move || store.log().tidy()).await.ok().and_then(Result::err);
+        if let Some(error) = &failure {
+            tracing::warn!(%error, "the log has to wait for its snapshot");
+        }
+        sleep(if failure.is_some() { REST_AFTER_FAILED_SNAPSHOT } else { TICK }).await;
     }
 }
 

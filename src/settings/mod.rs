@@ -2,16 +2,18 @@
 
 mod pattern;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
 use crate::model::{Environment, decoded, owner};
 pub use pattern::Pattern;
+use pattern::Patterns;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,9 +27,14 @@ pub struct Settings {
     pub groundtruth: GroundTruth,
     pub tls: Option<Tls>,
     pub memory: Memory,
+    /// `accounts` and `feeds`, indexed on first use.
+    #[serde(skip)]
+    contracts: OnceLock<Patterns<String>>,
+    #[serde(skip)]
+    overrides: OnceLock<Patterns<FeedOverrides>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contracts {
     pub feeds: Vec<Pattern>,
@@ -138,8 +145,9 @@ impl Settings {
 
     /// Each setting comes from the longest matching pattern that sets it.
     pub fn feed(&self, feed: &str) -> FeedSettings {
-        let mut matching: Vec<_> = self.feeds.iter().filter(|(pattern, _)| pattern.matches(feed)).collect();
-        matching.sort_by_key(|(pattern, _)| pattern.precedence());
+        let overrides = self.overrides.get_or_init(|| Patterns::new(self.feeds.clone().into_iter().collect()));
+        let mut matching = overrides.matching(feed);
+        matching.sort_by_key(|(pattern, _)| (pattern.precedence(), pattern));
         let defaults =
             FeedSettings { ttl_days: 35, full: Full::OverwriteListeners, settle: Duration::from_secs(15 * 60) };
         matching.into_iter().fold(defaults, |settings, (_, set)| FeedSettings {
@@ -155,6 +163,18 @@ impl Settings {
             Some(contracts) => contracts.feeds.iter().any(|pattern| pattern.matches(feed)),
             None => owner(feed) == account,
         }
+    }
+
+    /// Every account that sees a feed.
+    pub fn viewers<'a>(&'a self, feed: &'a str) -> BTreeSet<&'a str> {
+        let contracts = self.contracts.get_or_init(|| {
+            let by_account = self.accounts.iter().map(|(name, contracts)| (name, &contracts.feeds));
+            let pairs =
+                by_account.flat_map(|(name, feeds)| feeds.iter().map(|pattern| (pattern.clone(), name.clone())));
+            Patterns::new(pairs.collect())
+        });
+        let unlisted_owner = Some(owner(feed)).filter(|name| !self.accounts.contains_key(*name));
+        contracts.matching(feed).into_iter().map(|(_, account)| account.as_str()).chain(unlisted_owner).collect()
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -195,6 +215,8 @@ impl Default for Settings {
             groundtruth: GroundTruth::default(),
             tls: None,
             memory: Memory::default(),
+            contracts: OnceLock::new(),
+            overrides: OnceLock::new(),
         }
     }
 }

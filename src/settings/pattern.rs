@@ -1,5 +1,7 @@
 //! Feed names with `*` in them.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use crate::model::Partner;
@@ -9,10 +11,53 @@ use crate::model::Partner;
 #[serde(try_from = "String")]
 pub struct Pattern(String);
 
+/// Many patterns, each with a value. Finding those that match a feed does not try them all.
+///
+/// Each folder name of a pattern gives a clue: its text up to the first `*`, with which a matching name must start.
+/// A pattern is filed under the clue that the fewest others share.
+#[derive(Clone, Debug)]
+pub(super) struct Patterns<T>(HashMap<Clue, Vec<(Pattern, T)>>);
+
+/// A folder's depth, and the start of its name.
+type Clue = (usize, String);
+
+impl<T> Patterns<T> {
+    pub fn new(all: Vec<(Pattern, T)>) -> Patterns<T> {
+        let (mut shared_by, mut filed) = (HashMap::<Clue, usize>::new(), HashMap::<_, Vec<_>>::new());
+        for clue in all.iter().flat_map(|(pattern, _)| pattern.clues()) {
+            *shared_by.entry(clue).or_default() += 1;
+        }
+        for (pattern, value) in all {
+            let rarest = pattern.clues().min_by_key(|clue| (clue.1.is_empty(), shared_by[clue])).unwrap_or_default();
+            filed.entry(rarest).or_default().push((pattern, value));
+        }
+        Patterns(filed)
+    }
+
+    /// In no order.
+    pub fn matching(&self, feed: &str) -> Vec<&(Pattern, T)> {
+        let mut found = vec![];
+        for (depth, name) in feed.split('/').enumerate().filter(|_| !self.0.is_empty()) {
+            let mut clue = (depth, name.to_owned());
+            loop {
+                found.extend(self.0.get(&clue).into_iter().flatten().filter(|(pattern, _)| pattern.matches(feed)));
+                if clue.1.pop().is_none() {
+                    break;
+                }
+            }
+        }
+        found
+    }
+}
+
 impl Pattern {
     pub fn matches(&self, feed: &str) -> bool {
         let (parts, names) = (self.0.split('/'), feed.split('/'));
         parts.clone().count() == names.clone().count() && parts.zip(names).all(|(part, name)| fits(part, name))
+    }
+
+    fn clues(&self) -> impl Iterator<Item = Clue> {
+        self.0.split('/').map(|part| part.split('*').next().unwrap_or_default().to_owned()).enumerate()
     }
 
     /// Of overlapping patterns the longest wins; of equally long ones, that with fewer stars.
@@ -59,5 +104,18 @@ mod tests {
         assert!(!matches("triton/*/12345", "triton/Acme/123456") && !matches("*/*", "triton/Acme/1"));
         assert!(!matches("liveramp/ab*ba", "liveramp/aba"));
         assert!(Pattern::try_from("triton/*".to_owned()).is_err());
+    }
+
+    #[test]
+    fn the_index_finds_what_trying_every_pattern_finds() {
+        let parts = ["*", "a", "ab", "a*", "*b", "a*b", "é*"];
+        let texts = parts.iter().flat_map(|one| parts.map(|other| format!("*/{one}/{other}")));
+        let all: Vec<_> = texts.map(|text| Pattern::try_from(text).unwrap()).zip(0..).collect();
+        let index = Patterns::new(all.clone());
+        for feed in ["triton/a/ab", "triton/abb/b", "triton/éa/x", "liveramp/a"] {
+            let mut found = index.matching(feed);
+            found.sort_by_key(|(_, number)| *number);
+            assert_eq!(found, Vec::from_iter(all.iter().filter(|(pattern, _)| pattern.matches(feed))), "{feed}");
+        }
     }
 }

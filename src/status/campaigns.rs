@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Search;
+use super::search::Search;
 use crate::model::Day;
 use crate::query::campaigns::Book;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::ingest::Ledger;
 use crate::model::Day;
 use crate::store::{Dataset, Feed};
 
@@ -51,7 +52,10 @@ pub struct Expiry {
 }
 
 impl FeedStatus {
-    pub(super) fn new(feed: &Feed, delivered: &BTreeSet<Day>, today: Day) -> FeedStatus {
+    pub(super) fn new(feed: &Feed, ledger: &Ledger, today: Day) -> FeedStatus {
+        // A taxonomy makes no feed fresh.
+        let of_listeners = ledger.rows().filter(|row| row.is_in_effect() && row.named.content.has_listeners());
+        let delivered = &of_listeners.map(|row| row.named.order.day).collect::<BTreeSet<_>>();
         let (newest_delivery, ttl_days) = (delivered.last().copied(), feed.state.ttl_days);
         let age_days = newest_delivery.map(|day| today.0.saturating_sub(day.0));
         let stale_after_days = stale_after_days(delivered, ttl_days);
@@ -73,11 +77,11 @@ impl FeedStatus {
             served_through: feed.served_through(),
             listeners: listeners_by_id_type.values().sum(),
             listeners_by_id_type,
-            segments: feed.catalog.ids.count(),
+            segments: feed.catalog.ids.in_use(),
             table_bytes: feed.datasets.iter().map(Dataset::table_bytes).sum(),
             live_bytes: feed.datasets.iter().map(Dataset::live_bytes).sum(),
             damage: feed.damage.clone(),
-            notice: feed.state.notice.clone(),
+            notice: ledger.notice.clone(),
         }
     }
 

@@ -6,23 +6,30 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio::task::{JoinError, spawn_blocking};
 
-use super::deliveries::{Dates, Deliveries};
-use super::feeds::expiry;
-use super::memo::Memo;
+use super::campaigns::{self, AccountCampaigns};
+use super::deliveries::Deliveries;
+use super::feeds::{FeedStatus, Freshness, expiry};
+use super::search::{MAX_LISTED, Search, cap};
 use super::segments::{Census, Largest};
-use super::{
-    AccountCampaigns, FeedStatus, Fleet, Freshness, MAX_LISTED, Omitted, Search, Status, Summary, campaigns, cap,
-};
-use crate::ingest::{LastScan, Loader};
+use super::summary::{Fleet, Omitted, Status, Summary};
+use crate::ingest::{LastScan, Ledger, Loader};
 use crate::node::{Node, Phase, Serving};
 
 pub struct Monitor {
     node: Arc<Node>,
-    dates: Memo<(), Dates>,
     census: Census,
     /// Scrapes have a queue of their own, so that they never wait for a scan of the tables.
     status_turn: Arc<Mutex<()>>,
     scrape_turn: Arc<Mutex<()>>,
+}
+
+/// What a status is made from, all taken at one time.
+struct Sources {
+    serving: Arc<Serving>,
+    /// One for each of the view's feeds.
+    ledgers: Vec<Arc<Ledger>>,
+    /// It is empty on a replica, which never scans.
+    scan: LastScan,
 }
 
 /// All that is known without reading a table.
@@ -37,7 +44,7 @@ struct Survey<'a> {
 impl Monitor {
     pub fn new(node: Arc<Node>) -> Arc<Monitor> {
         let (status_turn, scrape_turn) = Default::default();
-        Arc::new(Monitor { node, dates: Memo::default(), census: Census::default(), status_turn, scrape_turn })
+        Arc::new(Monitor { node, census: Census::default(), status_turn, scrape_turn })
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -59,8 +66,8 @@ impl Monitor {
         show: impl FnOnce(Summary, Vec<FeedStatus>) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let work = |monitor: &Monitor| {
-            let (serving, scan) = (monitor.node.serving().clone(), monitor.last_scan());
-            let Survey { summary, mut feeds, .. } = monitor.survey(&serving, &scan);
+            let sources = monitor.sources();
+            let Survey { summary, mut feeds, .. } = monitor.survey(&sources);
             cap(&mut feeds, MAX_LISTED);
             show(summary, feeds)
         };
@@ -82,12 +89,13 @@ impl Monitor {
     }
 
     fn describe(&self, text: String) -> Status {
-        let (serving, scan, search) = (self.node.serving().clone(), self.last_scan(), Search::new(&text));
-        let Survey { mut summary, mut feeds, deliveries, mut campaigns } = self.survey(&serving, &scan);
+        let (sources, search) = (self.sources(), Search::new(&text));
+        let serving = &sources.serving;
+        let Survey { mut summary, mut feeds, deliveries, mut campaigns } = self.survey(&sources);
         feeds.retain(|feed| search.finds(&[&feed.name, feed.state.name()]));
         let (deliveries, omitted_deliveries) = deliveries.list(&search);
         let Largest { segments, omitted: omitted_segments, uncounted_feeds } =
-            self.census.largest(&serving.directory.view, summary.today, &search);
+            self.census.largest(&serving.directory, summary.today, &search);
         campaigns.retain(|counts| search.finds(&[&counts.account]));
         let mut paused = campaigns::paused(&serving.campaigns, summary.today, &search);
         let paused_campaigns = paused.by_ref().take(MAX_LISTED).collect();
@@ -112,31 +120,30 @@ impl Monitor {
         }
     }
 
-    /// A replica never scans.
-    fn last_scan(&self) -> LastScan {
-        self.node.loader().map(Loader::last_scan).unwrap_or_default()
+    fn sources(&self) -> Sources {
+        let serving = self.node.serving().clone();
+        let ledgers = serving.directory.view.feeds.values().map(|feed| Ledger::of(feed)).collect();
+        Sources { serving, ledgers, scan: self.node.loader().map(Loader::last_scan).unwrap_or_default() }
     }
 
-    fn survey<'a>(&self, serving: &'a Serving, scan: &'a LastScan) -> Survey<'a> {
+    fn survey<'a>(&self, Sources { serving, ledgers, scan }: &'a Sources) -> Survey<'a> {
         let (node, view) = (&self.node, &*serving.directory.view);
         let environment = view.manifest.environment;
         let (phase, today, fleet) = (*node.phase().borrow(), node.clock.today(), node.fleet());
-        let dated = self.dates.of(view, (), |feed| Some(Dates::of(feed, environment)));
-        let dated: Vec<_> = dated.into_iter().filter_map(|(feed, dates)| Some((feed, dates?))).collect();
-        let existing = dated.iter().filter(|(feed, _)| feed.state.exists);
-        let mut feeds: Vec<_> = existing.map(|(feed, dates)| FeedStatus::new(feed, &dates.delivered, today)).collect();
+        let existing = view.feeds.values().zip(ledgers).filter(|(feed, _)| feed.state.exists);
+        let mut feeds: Vec<_> = existing.map(|(feed, ledger)| FeedStatus::new(feed, ledger, today)).collect();
         feeds.sort_by_key(|feed| feed.state);
-        let deliveries = Deliveries::new(&dated, &scan.unsettled);
+        let deliveries = Deliveries::new(ledgers, &scan.unsettled);
         let campaigns = campaigns::by_account(&serving.campaigns, today);
 
         let mut errors: Vec<_> = node.settings_error().into_iter().collect();
-        errors.extend(fleet.as_ref().and_then(|fleet| fleet.error.clone()));
+        errors.extend(fleet.iter().flat_map(|fleet| fleet.errors.clone()));
         errors.extend(campaigns::errors(&serving.campaigns));
         errors.extend(scan.errors.iter().cloned());
         let count = |state| feeds.iter().filter(|feed| feed.state == state).count() as u64;
         let time = |unix_s| Timestamp::from_second(unix_s).unwrap_or_default();
         let summary = Summary {
-            version: view.version(),
+            version: serving.version,
             release: env!("CARGO_PKG_VERSION").into(),
             environment,
             ready: phase == Phase::Ready,
@@ -151,15 +158,17 @@ impl Monitor {
                 location: fleet.location,
                 published_version: fleet.published_version,
                 lag_s: fleet.lag_s,
+                opt_outs_confirmed: fleet.confirmed_unix_s.map(time),
+                max_lag_s: fleet.max_lag_s,
             }),
             listeners: feeds.iter().map(|feed| feed.listeners).sum(),
             bytes: feeds.iter().map(FeedStatus::bytes).sum(),
-            opt_outs: view.opt_outs.count(),
+            opt_outs: serving.directory.log.opt_outs.count(),
             feed_counts: Freshness::ALL.into_iter().map(|state| (state, count(state))).collect(),
             delivery_counts: deliveries.counts(),
             campaign_count: campaigns.iter().map(|account| account.campaigns).sum(),
             paused_campaign_count: campaigns.iter().map(|account| account.paused).sum(),
-            expiry: expiry(dated.iter().map(|(feed, _)| *feed), today),
+            expiry: expiry(view.feeds.values().map(|feed| &**feed), today),
         };
         Survey { summary, feeds, deliveries, campaigns }
     }

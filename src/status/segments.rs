@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Search;
 use super::memo::Memo;
+use super::search::Search;
 use crate::model::{Day, SegmentNo};
 use crate::query::sizes::{Sizes, segment_sizes};
-use crate::store::{Feed, View};
+use crate::query::{Directory, serves_id};
+use crate::store::Feed;
 
 const MAX_SEGMENTS_LISTED: usize = 100;
 /// After this long, feeds that are still to be counted are left to the next request.
@@ -41,12 +42,11 @@ pub(super) struct Largest {
 }
 
 impl Census {
-    pub fn largest(&self, view: &View, today: Day, search: &Search) -> Largest {
-        let started = Instant::now();
-        let count = |feed: &Feed| {
-            (started.elapsed() < COUNTING_TIME).then(|| segment_sizes(feed, &view.opt_outs, today, false))
-        };
-        let mut feeds = self.0.of(view, (today, view.opt_outs.count()), count);
+    pub fn largest(&self, directory: &Directory, today: Day, search: &Search) -> Largest {
+        let (view, opt_outs, started) = (&*directory.view, &directory.log.opt_outs, Instant::now());
+        let count =
+            |feed: &Feed| (started.elapsed() < COUNTING_TIME).then(|| segment_sizes(feed, opt_outs, today, false));
+        let mut feeds = self.0.of(view, (today, opt_outs.count()), count);
         feeds.retain(|(feed, _)| feed.state.exists);
 
         let (mut largest, mut found) = (BinaryHeap::new(), 0);
@@ -73,7 +73,7 @@ impl Census {
                 id: id.to_owned(),
                 name: record.map(|record| record.name.clone()),
                 cpm_micros: record.map_or(0, |record| record.cpm_micros),
-                served: feed.catalog.serves_id(id),
+                served: serves_id(feed, id),
                 listeners,
                 sampled: sizes.as_ref().is_some_and(|sizes| sizes.is_sampled()),
             }
@@ -90,6 +90,6 @@ impl Census {
 fn ids(feed: &Feed) -> impl Iterator<Item = (&str, Option<SegmentNo>)> {
     let (ids, taxonomy) = (&feed.catalog.ids, &feed.catalog.taxonomy);
     let unused = taxonomy.iter().filter(|segment| ids.number(&segment.id).is_none());
-    let used = ids.iter().zip((0..).map(|number| Some(SegmentNo(number))));
+    let used = ids.iter().map(|(number, id)| (id, Some(number)));
     used.chain(unused.map(|segment| (segment.id.as_str(), None)))
 }

@@ -1,230 +1,201 @@
-//! What it takes to copy a store file by file: naming its parts, taking them in, and swapping to the copy.
+//! Makes a data folder a copy of a published store, file by file, and hands out its own files to be published.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::Store;
-use super::disk::{self, CHECKSUM_BYTES, FileKind, Folder, HEADER_BYTES, Stored};
+use super::disk;
+use super::engine::{Commit, Store};
+use super::envelope::{self, FileKind, Stored};
 use super::error::{At, Result, StoreError};
-use super::manifest::{FEEDS, LAYERS, Manifest, OPT_OUTS, feed_folder};
-use super::pack::KeyRange;
-use super::state::FeedState;
-use super::view::View;
-use crate::system;
+use super::feed::{Extent, Feed};
+use super::manifest::Manifest;
+use super::notes::{self, PUBLISHES_TO};
+use super::part::Part;
+use super::paths::{LAYERS, PAGES, REPLICA_MARK, feed_folder};
+use super::view::Layer;
+use crate::system::{self, Step, step};
 
-/// An empty file in a data folder that has no history.
-const REPLICA_MARK: &str = "replica";
-/// A folder with the last manifests that this store has tried to publish.
-const PUBLISHED: &str = "published";
-/// A folder with the name of the place that this store last published to, or tried to.
-const LOCATION: &str = "location";
-const COPY_BYTES: usize = 256 << 10;
-
-/// How much of a store a data folder holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
-    Whole,
-    /// Only what answers are made from.
-    Served,
-}
-
-/// One write-once file of a store.
-#[derive(Clone, Debug)]
-pub struct Part {
-    folder: PathBuf,
-    file: Stored,
-}
-
-impl Extent {
-    pub fn of(data: &Path) -> Extent {
-        if data.join(REPLICA_MARK).exists() { Extent::Served } else { Extent::Whole }
-    }
-
-    /// One may come twice.
-    pub(super) fn files(self, state: &FeedState) -> Vec<&Stored> {
-        match self {
-            Extent::Whole => state.files().collect(),
-            Extent::Served => state.served_files().collect(),
-        }
-    }
-}
-
-impl Part {
-    pub fn of_feed(feed: &str, file: &Stored) -> Part {
-        Part { folder: feed_folder(feed), file: file.clone() }
-    }
-
-    pub fn of_layer(file: &Stored) -> Part {
-        Part { folder: LAYERS.into(), file: file.clone() }
-    }
-
-    /// The files that a feed's state names.
-    pub fn named_by(state: &FeedState, extent: Extent) -> impl Iterator<Item = Part> {
-        extent.files(state).into_iter().map(|file| Part::of_feed(&state.name, file))
-    }
-
-    /// Whether a path from a data folder is in one of the folders that hold parts.
-    pub fn could_be_at(path: &str) -> bool {
-        matches!(path.split('/').collect::<Vec<_>>()[..], [FEEDS, _, _] | [OPT_OUTS | LAYERS, _])
-    }
-
-    /// From the data folder.
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.folder.display(), self.file.name)
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.file.bytes
-    }
-
-    /// The name comes from a bucket, and becomes a path, so it must be one that a store gives.
-    pub fn kind(&self) -> Option<FileKind> {
-        use FileKind::*;
-        let checksum = u128::from_str_radix(self.file.name.get(..32)?, 16).ok()?;
-        [State, SegmentIds, Taxonomy, Run, Table, Layer].into_iter().find(|kind| kind.name(checksum) == self.file.name)
-    }
-}
-
-impl View {
-    /// Each of its parts, by path.
-    pub fn parts(&self, extent: Extent) -> BTreeMap<String, Part> {
-        let states = self.manifest.feeds.iter().map(|(name, file)| Part::of_feed(name, file));
-        let feeds = self.manifest.feeds.keys().filter_map(|name| self.stored_feed(name));
-        let named = feeds.flat_map(|feed| Part::named_by(&feed.state, extent));
-        let layers = self.manifest.layers.values().map(Part::of_layer);
-        states.chain(named).chain(layers).map(|part| (part.path(), part)).collect()
-    }
-
-    /// Why a feed or a layer could not be opened.
-    pub fn damage(&self) -> Option<&String> {
-        let layers = self.layers.values().filter_map(|body| body.as_ref().err());
-        self.feeds.values().filter_map(|feed| feed.damage.as_ref()).chain(layers).next()
-    }
+/// Asks for parts, and remembers them so that they can all be synced at the end.
+struct Gathering<'a, E> {
+    store: &'a Store,
+    fetch: &'a dyn Fn(Vec<Part>) -> Result<(), E>,
+    /// The paths that need no fetching: those being served, which were checked when opened, and those fetched so far.
+    here: RefCell<BTreeSet<String>>,
+    unsynced: RefCell<Vec<String>>,
 }
 
 impl Store {
     /// The handle outlasts the commit that removes the file.
     pub fn open_part(&self, part: &Part) -> Result<File> {
-        let path = self.data.join(part.path());
+        let path = self.data().join(part.path());
         File::open(&path).at("read", &path)
     }
 
     /// Checks what [`Store::open_part`] gave, so that damage is not spread.
     pub fn check_part(&self, part: &Part, file: &File) -> Result<()> {
-        let path = self.data.join(part.path());
-        disk::check(&system::map(file).at("read", &path)?, &path).map(drop)
+        let path = self.data().join(part.path());
+        envelope::check(&system::map(file).at("read", &path)?, &path).map(drop)
     }
 
-    /// Whether a part is here, whole and durable.
+    /// Whether a part is here and whole.
     pub fn holds(&self, part: &Part) -> bool {
-        let folder = self.folder_of(part);
-        folder.read(&part.file).is_ok() && folder.path().join(&part.file.name).ancestors().take(3).all(is_synced)
+        FileKind::of(&part.file.name).is_some() && self.folder(&part.folder).read(&part.file).is_ok()
     }
 
-    /// Stores a copy of a part durably. It returns `false` if what it read is not that part; since files are named
-    /// by checksum, those bytes then cannot pass for it.
-    pub fn take_part(&self, part: &Part, kind: FileKind, mut from: impl Read, source: &Path) -> Result<bool> {
-        let folder = self.folder_of(part);
-        let (mut writer, mut buffer) = (folder.create(kind)?, vec![0; COPY_BYTES]);
-        let mut left = part.bytes().saturating_sub((HEADER_BYTES + CHECKSUM_BYTES) as u64);
-        from.read_exact(&mut buffer[..HEADER_BYTES]).at("fetch", source)?;
-        while left > 0 {
-            let piece = &mut buffer[..left.min(COPY_BYTES as u64) as usize];
-            from.read_exact(piece).at("fetch", source)?;
-            writer.write(piece)?;
-            left -= piece.len() as u64;
+    /// Stores a copy of a part, which is read from `source`.
+    pub fn take_part(&self, part: &Part, from: impl Read, source: &Path) -> Result<()> {
+        // The name comes from a bucket and becomes a path, so it must be one that a store gives.
+        let kind =
+            FileKind::of(&part.file.name).ok_or_else(|| StoreError::damaged(source, "no file has such a name"))?;
+        let folder = self.folder(&part.folder);
+        let copy = folder.copy(kind, from, part.bytes(), source)?;
+        if copy.name != part.file.name {
+            folder.discard(&copy.name);
+            return Err(StoreError::damaged(source, "its checksum does not match"));
         }
-        io::copy(&mut from, &mut io::sink()).at("fetch", source)?;
-        let is_right = writer.finish()?.name == part.file.name;
-        folder.sync([&part.file]).map(|()| is_right)
-    }
-
-    pub fn read_state(&self, part: &Part) -> Result<FeedState> {
-        self.folder_of(part).read_json(&part.file)
-    }
-
-    /// Swaps to another manifest, whose parts are here. If any cannot be opened, nothing changes. No writer may be at
-    /// work.
-    pub fn install(&self, manifest: Manifest, extent: Extent) -> Result<()> {
-        // A crash may leave the mark on a whole store, but never a store with no history unmarked.
-        let mark = self.data.join(REPLICA_MARK);
-        if extent == Extent::Served {
-            File::create(&mark).at("create", &mark)?;
-        }
-        self.commit(|view| {
-            *view = View::open(&self.data, manifest, view)?;
-            view.damage().map_or(Ok(()), |why| Err(StoreError::Damaged { path: self.data.clone(), why: why.clone() }))
-        })?;
-        if extent == Extent::Whole && mark.exists() {
-            fs::remove_file(&mark).at("remove", &mark)?;
-        }
-        self.sweep();
         Ok(())
     }
 
-    /// Records, in place of earlier ones, manifests that this store has had and that may be found published.
-    pub fn note_published<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) -> Result<()> {
-        self.note(PUBLISHED, manifests)
+    /// Gives a blank store the id of the one that it is about to copy.
+    pub fn take_id(&self, store_id: &str) -> Result<()> {
+        self.commit(Commit::Copy, |view| {
+            view.manifest = Manifest { store_id: store_id.to_owned(), ..view.manifest.blank() };
+            Ok(())
+        })
     }
 
-    /// Whether this store has grown from `manifest`. Versions cannot tell: a restored backup counts on from its own.
-    pub fn has_published(&self, manifest: &Manifest) -> bool {
-        self.view().version() >= manifest.version
-            && Extent::of(&self.data) == Extent::Whole
-            && self.has_noted(PUBLISHED, manifest)
-    }
-
-    /// Records, in place of an earlier one, where this store's files may be found published.
-    pub fn note_location(&self, location: &str) -> Result<()> {
-        self.note(LOCATION, [location])
-    }
-
-    pub fn publishes_to(&self, location: &str) -> bool {
-        self.has_noted(LOCATION, &location.to_owned())
-    }
-
-    /// How many of this store's opt-outs another manifest lacks. The served parts of its opt-outs must be here.
-    pub fn opt_outs_lost_by(&self, manifest: &Manifest) -> Result<u64> {
-        let (own, file) = (self.view(), manifest.feeds.get(OPT_OUTS));
-        let Some(file) = file else { return Ok(own.opt_outs.count()) };
-        // An erasure mostly adds one run, and then no key need be read.
-        let state = self.read_state(&Part::of_feed(OPT_OUTS, file))?;
-        let names: BTreeSet<_> = state.served_files().map(|file| &file.name).collect();
-        if own.opt_outs.0.state.served_files().all(|file| names.contains(&file.name)) {
-            return Ok(0);
+    /// Marks the folder as one with no history. A crash may leave the mark on a whole store, but never the other way.
+    pub fn become_replica(&self) -> Result<()> {
+        let mark = self.data().join(REPLICA_MARK);
+        if !mark.exists() {
+            step(Step::Change, &mark).and_then(|()| File::create(&mark)).at("create", &mark)?;
+            system::sync(self.data()).at("sync", self.data())?;
         }
-        let alone = Manifest { feeds: [(OPT_OUTS.to_owned(), file.clone())].into(), ..Manifest::default() };
-        let (theirs, mut lost) = (View::open(&self.data, alone, &own)?.opt_outs, 0);
-        own.opt_outs.scan(KeyRange::ALL, |key| lost += u64::from(!theirs.contains(key)));
-        Ok(lost)
+        Ok(())
     }
 
-    fn note(&self, folder: &str, values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
-        let folder = Folder::new(self.data.join(folder));
-        let files = values.into_iter().map(|value| folder.write_json(FileKind::Layer, &value));
-        let files: Vec<Stored> = files.collect::<Result<_>>()?;
-        folder.sync(&files).map(|()| folder.sweep(&files))
+    /// Swaps to another store's manifest. `fetch` must bring each part that it is given into this folder. If anything
+    /// fails, the store serves what it did. No other writer of feeds may be at work.
+    pub fn copy_in<E: From<StoreError>>(
+        &self,
+        manifest: &Manifest,
+        extent: Extent,
+        fetch: &dyn Fn(Vec<Part>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (own, gathering) = (self.view(), Gathering::new(self, fetch));
+        gathering.trust(own.manifest.pages().map(|page| Part::new(PAGES, page)));
+        gathering.get(manifest.pages().map(|page| Part::new(PAGES, page)))?;
+        let mut roots = manifest.feeds.read(&self.folder(PAGES))?;
+        let mut layers = manifest.layers.read(&self.folder(PAGES))?;
+        let (gone_feeds, gone_layers) = (lacking(own.feeds.keys(), &roots), lacking(own.layers.keys(), &layers));
+
+        let whole = |name: &str| own.feeds.get(name).filter(|feed| feed.damage.is_none());
+        roots
+            .retain(|name, root| extent == Extent::Whole || whole(name).is_none_or(|feed| feed.document.root != *root));
+        layers.retain(|name, file| own.layers.get(name).is_none_or(|own| own.body.is_err() || own.file != *file));
+        for feed in roots.keys().filter_map(|name| whole(name)) {
+            gathering.trust(feed.parts(Extent::Served));
+        }
+        let feeds = gathering.get_feeds(&roots, extent)?;
+        gathering.get(layers.values().map(|file| Part::new(LAYERS, file)))?;
+        gathering.sync()?;
+
+        let open =
+            |feed: &Feed| feed.opened(&self.folder(feed_folder(feed.name())), whole(feed.name()).map(|own| &**own));
+        let feeds = feeds.iter().map(open).collect::<Result<Vec<_>>>()?;
+        // The old tables must be free to go as soon as the new ones are in.
+        drop(own);
+        self.commit(Commit::Copy, |view| {
+            view.manifest = manifest.clone();
+            gone_feeds.iter().for_each(|name| view.set_feed(name, None));
+            gone_layers.iter().for_each(|name| view.set_layer(name, None));
+            roots.keys().zip(feeds).for_each(|(name, feed)| view.set_feed(name, Some(Arc::new(feed))));
+            layers.into_iter().for_each(|(name, file)| view.set_layer(&name, Some(Layer::open(self.data(), file))));
+            Ok(())
+        })?;
+        if extent == Extent::Whole {
+            disk::remove(&self.data().join(REPLICA_MARK))?;
+        }
+        roots.keys().chain(&gone_feeds).for_each(|name| self.sweep_feed(name, []));
+        self.sweep_outside_feeds();
+        Ok(())
     }
 
-    fn has_noted<T: DeserializeOwned + PartialEq>(&self, folder: &str, value: &T) -> bool {
-        let read = |path: PathBuf| {
-            let bytes = disk::read_file(&path)?;
-            disk::check(&bytes, &path).and_then(|_| disk::parse_json::<T>(&bytes, &path))
-        };
-        let mut noted = fs::read_dir(self.data.join(folder)).into_iter().flatten().flatten();
-        noted.any(|entry| read(entry.path()).is_ok_and(|noted| noted == *value))
+    /// Fetches again whichever of a feed's files are missing or damaged, and serves the feed if it was not.
+    pub fn mend_feed<E: From<StoreError>>(
+        &self,
+        name: &str,
+        fetch: &dyn Fn(Vec<Part>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (_turn, gathering) = (self.turn(name), Gathering::new(self, fetch));
+        let Some(own) = self.view().feeds.get(name).cloned() else { return Ok(()) };
+        let read = gathering.get_feeds(&[(name.to_owned(), own.document.root.clone())].into(), Extent::Whole)?;
+        gathering.sync()?;
+        if own.damage.is_some() {
+            let feed = read[0].opened(&self.folder(feed_folder(name)), None)?;
+            self.reopen(|view| view.set_feed(name, Some(Arc::new(feed))));
+        }
+        Ok(())
     }
 
-    fn folder_of(&self, part: &Part) -> Folder {
-        Folder::new(self.data.join(&part.folder))
+    /// Records where this store's files may be found published.
+    pub fn note_location(&self, location: &str) -> Result<()> {
+        if self.location().as_deref() == Some(location) {
+            return Ok(());
+        }
+        self.reserve.backing(|| notes::write(self.data(), PUBLISHES_TO, &location))
+    }
+
+    pub fn location(&self) -> Option<String> {
+        notes::read(&self.data().join(PUBLISHES_TO))
     }
 }
 
-fn is_synced(path: &Path) -> bool {
-    disk::sync_path(path).is_ok()
+impl<'a, E: From<StoreError>> Gathering<'a, E> {
+    fn new(store: &'a Store, fetch: &'a dyn Fn(Vec<Part>) -> Result<(), E>) -> Gathering<'a, E> {
+        Gathering { store, fetch, here: RefCell::default(), unsynced: RefCell::default() }
+    }
+
+    fn trust(&self, parts: impl Iterator<Item = Part>) {
+        self.here.borrow_mut().extend(parts.map(|part| part.path()));
+    }
+
+    fn get(&self, parts: impl Iterator<Item = Part>) -> Result<(), E> {
+        let mut wanted = vec![];
+        for part in parts {
+            if self.here.borrow_mut().insert(part.path()) {
+                self.unsynced.borrow_mut().push(part.path());
+                wanted.push(part);
+            }
+        }
+        (self.fetch)(wanted)
+    }
+
+    /// Gets the states of these feeds, and then the files that they name.
+    fn get_feeds(&self, roots: &BTreeMap<String, Stored>, extent: Extent) -> Result<Vec<Feed>, E> {
+        self.get(roots.iter().map(|(name, root)| Part::new(feed_folder(name), root)))?;
+        let mut feeds = vec![];
+        for (name, root) in roots {
+            let folder = feed_folder(name);
+            let provide = |files: &[Stored]| self.get(files.iter().map(|file| Part::new(&folder, file)));
+            let feed = Feed::read(&self.store.folder(&folder), root, provide)?;
+            // What was fetched for a version that never became whole would take the room that this one needs.
+            self.store.sweep_feed(name, feed.files(extent));
+            feeds.push(feed);
+        }
+        self.get(feeds.iter().flat_map(|feed| feed.parts(extent)))?;
+        Ok(feeds)
+    }
+
+    fn sync(&self) -> Result<()> {
+        disk::sync_files(&Vec::from_iter(self.unsynced.take().iter().map(|path| self.store.data().join(path))))
+    }
+}
+
+fn lacking<'a>(names: impl Iterator<Item = &'a String>, entries: &BTreeMap<String, Stored>) -> Vec<String> {
+    names.filter(|name| !entries.contains_key(*name)).cloned().collect()
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::disk::{Folder, Stored};
+use super::disk::Folder;
+use super::envelope::Stored;
 use super::error::Result;
 use super::history::{History, Run};
 use super::live::{Live, LiveEntry};

@@ -1,9 +1,8 @@
 //! What can go wrong with stored data. Each error names its file.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::disk::FORMAT;
 use crate::model::Environment;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -14,14 +13,33 @@ pub enum StoreError {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} is damaged: {why}", path.display())]
     Damaged { path: PathBuf, why: String },
-    #[error("{} has store format {found}, and this segmentd reads only format {FORMAT}; use a newer segmentd", path.display())]
-    Newer { path: PathBuf, found: u32 },
+    #[error("{} has store format {found}, and this segmentd reads up to format {known}; use a newer segmentd", path.display())]
+    Newer { path: PathBuf, found: u32, known: u32 },
     #[error("another segmentd is using the data folder {}; stop it, or give this one its own", path.display())]
     Locked { path: PathBuf },
     #[error("{} holds {} data, but the settings say {}; use another data folder", path.display(), stored.name(), wanted.name())]
     Environment { path: PathBuf, stored: Environment, wanted: Environment },
     #[error("the opt-outs cannot be read, so nothing is served; restore the data folder from a backup: {0}")]
     OptOuts(Box<StoreError>),
+}
+
+impl StoreError {
+    pub(super) fn damaged(path: &Path, why: impl ToString) -> StoreError {
+        StoreError::Damaged { path: path.to_owned(), why: why.to_string() }
+    }
+
+    /// Whether a file is gone or spoiled. Any other failure, such as a lack of memory, may pass.
+    pub(super) fn is_loss(&self) -> bool {
+        match self {
+            StoreError::Io { cause, .. } => cause.kind() == ErrorKind::NotFound,
+            other => matches!(other, StoreError::Damaged { .. }),
+        }
+    }
+
+    pub(super) fn is_disk_full(&self) -> bool {
+        let is_full = |cause: &io::Error| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        matches!(self, StoreError::Io { cause, .. } if is_full(cause))
+    }
 }
 
 pub(super) trait At<T> {

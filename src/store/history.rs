@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::Stored;
+use super::envelope::Stored;
 use super::error::Result;
 use crate::model::{Day, Order};
 
@@ -21,6 +21,9 @@ pub struct History {
     pub live_since_unix_s: Option<i64>,
     /// How many daily folds in a row have found it wholly expired.
     pub expired_folds: u16,
+    /// The last daily fold that counted towards that, so that one which is resumed does not count twice.
+    #[serde(default)]
+    pub expired_in_fold: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +54,38 @@ impl History {
         self.checkpoint.iter().chain(&self.table).chain(self.runs.iter().map(|run| &run.file))
     }
 
+    /// A table, and the runs to apply to it, that give the listeners as they were before `day`.
+    pub(super) fn before(&self, day: Day) -> (Option<&Stored>, Vec<&Run>) {
+        let earlier = || self.active().filter(|run| run.order.day < day);
+        // A run that replaces all leaves nothing of earlier days, so those need not be read. Without this, a backlog
+        // would be read again for each of its days.
+        let is_folded = |day| self.folded_through.as_ref().is_some_and(|last| last.day >= day);
+        match earlier().filter(|run| run.floor && !run.in_table && !is_folded(run.order.day)).last() {
+            Some(floor) => (None, earlier().filter(|run| run.order.day >= floor.order.day).collect()),
+            None if self.active().any(|run| run.in_table && run.order.day >= day) => {
+                (self.checkpoint.as_ref(), earlier().collect())
+            }
+            None => (self.table.as_ref(), earlier().filter(|run| !run.in_table).collect()),
+        }
+    }
+
+    /// About how large its table is or will be: the largest of its tables, and of its days' runs.
+    pub(super) fn table_bytes_at_least(&self) -> u64 {
+        let days = self.runs.chunk_by(|one, next| one.order.day == next.order.day);
+        let day_bytes = days.map(|runs| runs.iter().map(|run| run.file.bytes).sum());
+        day_bytes.chain(self.checkpoint.iter().chain(&self.table).map(|table| table.bytes)).max().unwrap_or(0)
+    }
+
+    /// Counts daily fold number `fold` if it finds no run, and nothing dated `cutoff` or later.
+    pub(super) fn count_expiry(&mut self, cutoff: Day, fold: u32) {
+        if !self.runs.is_empty() || self.table.iter().any(|table| table.days.range(cutoff..).next().is_some()) {
+            self.expired_folds = 0;
+        } else if self.expired_in_fold != fold {
+            self.expired_folds += 1;
+            self.expired_in_fold = fold;
+        }
+    }
+
     /// Puts a run in its place. Where order matters and the table has a later run, the table is of no more use.
     pub(super) fn insert(&mut self, run: Run, order_matters: bool) {
         let at = self.runs.partition_point(|other| other.order < run.order);
@@ -77,8 +112,12 @@ impl History {
 
     /// Takes a table that has every run.
     pub(super) fn set_table(&mut self, table: Stored, horizon: Day) {
-        (self.table, self.horizon, self.live_since_unix_s) = (Some(table), self.horizon.max(horizon), None);
-        self.runs.iter_mut().for_each(|run| run.in_table = !run.withdrawn);
+        self.table = Some(table);
+        self.horizon = self.horizon.max(horizon);
+        self.live_since_unix_s = None;
+        for run in &mut self.runs {
+            run.in_table = !run.withdrawn;
+        }
     }
 
     /// The day by which a merge may drop what has expired: that of the last run, or today if that is earlier.

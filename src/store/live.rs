@@ -103,13 +103,11 @@ impl Live {
 
     /// Its keys in a range, in order.
     pub fn keys(&self, range: KeyRange) -> &[Key] {
-        let keys = self.sorted_keys.get_or_init(|| {
+        range.within(self.sorted_keys.get_or_init(|| {
             let mut keys: Vec<_> = self.map.keys().copied().collect();
             keys.sort_unstable();
             keys
-        });
-        let before = |index| keys.partition_point(|key| key.top(range.bits) < index);
-        &keys[before(range.index)..before(range.index + 1)]
+        }))
     }
 }
 

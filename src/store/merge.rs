@@ -2,13 +2,14 @@
 
 use std::ops::AddAssign;
 
-use super::disk::{FileKind, Folder, Stored};
+use super::disk::Folder;
+use super::envelope::{FileKind, Stored};
 use super::error::{Result, StoreError};
 use super::gather::{Gather, Item};
 use super::history::Run;
+use super::opt_outs::OptOuts;
 use super::pack::{KeyRange, Pack};
 use super::pack_writer::{Outline, range_bits, write_pack};
-use super::view::OptOuts;
 use crate::model::{Coded, Day, Effect, Entry};
 use crate::system::in_order;
 
@@ -107,14 +108,7 @@ impl Merge {
 pub(super) fn scrub(folder: &Folder, file: &Stored, kind: FileKind, opt_outs: &OptOuts) -> Result<Stored> {
     let pack = Pack::open(folder, file)?;
     let range_bits = range_bits(file.bytes);
-    // The smaller of the two is walked, and the other is probed.
-    let mut is_clean = true;
-    if opt_outs.count() < file.keys() {
-        opt_outs.scan(KeyRange::ALL, |key| is_clean &= pack.get(key).is_none());
-    } else {
-        pack.for_each(KeyRange::ALL, |key, _| is_clean &= !opt_outs.contains(key));
-    }
-    if is_clean {
+    if !opt_outs.overlaps(&pack, file.keys()) {
         return Ok(file.clone());
     }
     let (clean, _) =

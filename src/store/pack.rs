@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::disk::{CHECKSUM_BYTES, Folder, Stored};
+use super::disk::Folder;
+use super::envelope::{CHECKSUM_BYTES, Stored};
 use super::error::Result;
 use crate::model::{Coded, Key, read_varint};
 use crate::system::prefetch;
@@ -46,6 +47,12 @@ impl KeyRange {
         key.top(self.bits) == self.index
     }
 
+    /// Its part of some sorted keys.
+    pub(super) fn within(self, keys: &[Key]) -> &[Key] {
+        let before = |index| keys.partition_point(|key| key.top(self.bits) < index);
+        &keys[before(self.index)..before(self.index + 1)]
+    }
+
     /// Which of the `2^bits` equal parts of all keys it touches.
     pub fn parts(self, bits: u32) -> std::ops::Range<usize> {
         match bits.checked_sub(self.bits) {
@@ -60,10 +67,18 @@ impl KeyRange {
 
 impl Pack {
     pub fn open(folder: &Folder, stored: &Stored) -> Result<Pack> {
-        let bytes = folder.read(stored)?;
+        folder.read(stored).map(Pack::new)
+    }
+
+    /// Takes a whole file whose envelope has been checked.
+    pub(super) fn new(bytes: Bytes) -> Pack {
         let trailer = bytes.len() - CHECKSUM_BYTES - 2;
         let (bits, key_bytes) = (u32::from(bytes[trailer]), usize::from(bytes[trailer + 1]));
-        Ok(Pack { index_at: trailer - ((1 << bits) + 1) * OFFSET_BYTES, bytes, bits, key_bytes })
+        Pack { index_at: trailer - ((1 << bits) + 1) * OFFSET_BYTES, bytes, bits, key_bytes }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The first of a lookup's two cache misses.

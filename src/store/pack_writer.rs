@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{BufReader, Read, Seek, Write};
 
-use super::disk::{FileKind, FileWriter, Folder, Stored};
+use super::disk::{FileWriter, Folder};
+use super::envelope::{FileKind, Stored};
 use super::error::{At, Result};
 use super::pack::{IMPLIED_BITS, KeyRange, OFFSET_BYTES, WHOLE_KEY_BYTES};
 use crate::model::{Coded, Day, Key, write_varint};
@@ -94,7 +95,7 @@ impl Section {
         }
     }
 
-    /// Adds bytes that are not groups to a spill.
+    /// Adds bytes that are not groups, to a spill or a table of opt-outs.
     pub fn push_bytes(&mut self, key: Key, bytes: &[u8]) {
         self.push_dated(key, bytes, Day::default());
     }

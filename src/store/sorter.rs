@@ -1,11 +1,12 @@
 //! Sorts a delivery's records into a run, spilling to disk past a memory budget.
 
-use super::disk::{FileKind, Folder, Stored};
-use super::error::{At, Result};
+use super::disk::{self, Folder};
+use super::envelope::{FileKind, Stored};
+use super::error::Result;
 use super::gather::Gather;
+use super::opt_outs::OptOuts;
 use super::pack::{Pack, WHOLE_KEY_BYTES, read_entry};
 use super::pack_writer::{Outline, range_bits, write_entry, write_pack};
-use super::view::OptOuts;
 use crate::model::{Coded, Day, Key, Op, SegmentNo, coalesce, write_group};
 
 const PART_BITS: u32 = 9;
@@ -140,8 +141,7 @@ impl<'a> Sorter<'a> {
         self.spill_bytes += stored.bytes;
         self.spills.push(Pack::open(self.folder, &stored)?);
         // The mapping keeps the bytes for as long as they are needed.
-        let path = self.folder.path().join(&stored.name);
-        std::fs::remove_file(&path).at("remove", &path)
+        disk::remove(&self.folder.path().join(&stored.name))
     }
 
     fn write(&self, outline: Outline, spills: &[Pack]) -> Result<Stored> {

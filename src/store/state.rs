@@ -1,12 +1,15 @@
-//! A feed's state file: what names its tables, runs, segment ids and taxonomy, and holds its ledger.
+//! A feed's state: what names its tables, runs, segment ids and taxonomy.
 
+use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use super::disk::Stored;
+use super::envelope::Stored;
 use super::history::History;
-use crate::model::{Delivery, DeliveryState, IdType};
+use crate::model::IdType;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FeedState {
@@ -15,41 +18,22 @@ pub struct FeedState {
     pub exists: bool,
     /// What its tables were folded with.
     pub ttl_days: u16,
-    pub segment_ids: Option<Stored>,
+    /// Its files have no listener who had opted out by this version of the log.
+    pub scrubbed_version: u64,
+    /// Together, in this order, these files list the segment ids by number.
+    pub segment_ids: Vec<Stored>,
     pub taxonomy: History,
     pub datasets: BTreeMap<IdType, History>,
-    /// By delivery path.
-    pub ledger: BTreeMap<String, LedgerRow>,
-    /// How many of the store's erasures its files are known to be free of. For the opt-outs: how many there have been.
-    pub erasures: u64,
-    /// For GroundTruth: the fingerprint of the places and rules that it is read with.
-    pub rules: Option<String>,
-    /// Something that an operator should do about the feed.
-    pub notice: Option<String>,
+    pub annex: Option<Arc<Annex>>,
 }
 
-/// What is known of one delivery path.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LedgerRow {
-    /// Which inbox it was last read from, counted from 0.
-    pub inbox: usize,
-    /// The identity of each of its files when they were last read.
-    pub seen: Vec<String>,
-    /// The content that is, or was until it was withdrawn, in the store.
-    pub applied: Option<Reading>,
-    /// Newer content that was not let in.
-    pub refused: Option<Reading>,
-    /// It is in a checkpoint, so it is final.
-    pub folded: bool,
-    /// An operator let the applied content in though it was suspect.
-    pub released: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reading {
-    /// The hash of its text. It is empty if that could not be read to the end.
-    pub content: String,
-    pub report: Delivery,
+/// JSON that a feed's writer commits together with the feed. The store does not read it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Annex {
+    json: Box<RawValue>,
+    #[serde(skip)]
+    parsed: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl FeedState {
@@ -57,7 +41,7 @@ impl FeedState {
         self.datasets.values().chain([&self.taxonomy])
     }
 
-    /// Every file that it names. One may come twice.
+    /// Every file that it names. A file that is both a checkpoint and a table comes twice.
     pub fn files(&self) -> impl Iterator<Item = &Stored> {
         self.histories().flat_map(History::files).chain(&self.segment_ids)
     }
@@ -70,19 +54,23 @@ impl FeedState {
     }
 }
 
-impl LedgerRow {
-    /// The report on its newest content.
-    pub fn report(&self) -> Option<&Delivery> {
-        self.refused.as_ref().or(self.applied.as_ref()).map(|reading| &reading.report)
+impl Annex {
+    pub fn new<T: Serialize + Send + Sync + 'static>(value: Arc<T>) -> Annex {
+        let json = serde_json::value::to_raw_value(&*value).expect("an annex's maps have text for keys");
+        Annex { json, parsed: OnceLock::from(value as Arc<dyn Any + Send + Sync>) }
     }
 
-    /// Whether an operator took it back, whatever has been refused since.
-    pub fn is_withdrawn(&self) -> bool {
-        self.applied.iter().chain(&self.refused).any(|reading| reading.report.state == DeliveryState::Withdrawn)
-    }
-
-    /// The content that lookups show now, if any.
-    pub fn in_effect(&self) -> Option<&Reading> {
-        self.applied.as_ref().filter(|reading| reading.report.state == DeliveryState::Applied)
+    /// What `parse` makes of the JSON. It is called once, and every caller must ask for the same type.
+    pub fn parsed<T: Send + Sync + 'static>(&self, parse: impl FnOnce(&str) -> T) -> Arc<T> {
+        let parsed = self.parsed.get_or_init(|| Arc::new(parse(self.json.get())));
+        parsed.clone().downcast().expect("an annex is read as one type")
     }
 }
+
+impl PartialEq for Annex {
+    fn eq(&self, other: &Annex) -> bool {
+        self.json.get() == other.json.get()
+    }
+}
+
+impl Eq for Annex {}

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::{FileKind, Folder, Stored};
+use super::disk::Folder;
+use super::envelope::{FileKind, Stored};
 use super::error::Result;
 use super::history::Run;
 use crate::model::{Order, Segment};

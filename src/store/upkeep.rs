@@ -1,87 +1,156 @@
-//! What time and settings do to a feed: folding again, the daily fold, and taking opt-outs off the disk.
+//! What time does to a feed: old runs are folded into checkpoints, and opt-outs are taken off the disk.
 //!
 //! These rules keep a backlog, an outage, a wrong clock or a mistyped setting from destroying data.
 
 use std::collections::BTreeMap;
 
-use super::disk::{FileKind, Stored};
+use super::disk;
 use super::draft::Draft;
-use super::error::Result;
+use super::envelope::{FileKind, Stored};
+use super::error::{Result, StoreError};
+use super::feed::Feed;
 use super::history::{History, Run};
-use super::merge::{Merge, scrub};
-use super::state::FeedState;
+use super::merge::scrub;
+use super::pack::Pack;
 use super::taxonomy::Taxonomy;
+use crate::model::{Day, IdType, Order};
+
+/// In steady use a dataset's files take `history_days` and this many times the size of its table.
+const TABLES_BESIDE_HISTORY: u64 = 3;
+
+/// What a fold did. A part of it that fails leaves the other parts done.
+#[derive(Default)]
+pub struct Folded {
+    /// The deliveries that are now in a checkpoint, and so are final.
+    pub orders: Vec<Order>,
+    pub errors: Vec<StoreError>,
+}
 
 impl Draft<'_> {
-    /// Folds again whatever a new `ttl_days`, or a date that has gone back, has made wrong.
-    pub fn keep_up(&mut self, ttl_days: u16) {
-        let (today, folds) = (self.today, self.view.manifest.folds);
-        let is_ahead = |history: &History| history.horizon > today;
-        let ttl_changed = self.state().ttl_days != ttl_days;
-        if !ttl_changed && !self.state().datasets.values().any(is_ahead) {
-            return;
-        }
-        let state = self.state_mut();
-        state.ttl_days = ttl_days;
-        for history in state.datasets.values_mut().filter(|history| ttl_changed || is_ahead(history)) {
-            history.fold_again();
-            if ttl_changed {
-                history.expired_folds = 0;
-                history.runs.iter_mut().for_each(|run| run.applied_fold = folds);
-            }
-        }
-    }
-
-    /// Does this feed's part of a daily fold. If it fails, the draft is as it was.
-    pub fn fold_daily(&mut self, history_days: u16) -> Result<()> {
-        let mut state = self.state().clone();
-        self.fold_old_runs(&mut state, history_days)?;
-        self.scrub(&mut state)?;
-        let cutoff = self.today.minus(state.ttl_days);
-        state.datasets.retain(|_, history| {
-            let unexpired = history.table.iter().any(|table| table.days.range(cutoff..).next().is_some());
-            history.expired_folds = if unexpired || !history.runs.is_empty() { 0 } else { history.expired_folds + 1 };
-            history.expired_folds < history_days
-        });
-        *self.state_mut() = state;
-        Ok(())
-    }
-
-    fn fold_old_runs(&self, state: &mut FeedState, history_days: u16) -> Result<()> {
-        let (today, folds, folder, ttl_days) = (self.today, self.view.manifest.folds, &self.folder, state.ttl_days);
+    /// Does this feed's part of a daily fold. It is safe to repeat.
+    pub fn fold_daily(&mut self) -> Folded {
+        let (today, folds, history_days) = (self.today, self.folds, self.policy.history_days);
         // Counting folds as well as dates is what makes a jump of the clock harmless.
         let old =
             |run: &Run| run.order.day.plus(history_days) < today && folds - run.applied_fold > history_days.into();
-        let mut folded =
-            state.taxonomy.fold_leading(old, today, |base, runs, _| Taxonomy::merge(folder, base, runs))?;
-        for history in state.datasets.values_mut() {
-            folded.extend(history.fold_leading(old, today, |base, runs, horizon| {
-                Ok(Merge::open(folder, base, runs, ttl_days)?.write(folder, horizon, self.opt_outs())?.0)
-            })?);
+        let (mut folded, mut taxonomy) = (Folded::default(), self.state().taxonomy.clone());
+        folded.add(taxonomy.fold_leading(old, today, |base, runs, _| Taxonomy::merge(&self.folder, base, runs)));
+        self.state_mut().taxonomy = taxonomy;
+        for id_type in Vec::from_iter(self.state().datasets.keys().cloned()) {
+            folded.add(self.fold_dataset(&id_type, old));
         }
-        for run in folded {
-            state.ledger.entry(run.order.path).and_modify(|row| row.folded = true);
+        self.scrub(&mut folded.errors);
+
+        let cutoff = today.minus(self.policy.ttl_days);
+        self.state_mut().datasets.retain(|_, history| {
+            history.count_expiry(cutoff, folds);
+            history.expired_folds < history_days
+        });
+        folded
+    }
+
+    /// While a backlog is being put: folds the runs dated before `day`, in each dataset that would otherwise take more
+    /// disk than it does in steady use, and removes their files.
+    pub fn fold_backlog(&mut self, day: Day) -> Folded {
+        let (mut folded, old) = (Folded::default(), |run: &Run| run.order.day < day);
+        for id_type in Vec::from_iter(self.state().datasets.keys().cloned()) {
+            if self.has_new_run_before(&id_type, day) && self.is_crowded(&id_type) {
+                folded.add(self.fold_dataset(&id_type, old));
+                self.store.sweep_feed(self.base().name(), self.state().files());
+            }
+        }
+        folded
+    }
+
+    /// Removes each run and table of a damaged feed that has a listener who has opted out, or that cannot be read. They
+    /// cannot be rewritten, since such a feed takes no commit but a rebuild, which needs none of them.
+    pub fn scrub_damaged(&self) -> Result<()> {
+        if !self.needs_scrub() {
+            return Ok(());
+        }
+        let open = Feed::read(&self.folder, &self.base().document.root, |_| Ok(()));
+        match open.and_then(|feed| feed.opened(&self.folder, None)) {
+            Err(error) if error.is_loss() => {}
+            Err(error) => return Err(error),
+            Ok(_) => return Err(StoreError::damaged(self.folder.path(), "it has been restored since; restart")),
+        }
+        let is_pack = |name: &String| matches!(FileKind::of(name), Some(FileKind::Run | FileKind::Table));
+        for path in self.folder.names().filter(is_pack).map(|name| self.folder.path().join(name)) {
+            match disk::read_sealed(&path).map(Pack::new) {
+                Ok(pack) if !self.opt_outs().overlaps(&pack, 0) => {}
+                Err(error) if !error.is_loss() => return Err(error),
+                _ => disk::remove(&path)?,
+            }
         }
         Ok(())
     }
 
-    /// Rewrites each table and run that has a listener who has opted out since the last time.
-    fn scrub(&self, state: &mut FeedState) -> Result<()> {
-        let erasures = self.opt_outs().0.state.erasures;
-        if state.erasures == erasures || state.datasets.is_empty() {
-            return Ok(());
+    fn fold_dataset(&mut self, id_type: &IdType, old: impl Fn(&Run) -> bool) -> Result<Vec<Run>> {
+        let (mut history, mut applied) = (self.state().datasets[id_type].clone(), vec![]);
+        let runs = history.fold_leading(old, self.today, |base, runs, horizon| {
+            let (table, effects) = self.merge(base, runs, horizon)?;
+            applied = effects;
+            Ok(table)
+        })?;
+        self.count(applied);
+        self.state_mut().datasets.insert(id_type.clone(), history);
+        Ok(runs)
+    }
+
+    fn has_new_run_before(&self, id_type: &IdType, day: Day) -> bool {
+        let mut earlier = self.state().datasets[id_type].active().take_while(|run| run.order.day < day);
+        earlier.any(|run| self.effects.contains_key(&run.order.path))
+    }
+
+    /// The committed files count too, since they stay until the commit.
+    fn is_crowded(&self, id_type: &IdType) -> bool {
+        let histories =
+            || [self.state(), &self.base().state].into_iter().filter_map(|state| state.datasets.get(id_type));
+        let files: BTreeMap<_, _> = histories().flat_map(History::files).map(|file| (&file.name, file.bytes)).collect();
+        let table_bytes = histories().map(History::table_bytes_at_least).max().unwrap_or(0);
+        let steady_bytes = table_bytes * (u64::from(self.policy.history_days) + TABLES_BESIDE_HISTORY);
+        files.values().sum::<u64>() > steady_bytes.max(self.store.tuning().backlog_bytes)
+    }
+
+    fn needs_scrub(&self) -> bool {
+        self.state().scrubbed_version != self.log.version() && self.opt_outs().count() > 0
+    }
+
+    /// Rewrites each table and run that has a listener who has opted out. One that is damaged is removed.
+    fn scrub(&mut self, errors: &mut Vec<StoreError>) {
+        if !self.needs_scrub() || self.state().datasets.is_empty() {
+            return;
         }
+        let (mut datasets, errors_before) = (self.state().datasets.clone(), errors.len());
         let mut clean = BTreeMap::<String, Stored>::new();
-        for History { checkpoint, table, runs, .. } in state.datasets.values_mut() {
+        for History { checkpoint, table, runs, .. } in datasets.values_mut() {
             let tables = checkpoint.iter_mut().chain(table).map(|file| (file, FileKind::Table));
             for (file, kind) in tables.chain(runs.iter_mut().map(|run| (&mut run.file, FileKind::Run))) {
                 if !clean.contains_key(&file.name) {
-                    clean.insert(file.name.clone(), scrub(&self.folder, file, kind, self.opt_outs())?);
+                    let scrubbed = scrub(&self.folder, file, kind, self.opt_outs()).unwrap_or_else(|error| {
+                        if error.is_loss() {
+                            self.folder.discard(&file.name);
+                        }
+                        errors.push(error);
+                        file.clone()
+                    });
+                    clean.insert(file.name.clone(), scrubbed);
                 }
                 *file = clean[&file.name].clone();
             }
         }
-        state.erasures = erasures;
-        Ok(())
+        self.state_mut().datasets = datasets;
+        if errors.len() == errors_before {
+            self.state_mut().scrubbed_version = self.log.version();
+        }
+    }
+}
+
+impl Folded {
+    fn add(&mut self, runs: Result<Vec<Run>>) {
+        match runs {
+            Ok(runs) => self.orders.extend(runs.into_iter().map(|run| run.order)),
+            Err(error) => self.errors.push(error),
+        }
     }
 }

@@ -1,15 +1,22 @@
-//! Checks every file that a data folder's manifest names. It changes nothing, and needs no lock.
+//! Checks every file that a data folder's manifest and log name. It changes nothing, and needs no lock.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::copy::Extent;
-use super::disk::{Folder, Stored};
+use super::disk::Folder;
+use super::envelope::Stored;
 use super::error::{Result, StoreError};
-use super::manifest::{FILE_NAME, LAYERS, Manifest, feed_folder};
-use super::state::FeedState;
+use super::feed::{Extent, Feed};
+use super::index::Index;
+use super::log::Contents;
+use super::manifest::Manifest;
+use super::opening::OnDisk;
+use super::paths::{LAYERS, MANIFEST, OPT_OUTS, PAGES, feed_folder};
+
+/// A running server removes pages and tables of opt-outs as it replaces them, so a read that fails is made again.
+const TRIES: usize = 3;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verified {
@@ -21,41 +28,84 @@ pub struct Verified {
 
 #[derive(Debug, Serialize)]
 pub struct Fault {
-    /// The feed or layer that the file belongs to.
+    /// The feed or layer that the file belongs to, or the opt-outs.
     pub owner: String,
     pub error: String,
 }
 
+type Entries = BTreeMap<String, Stored>;
+
 pub fn verify(data: &Path) -> Result<Verified> {
-    let missing =
-        || StoreError::Damaged { path: data.join(FILE_NAME), why: "it is missing; is this a data folder?".into() };
-    let current = || Manifest::read(data)?.ok_or_else(missing);
-    let manifest = current()?;
+    let (on_disk, feeds, layers) = entries(data)?;
+    let manifest = on_disk.manifest();
     let mut verified = Verified { version: manifest.version, ..Verified::default() };
-    for (name, file) in &manifest.feeds {
+    manifest.pages().for_each(|page| verified.count(page));
+    verified.check_log(data, &on_disk, &manifest);
+    for (name, root) in &feeds {
         let folder = Folder::new(data.join(feed_folder(name)));
-        let state = folder.read_json::<FeedState>(file).unwrap_or_default();
-        let files: BTreeMap<_, _> =
-            Extent::of(data).files(&state).into_iter().chain([file]).map(|file| (&file.name, file)).collect();
-        let faults = verified.check(&folder, name, files.into_values());
-        // A server that has committed meanwhile has removed the files that it no longer needs.
-        if !faults.is_empty() && current()?.feeds.get(name) == Some(file) {
-            verified.faults.extend(faults);
+        let errors = match Feed::read(&folder, root, |_| Ok(())) {
+            Ok(feed) => verified.check(&folder, feed.files(Extent::of(data))),
+            Err(error) => vec![error],
+        };
+        if !errors.is_empty() && entries(data)?.1.get(name) == Some(root) {
+            verified.blame(name, errors);
         }
     }
-    for (name, file) in &manifest.layers {
-        let faults = verified.check(&Folder::new(data.join(LAYERS)), name, [file].into_iter());
-        if !faults.is_empty() && current()?.layers.get(name) == Some(file) {
-            verified.faults.extend(faults);
+    for (name, file) in &layers {
+        let errors = verified.check(&Folder::new(data.join(LAYERS)), [file]);
+        if !errors.is_empty() && entries(data)?.2.get(name) == Some(file) {
+            verified.blame(name, errors);
         }
     }
     Ok(verified)
 }
 
+/// The manifest, with its feeds and its layers.
+fn entries(data: &Path) -> Result<(OnDisk, Entries, Entries)> {
+    let missing = || StoreError::damaged(&data.join(MANIFEST), "it is missing; is this a data folder?");
+    let read = || {
+        let on_disk = OnDisk::read(data)?.ok_or_else(missing)?;
+        let (manifest, read) = (on_disk.manifest(), |index: &Index| index.read(&Folder::new(data.join(PAGES))));
+        Ok((on_disk, read(&manifest.feeds)?, read(&manifest.layers)?))
+    };
+    (1..TRIES).fold(read(), |found, _| found.or_else(|_| read()))
+}
+
 impl Verified {
-    fn check<'a>(&mut self, folder: &Folder, owner: &str, files: impl Iterator<Item = &'a Stored>) -> Vec<Fault> {
-        let counted = files.inspect(|file| (self.files, self.bytes) = (self.files + 1, self.bytes + file.bytes));
-        let errors = counted.filter_map(|file| folder.read(file).err());
-        errors.map(|error| Fault { owner: owner.to_owned(), error: error.to_string() }).collect()
+    fn check_log(&mut self, data: &Path, on_disk: &OnDisk, manifest: &Manifest) {
+        let read = || match on_disk {
+            OnDisk::Format1(old) => Ok((old.stored_base(data)?.tables, manifest.version)),
+            OnDisk::Current(_) => {
+                let contents = Contents::read(data)?;
+                let version = contents.state(data, manifest.log_version)?.version_with(manifest.version);
+                Ok((contents.base().tables.clone(), version))
+            }
+        };
+        let errors = match (1..TRIES).fold(read(), |found, _| found.or_else(|_| read())) {
+            Ok((tables, version)) => {
+                self.version = version;
+                match on_disk {
+                    OnDisk::Format1(_) => self.check(&Folder::new(data.join(OPT_OUTS)), &tables),
+                    OnDisk::Current(_) => return tables.iter().for_each(|table| self.count(table)),
+                }
+            }
+            Err(error) => vec![error],
+        };
+        self.blame(OPT_OUTS, errors);
+    }
+
+    fn check<'a>(&mut self, folder: &Folder, files: impl IntoIterator<Item = &'a Stored>) -> Vec<StoreError> {
+        let distinct: BTreeMap<_, _> = files.into_iter().map(|file| (&file.name, file)).collect();
+        distinct.values().for_each(|file| self.count(file));
+        distinct.values().filter_map(|file| folder.read(file).err()).collect()
+    }
+
+    fn count(&mut self, file: &Stored) {
+        self.files += 1;
+        self.bytes += file.bytes;
+    }
+
+    fn blame(&mut self, owner: &str, errors: Vec<StoreError>) {
+        self.faults.extend(errors.iter().map(|error| Fault { owner: owner.to_owned(), error: error.to_string() }));
     }
 }

@@ -1,174 +1,134 @@
-//! The store at one commit: all that a reader needs, and none of it changes.
+//! The feeds and layers at one commit. None of it changes, and the next view shares all that its commit left alone.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rpds::RedBlackTreeMapSync as Map;
 
-use super::catalog::Catalog;
-use super::dataset::Dataset;
-use super::disk::{CHECKSUM_BYTES, Folder, HEADER_BYTES, Stored};
-use super::error::{Result, StoreError};
-use super::manifest::{LAYERS, Manifest, OPT_OUTS, feed_folder};
-use super::pack::KeyRange;
-use super::state::FeedState;
-use crate::model::{Day, IdType, Key};
+use super::disk::Folder;
+use super::envelope::{self, Stored};
+use super::error::Result;
+use super::feed::Feed;
+use super::manifest::Manifest;
+use super::part::Part;
+use super::paths::{LAYERS, PAGES};
 
 #[derive(Clone, Default)]
 pub struct View {
     pub manifest: Manifest,
-    pub feeds: BTreeMap<String, Arc<Feed>>,
-    pub opt_outs: OptOuts,
-    /// Each layer's body, or why it cannot be read.
-    pub layers: BTreeMap<String, Result<Bytes, String>>,
+    pub feeds: Map<String, Arc<Feed>>,
+    pub layers: Map<String, Arc<Layer>>,
+    live_bytes: u64,
+    /// How many views came before it in this process.
+    serial: u64,
+    /// How it differs from the one before.
+    changes: Changes,
 }
 
-#[derive(Default)]
-pub struct Feed {
-    pub state: Arc<FeedState>,
-    pub catalog: Arc<Catalog>,
-    pub datasets: Vec<Dataset>,
-    /// Why it is not served. It then has no dataset, and if the state file is at fault, an empty state.
-    pub damage: Option<String>,
-    /// Whether the state file could not be read, so that the ledger is unknown.
-    pub state_lost: bool,
+pub struct Layer {
+    /// Its body, or why that cannot be read.
+    pub body: Result<Bytes, String>,
+    pub(super) file: Stored,
 }
 
-/// The keys of listeners who have opted out: one dataset, whose entries never expire.
+/// The names of the feeds and layers that have been added, changed or removed.
 #[derive(Clone, Default)]
-pub struct OptOuts(pub(super) Arc<Feed>);
+pub struct Changes {
+    pub feeds: Vec<String>,
+    pub layers: Vec<String>,
+}
 
 impl View {
-    /// Opens what a manifest names, reusing what `earlier` already has. A damaged feed is marked, and the others go on.
-    pub fn open(data: &Path, manifest: Manifest, earlier: &View) -> Result<View> {
-        let mut view = View::default();
-        for (name, file) in &manifest.feeds {
-            let unchanged = earlier.manifest.feeds.get(name) == Some(file);
-            let feed = match earlier.stored_feed(name).filter(|feed| feed.damage.is_none()) {
-                Some(feed) if unchanged => feed.clone(),
-                earlier => Arc::new(Feed::open(
-                    &Folder::new(data.join(feed_folder(name))),
-                    name,
-                    file,
-                    earlier.map(|feed| &**feed),
-                )?),
-            };
-            view.set_feed(feed);
+    pub fn changes_since(&self, earlier: &View) -> Changes {
+        if self.serial == earlier.serial + 1 {
+            return self.changes.clone();
         }
-        (view.manifest, view.layers) = (earlier.manifest.clone(), earlier.layers.clone());
-        view.open_layers(data, manifest);
-        Ok(view)
+        Changes { feeds: differing(&self.feeds, &earlier.feeds), layers: differing(&self.layers, &earlier.layers) }
     }
 
-    /// Takes a manifest, and reads those of its layers that are new.
-    pub(super) fn open_layers(&mut self, data: &Path, manifest: Manifest) {
-        let folder = Folder::new(data.join(LAYERS));
-        self.layers.retain(|name, body| body.is_ok() && self.manifest.layers.get(name) == manifest.layers.get(name));
-        for (name, file) in &manifest.layers {
-            let read = || folder.read(file).map(|bytes| bytes.slice(HEADER_BYTES..bytes.len() - CHECKSUM_BYTES));
-            self.layers.entry(name.clone()).or_insert_with(|| read().map_err(|error| error.to_string()));
+    /// The pages and layers that the manifest names.
+    pub fn parts_outside_feeds(&self) -> impl Iterator<Item = Part> {
+        let layers = self.layers.values().map(|layer| Part::new(LAYERS, &layer.file));
+        self.manifest.pages().map(|page| Part::new(PAGES, page)).chain(layers)
+    }
+
+    pub fn has_damage(&self) -> bool {
+        self.feeds.values().any(|feed| feed.damage.is_some()) || self.layers.values().any(|layer| layer.body.is_err())
+    }
+
+    /// What all live maps hold.
+    pub(super) fn live_bytes(&self) -> u64 {
+        self.live_bytes
+    }
+
+    /// Opens what a manifest names. A damaged feed or layer is marked, and the others go on.
+    pub(super) fn open(data: &Path, manifest: Manifest) -> Result<View> {
+        let (mut view, pages) = (View::default().next(), Folder::new(data.join(PAGES)));
+        for (name, root) in manifest.feeds.read(&pages)? {
+            view.set_feed(&name, Some(Arc::new(Feed::open(data, &name, &root))));
         }
-        self.manifest = manifest;
+        for (name, file) in manifest.layers.read(&pages)? {
+            view.set_layer(&name, Some(Layer::open(data, file)));
+        }
+        Ok(View { manifest, ..view })
     }
 
-    pub fn version(&self) -> u64 {
-        self.manifest.version
-    }
-
-    pub fn live_bytes(&self) -> u64 {
-        self.feeds.values().chain([&self.opt_outs.0]).flat_map(|feed| &feed.datasets).map(Dataset::live_bytes).sum()
-    }
-
-    /// A feed, or the opt-outs, by its name in the manifest.
-    pub fn stored_feed(&self, name: &str) -> Option<&Arc<Feed>> {
-        if name == OPT_OUTS {
-            self.manifest.feeds.contains_key(name).then_some(&self.opt_outs.0)
-        } else {
-            self.feeds.get(name)
+    /// A copy to be changed into the next view.
+    pub(super) fn next(&self) -> View {
+        let (manifest, feeds, layers) = (self.manifest.clone(), self.feeds.clone(), self.layers.clone());
+        View {
+            manifest,
+            feeds,
+            layers,
+            live_bytes: self.live_bytes,
+            serial: self.serial + 1,
+            changes: Changes::default(),
         }
     }
 
-    pub(super) fn set_feed(&mut self, feed: Arc<Feed>) {
-        match feed.name() {
-            OPT_OUTS => self.opt_outs = OptOuts(feed),
-            name => drop(self.feeds.insert(name.to_owned(), feed)),
-        }
+    pub(super) fn set_feed(&mut self, name: &str, feed: Option<Arc<Feed>>) {
+        self.live_bytes -= self.feeds.get(name).map_or(0, |old| old.live_bytes());
+        self.live_bytes += feed.as_ref().map_or(0, |new| new.live_bytes());
+        set(&mut self.feeds, name, feed);
+        self.changes.feeds.push(name.to_owned());
+    }
+
+    pub(super) fn set_layer(&mut self, name: &str, layer: Option<Layer>) {
+        set(&mut self.layers, name, layer.map(Arc::new));
+        self.changes.layers.push(name.to_owned());
     }
 }
 
-impl Feed {
-    pub fn name(&self) -> &str {
-        &self.state.name
-    }
-
-    /// What is dated before this is expired today.
-    #[inline]
-    pub fn cutoff(&self, today: Day) -> Day {
-        today.minus(self.state.ttl_days)
-    }
-
-    pub fn dataset(&self, id_type: &IdType) -> Option<&Dataset> {
-        self.datasets.iter().find(|dataset| dataset.id_type == *id_type)
-    }
-
-    /// The last day on which any of its listeners is served.
-    pub fn served_through(&self) -> Option<Day> {
-        self.datasets.iter().filter_map(|dataset| self.last_day_of(dataset)).max()
-    }
-
-    /// The last day on which any listener of one of its datasets is served.
-    pub fn last_day_of(&self, dataset: &Dataset) -> Option<Day> {
-        dataset.days().into_keys().next_back().map(|day| day.plus(self.state.ttl_days))
-    }
-
-    pub(super) fn empty(name: &str) -> Feed {
-        Feed { state: Arc::new(FeedState { name: name.to_owned(), ..FeedState::default() }), ..Feed::default() }
-    }
-
-    /// It fails only for the opt-outs, without which nothing may be served.
-    fn open(folder: &Folder, name: &str, file: &Stored, earlier: Option<&Feed>) -> Result<Feed> {
-        let state = folder.read_json::<FeedState>(file).map(Arc::new);
-        let known = state.as_ref().ok().cloned();
-        match state.and_then(|state| Feed::open_state(folder, state, earlier.unwrap_or(&Feed::default()))) {
-            Ok(feed) => Ok(feed),
-            Err(error) if name == OPT_OUTS => Err(StoreError::OptOuts(error.into())),
-            Err(error) => {
-                tracing::error!(feed = name, %error, "the feed is not served");
-                let lost = || Arc::new(FeedState { name: name.to_owned(), exists: true, ..FeedState::default() });
-                let damage = Some(format!("{error}; restore the file and restart, or rebuild the feed"));
-                Ok(Feed { state_lost: known.is_none(), state: known.unwrap_or_else(lost), damage, ..Feed::default() })
-            }
-        }
-    }
-
-    fn open_state(folder: &Folder, state: Arc<FeedState>, earlier: &Feed) -> Result<Feed> {
-        let mut datasets = vec![];
-        for (id_type, history) in &state.datasets {
-            let opened = Dataset::open(folder, id_type, history, state.ttl_days, earlier.dataset(id_type), u64::MAX)?;
-            datasets.extend(opened.map(|(dataset, _)| dataset));
-        }
-        Ok(Feed { catalog: Catalog::open(folder, &state, &earlier.catalog)?, state, datasets, ..Feed::default() })
+impl Layer {
+    pub(super) fn open(data: &Path, file: Stored) -> Layer {
+        let bytes = Folder::new(data.join(LAYERS)).read(&file);
+        let body = bytes.map(|bytes| bytes.slice_ref(envelope::body(&bytes))).map_err(|error| error.to_string());
+        Layer { body, file }
     }
 }
 
-impl OptOuts {
-    #[inline]
-    pub fn dataset(&self) -> Option<&Dataset> {
-        self.0.datasets.first()
+fn set<T>(map: &mut Map<String, T>, name: &str, value: Option<T>) {
+    match value {
+        Some(value) => map.insert_mut(name.to_owned(), value),
+        None => _ = map.remove_mut(name),
     }
+}
 
-    #[inline]
-    pub fn contains(&self, key: Key) -> bool {
-        self.dataset().is_some_and(|dataset| dataset.find(key).is_some())
+/// Walks both maps side by side, in order of name.
+fn differing<T>(one: &Map<String, Arc<T>>, other: &Map<String, Arc<T>>) -> Vec<String> {
+    if one.ptr_eq(other) {
+        return vec![];
     }
-
-    /// Visits a range's keys in order.
-    pub fn scan(&self, range: KeyRange, mut visit: impl FnMut(Key)) {
-        self.dataset().into_iter().for_each(|dataset| dataset.scan(range, |key, _| visit(key)));
+    let (mut names, mut others) = (vec![], other.iter().peekable());
+    for (name, value) in one {
+        while let Some((removed, _)) = others.next_if(|(other, _)| *other < name) {
+            names.push(removed.clone());
+        }
+        if !others.next_if(|(other, _)| *other == name).is_some_and(|(_, other)| Arc::ptr_eq(value, other)) {
+            names.push(name.clone());
+        }
     }
-
-    pub fn count(&self) -> u64 {
-        self.dataset().map_or(0, |dataset| dataset.days().values().sum())
-    }
+    names.extend(others.map(|(removed, _)| removed.clone()));
+    names
 }

@@ -1,10 +1,14 @@
-//! What segmentd asks of the machine: cores, mappings, and hints to the processor and the kernel.
+//! What segmentd asks of the machine: cores, mappings, syncs, and hints to the processor and the kernel.
 
 mod hints;
 mod parallel;
+mod steps;
 
 pub use hints::{
     HUGE_PAGE_BYTES, allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized, wake_promptly,
     warm_huge_page,
 };
 pub use parallel::{cores, in_order};
+#[cfg(target_os = "linux")]
+pub use steps::sync_all;
+pub use steps::{Step, observe_steps, step, sync};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
-use segmentd::model::{Clock, Environment};
+use segmentd::model::{Clock, Environment, Key};
 use segmentd::store::{Store, Tuning, feed_folder};
 use tonic::Code;
 
@@ -57,7 +57,8 @@ fn verify(site: &Site) -> Ran {
 /// Reads the data folder, and returns what puts it back.
 fn backup(site: &Site) -> impl Fn() + use<> {
     let data = site.data();
-    let saved: Vec<_> = files(&data).into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
+    let kept = files(&data).into_iter().filter(|file| !file.ends_with("reserve"));
+    let saved: Vec<_> = kept.map(|file| (fs::read(&file).unwrap(), file)).collect();
     move || {
         let _ = fs::remove_dir_all(&data);
         for (bytes, file) in &saved {
@@ -70,8 +71,7 @@ fn backup(site: &Site) -> impl Fn() + use<> {
 fn restart(site: &Site) -> Server {
     fs::rename(site.inbox(), site.path("aside")).and_then(|()| fs::create_dir(site.inbox())).unwrap();
     let server = site.serve();
-    let mut on_disk = files(&site.data());
-    on_disk.retain(|file| !file.ends_with("manifest") && !file.ends_with("lock"));
+    let on_disk = write_once_files(&site.data());
     let verified = segmentd::store::verify(&site.data()).unwrap();
     assert!(verified.faults.is_empty() && verified.files as usize == on_disk.len(), "{verified:?} {on_disk:#?}");
     fs::rename(site.path("aside"), site.inbox()).unwrap();
@@ -175,8 +175,8 @@ fn a_daily_fold_survives_a_fault_at_each_step() {
     deliver_small(&site, "20270104");
     assert_eq!(site.load().code, 0);
     site.now = "2027-01-04T12:00:00Z".into();
-    // What a crash leaves of one day's fold is done by the next day's.
-    Commit { restart_at: "2027-01-05T12:00:00Z", ..SCAN }.survives(site);
+    // What a crash leaves of the fold is done at the next start, on the same day.
+    Commit { restart_at: "2027-01-04T12:00:00Z", ..SCAN }.survives(site);
 }
 
 #[test]
@@ -221,7 +221,10 @@ fn random_kills_lose_nothing_and_leave_nothing_half_applied() {
             let load = scope.spawn(|| loader.reload().is_ok());
             let erasure = scope.spawn(|| eraser.erase(leaving.map(|at| ids[at].clone()).into()).is_ok());
             if let Some(span) = span {
-                std::thread::sleep(std::time::Duration::mul_f64(span, random.f64().powi(2)));
+                std::thread::sleep(std::time::Duration::mul_f64(
+                    span,
+                    if round == 1 { 0.0 } else { random.f64().powi(2) },
+                ));
                 victim.signal(Signal::KILL);
             }
             (load.join().unwrap(), erasure.join().unwrap())
@@ -248,6 +251,7 @@ fn random_kills_lose_nothing_and_leave_nothing_half_applied() {
         assert!(server.reload().code == 0 && shown() == after, "round {round}");
     }
     println!("{kills} kills cut {loads_cut} loads and {erasures_cut} erasures short");
+    assert!(loads_cut + erasures_cut > 0, "no kill interrupted any work, so nothing was shown");
 }
 
 #[test]
@@ -290,17 +294,21 @@ fn a_damaged_file_of_any_kind_is_named_and_never_served() {
     site.deliver(&shoes("aaid", 1), rows(1, "boots"));
     assert_eq!(site.serve().run(&["erase", &gaid(ANN)]).code, 0);
     let store = Store::open(&site.data(), Environment::Prod, Clock::default(), Tuning::default()).unwrap();
+    store.log().snapshot().unwrap();
+    store.log().erase(&[Key(7)]).unwrap();
     store.set_layer("notes", Some(b"some other layer's bytes")).unwrap();
     drop(store);
     let (restore, mut unserved) = (backup(&site), BTreeSet::new());
     let is_in = |file: &Path, folder: &str| file.starts_with(site.data().join(feed_folder(folder)));
-    let stored = files(&site.data()).into_iter().filter(|file| !file.ends_with("lock") && !is_in(file, SHOES));
+    let stored = files(&site.data())
+        .into_iter()
+        .filter(|file| !file.ends_with("lock") && !file.ends_with("reserve") && !is_in(file, SHOES));
     for (file, truncate) in stored.flat_map(|file| [(file.clone(), false), (file, true)]) {
         restore();
         damage(&file, truncate);
         let named = format!("{} is damaged", file.display());
         verify(&site).assert(1, &named);
-        if file.ends_with("manifest") || is_in(&file, "opt-outs") {
+        if file.ends_with("manifest") || file.ends_with("log") || file.starts_with(site.data().join("opt-outs")) {
             Server::try_start(&mut site.command("serve"), &site, ANY_PORT).err().expect("it served").assert(1, &named);
             continue;
         }

@@ -95,7 +95,7 @@ fn listener_rows_read_the_same_by_the_fast_path_and_the_slow() {
                 (records, tally)
             });
             assert_eq!(first, second);
-            assert!(segment_ids.lock().iter().all(is_segment_id));
+            assert!(segment_ids.lock().by_number().all(is_segment_id));
         }
     });
 }

@@ -79,7 +79,7 @@ pub fn run(command: &mut Command) -> Ran {
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + Duration::from_secs(25);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
@@ -111,6 +111,13 @@ fn go_without(what: &str) -> Option<PathBuf> {
 pub fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
     entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+}
+
+/// A data folder's files but for the few that have names of their own, such as the manifest and the log.
+pub fn write_once_files(data: &Path) -> Vec<PathBuf> {
+    let own_names =
+        ["lock", "manifest", "log", "reserve", "replica", "confirmed", "publishes-to"].map(|name| data.join(name));
+    files(data).into_iter().filter(|file| !own_names.contains(file)).collect()
 }
 
 impl Site {

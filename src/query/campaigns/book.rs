@@ -1,9 +1,9 @@
 //! Every account's campaigns: how they are stored, and their matchers for one view.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rpds::RedBlackTreeMapSync;
 
 use super::{Campaign, CampaignSet, Matcher, read_campaigns};
 use crate::query::Directory;
@@ -13,8 +13,9 @@ use crate::store::{Store, StoreError};
 /// An account's campaigns are one layer of the store, named this and then the account.
 const LAYER_PREFIX: &str = "campaigns/";
 
-#[derive(Default)]
-pub struct Book(BTreeMap<String, Result<Page, String>>);
+/// Clones share their pages.
+#[derive(Clone, Default)]
+pub struct Book(RedBlackTreeMapSync<String, Result<Page, String>>);
 
 /// A matcher, with what it was made from.
 struct Page {
@@ -24,16 +25,31 @@ struct Page {
 }
 
 impl Book {
-    /// Compiles and binds only what differs from `earlier`.
-    pub fn new(directory: &Directory, earlier: Option<&Book>) -> Book {
-        let pages = directory.view.layers.iter().filter_map(|(name, body)| {
-            let account = name.strip_prefix(LAYER_PREFIX)?;
-            let earlier = earlier.and_then(|book| book.0.get(account)?.as_ref().ok());
-            let page = body.clone().and_then(|body| Page::new(body, directory, account, earlier));
+    /// The book for a directory in which anything may have changed.
+    pub fn with_all(self, directory: &Directory) -> Book {
+        self.with_changes(directory, [], directory.view.layers.keys())
+    }
+
+    /// The book for a directory in which these accounts' feeds, and these layers, have changed. It compiles and binds
+    /// only what differs.
+    pub fn with_changes<'a>(
+        mut self,
+        directory: &Directory,
+        accounts: impl IntoIterator<Item = &'a str>,
+        layers: impl IntoIterator<Item = &'a String>,
+    ) -> Book {
+        for account in accounts.into_iter().chain(layers.into_iter().filter_map(|name| name.strip_prefix(LAYER_PREFIX)))
+        {
+            let Some(layer) = directory.view.layers.get(&format!("{LAYER_PREFIX}{account}")) else {
+                self.0.remove_mut(account);
+                continue;
+            };
+            let earlier = self.0.get(account).and_then(|page| page.as_ref().ok());
+            let page = layer.body.clone().and_then(|body| Page::new(body, directory, account, earlier));
             let damaged = |why| format!("the account's campaigns are damaged, so set them again: {why}");
-            Some((account.to_owned(), page.map_err(damaged)))
-        });
-        Book(pages.collect())
+            self.0.insert_mut(account.to_owned(), page.map_err(damaged));
+        }
+        self
     }
 
     /// Replaces an account's campaigns durably.

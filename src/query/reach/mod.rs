@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use ahash::AHashMap;
 
-use super::Account;
 use super::binding::Binding;
+use super::directory::Account;
 use super::expression::{TermMap, Terms, Tree};
 use crate::model::{Day, IdType, Key};
 use crate::store::{Dataset, KeyRange};
@@ -19,7 +19,7 @@ pub(super) use sample::{Reader, Sample};
 /// A question of reach. `binding` ties `terms` to `account`.
 #[derive(Clone, Copy)]
 pub struct Audience<'a> {
-    pub account: &'a Account,
+    pub account: Account<'a>,
     pub tree: Tree<'a>,
     pub terms: &'a Terms,
     pub binding: &'a Binding,
@@ -58,7 +58,7 @@ struct Lanes {
 impl Audience<'_> {
     /// Counts for each id type, unless it is given up.
     pub fn count(self, Budget { entries: mut budget, go_on }: Budget) -> Option<Vec<Reach>> {
-        let datasets = self.account.feeds.iter().flat_map(|feed| &feed.datasets);
+        let datasets = self.account.holdings.feeds.iter().flat_map(|feed| &feed.datasets);
         let id_types: BTreeSet<_> = datasets.map(|dataset| &dataset.id_type).collect();
         let mut types: Vec<_> = id_types.into_iter().map(|id_type| (id_type, self.sources(id_type))).collect();
         // The smallest go first, so that what they leave of the budget goes to the others.
@@ -87,7 +87,7 @@ impl Audience<'_> {
     /// Those of the type itself come first.
     fn sources(&self, id_type: &IdType) -> Vec<Source<'_>> {
         let mut sources = vec![];
-        for feed in &self.account.feeds {
+        for feed in &self.account.holdings.feeds {
             let map = self.terms.feed_place(feed.name()).map(|place| self.binding.map(place));
             let datasets = feed.datasets.iter().filter(|dataset| id_type.finds(&dataset.id_type));
             sources.extend(datasets.map(|dataset| Source { dataset, cutoff: feed.cutoff(self.today), map }));
@@ -108,7 +108,7 @@ impl Lanes {
             let is_own = source.dataset.id_type == *id_type;
             // A mobile id counts as a `maid` only if no feed knows its platform, so that it is counted once.
             let is_counted_elsewhere = !is_own && *id_type == IdType::Maid;
-            reader.scan(source.dataset, range, &audience.account.opt_outs, source.cutoff, |batch| {
+            reader.scan(source.dataset, range, audience.account.opt_outs, source.cutoff, |batch| {
                 of_batch.clear();
                 of_batch.extend(batch.listeners.iter().map(|(key, _)| {
                     let lane = match (sources.len(), is_own) {

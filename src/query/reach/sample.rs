@@ -80,7 +80,8 @@ impl Reader {
     ) {
         let Reader { opted_out, batch } = self;
         opted_out.clear();
-        opt_outs.scan(range, |key| opted_out.push(key));
+        opt_outs.for_each(range, |key| opted_out.push(key));
+        opted_out.sort_unstable();
         let mut opted_out = opted_out.iter().peekable();
         let mut hand_over = |batch: &mut Batch| {
             visit(batch);

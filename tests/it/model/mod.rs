@@ -16,7 +16,7 @@ use segmentd::query::{Directory, Scratch};
 use segmentd::settings::Settings;
 use segmentd::store::{Store, Tuning, verify};
 
-use crate::harness::{ACCOUNT, FEED, Site, files, triton, uuid};
+use crate::harness::{ACCOUNT, FEED, Site, triton, uuid, write_once_files};
 use plain::{HISTORY_DAYS, Kind, Name, Row, State};
 
 const FIRST_DAY: i32 = 20_820;
@@ -77,8 +77,7 @@ proptest! {
         world.scan();
         let verified = verify(&world.site.data()).unwrap();
         prop_assert!(verified.faults.is_empty());
-        // The lock and the manifest are the only files that nothing names.
-        prop_assert_eq!(files(&world.site.data()).len() as u64, verified.files + 2);
+        prop_assert_eq!(write_once_files(&world.site.data()).len() as u64, verified.files);
     }
 }
 
@@ -189,7 +188,7 @@ impl World {
             // Until the next daily fold, an erased listener still counts among those whom a full file would drop.
             Event::Erase(_) if self.feeds[0].replace_all => {}
             Event::Erase(listener) => {
-                self.loader().erase(&[id(listener).key]).unwrap();
+                self.loader().store().log().erase(&[id(listener).key]).unwrap();
                 self.feeds.iter_mut().for_each(|feed| _ = feed.erased.insert(listener));
             }
         }
@@ -246,8 +245,8 @@ impl World {
     }
 
     fn compare(&self) {
-        let (directory, today) =
-            (Directory::new(self.loader().store().view(), &self.config().settings), self.clock.today());
+        let (store, today) = (self.loader().store(), self.clock.today());
+        let directory = Directory::new(store.view(), store.log().state(), &self.config().settings, &Default::default());
         for ((account, name), model) in FEEDS.into_iter().zip(&self.feeds) {
             let mut answers = BTreeMap::new();
             for (account, listener) in

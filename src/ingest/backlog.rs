@@ -1,0 +1,91 @@
+//! Loads all of a feed's arrivals in order. A backlog costs little more than steady use: files that cannot matter are
+//! not read, and old ones are folded as it goes.
+
+use std::collections::BTreeSet;
+
+use super::arrival::Arrival;
+use super::decide::Occasion;
+use super::load::{Load, policy};
+use super::relevance::Relevance;
+use super::row::{Row, State};
+use crate::model::{Day, DeliveryState, shell_word};
+use crate::settings::Full;
+
+/// Up to this many files that cannot matter are read all the same, so that the report on a sample or a misdated file
+/// says what is in it.
+const EXPIRED_READ: usize = 8;
+
+impl Load<'_> {
+    /// `occasion` says why each unit is looked at, or that it is to be left alone.
+    pub fn load_all(&mut self, arrivals: &[Arrival], occasion: impl Fn(&Load, &[&Arrival]) -> Option<Occasion>) {
+        // Days count back from the newest file if that is before today, so a clock that is ahead loses nothing.
+        let today = self.draft.today();
+        let dated = arrivals
+            .iter()
+            .filter(|arrival| arrival.too_early(today).is_none() && arrival.named.content.has_listeners());
+        let newest = dated.map(|arrival| arrival.order().day).max().unwrap_or_default().min(today);
+        let passed_over = self.pass_over(arrivals, newest);
+
+        let policy = policy(self.config, self.feed());
+        let (mut fold_before, mut last_day, mut last_handled) = (newest.minus(policy.history_days), Day::default(), 0);
+        for unit in self.units(arrivals) {
+            let day = unit[0].order().day;
+            if day > last_day && self.handled.len() > last_handled {
+                let folded = self.draft.fold_backlog(fold_before.min(day));
+                if !self.record_fold(folded) {
+                    fold_before = Day::default();
+                }
+                last_handled = self.handled.len();
+            }
+            last_day = day;
+            let waiting_before = self.waiting.len();
+            if !unit.iter().any(|arrival| passed_over.contains(arrival.path()))
+                && let Some(occasion) = occasion(self, &unit)
+            {
+                self.load_unit(&unit, occasion);
+            }
+            // A file that has to wait must not find that it has become too late.
+            if policy.order_matters && self.waiting.len() > waiting_before {
+                fold_before = fold_before.min(day);
+            }
+        }
+    }
+
+    /// Records as expired the new arrivals that cannot matter, and returns the paths of all that are not to be read.
+    fn pass_over<'b>(&mut self, arrivals: &'b [Arrival], newest: Day) -> BTreeSet<&'b str> {
+        let is_expired =
+            |load: &Load, arrival: &Arrival| load.row(arrival.path()).map(Row::outcome) == Some(DeliveryState::Expired);
+        let is_unread = |arrival: &&Arrival| self.row(arrival.path()).is_none() || is_expired(self, arrival);
+        let (known, new): (Vec<_>, Vec<_>) =
+            arrivals.iter().filter(is_unread).partition(|arrival| is_expired(self, arrival));
+        if known.is_empty() && new.len() <= EXPIRED_READ {
+            return BTreeSet::new();
+        }
+        let relevance = self.relevance_with(arrivals, newest);
+        let cannot_matter = |arrival: &&Arrival| relevance.matters(&arrival.named) == Some(false);
+
+        let (mut passed_over, wanted_again): (Vec<_>, Vec<_>) = known.into_iter().partition(cannot_matter);
+        let too_late = Vec::from_iter(wanted_again.into_iter().filter(|arrival| self.is_too_late(&arrival.named)));
+        if let Some(last) = too_late.last() {
+            let (path, feed) = (last.path(), shell_word(self.feed()).into_owned());
+            self.fail(format!(
+                "{path} was passed over as expired. It matters now, but a later file is final; run: segmentd rebuild {feed}"
+            ));
+        }
+        passed_over.extend(too_late);
+
+        let new =
+            Vec::from_iter(new.into_iter().filter(cannot_matter).filter(|arrival| !self.is_too_late(&arrival.named)));
+        if new.len() > EXPIRED_READ {
+            new.iter().for_each(|arrival| self.set_row(arrival, State::Expired));
+            passed_over.extend(new);
+        }
+        passed_over.into_iter().map(Arrival::path).collect()
+    }
+
+    fn relevance_with(&self, arrivals: &[Arrival], newest: Day) -> Relevance {
+        let (arrived, ttl_days) = (|| arrivals.iter().map(|arrival| &arrival.named), self.settings.ttl_days);
+        let relevance = Relevance::new(arrived().chain(self.in_effect()), ttl_days, newest.minus(ttl_days));
+        if self.settings.full == Full::ReplaceAll { relevance.with_day_before(arrived()) } else { relevance }
+    }
+}

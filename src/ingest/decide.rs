@@ -1,0 +1,274 @@
+//! Decides what becomes of a unit: the deliveries that are applied, held and withdrawn together.
+//!
+//! [`decide`] is a pure function. Where it lacks a fact that takes work to find, it says which, and is asked again.
+
+use std::collections::BTreeSet;
+
+use super::arrival::first_skipped;
+use super::reader::Verdict;
+use super::row::{Aside, Reading, Row, State};
+use crate::formats::layout::Named;
+use crate::model::{DeliveryState, shell_word};
+
+/// Why a unit is looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Occasion {
+    /// A scan, which reads only what is new.
+    Scan,
+    /// A scan that finds that a refused file has left, which may mend the rest of its day.
+    Departure,
+    /// An operator lets it in.
+    Release,
+}
+
+/// All that is known of a unit.
+pub(super) struct Facts<'a> {
+    pub occasion: Occasion,
+    pub members: Vec<Member<'a>>,
+    /// For a day's full files that replace all.
+    pub whole_day: Option<WholeDay>,
+}
+
+pub(super) struct Member<'a> {
+    pub named: &'a Named,
+    pub row: Option<&'a Row>,
+    /// It is new or has changed, or the occasion calls for another look.
+    pub is_wanted: bool,
+    /// A later file is final, and the order matters.
+    pub is_too_late: bool,
+    /// During a rebuild: the hash of the content that an operator had released.
+    pub released: Option<&'a str>,
+    /// Once it has been read: what its bytes alone say.
+    pub found: Option<(Reading, Verdict)>,
+}
+
+pub(super) struct WholeDay {
+    /// The day's volumes that the store has already.
+    pub stored_volumes: BTreeSet<u64>,
+    /// Once counted: how many unexpired listeners the day would drop, and of how many.
+    pub dropped: Option<(u64, u64)>,
+}
+
+/// Members are given by their index.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Decision {
+    /// Read these, and ask again.
+    Read(Vec<usize>),
+    /// Count whom the day would drop with the new runs of these, and ask again.
+    CountDropped(Vec<usize>),
+    Record(Vec<Next>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Next {
+    pub member: usize,
+    pub state: State,
+    /// Whether what was read is to be put in the store.
+    pub applies: bool,
+}
+
+pub(super) fn decide(facts: &Facts) -> Decision {
+    let (members, is_release) = (&facts.members, facts.occasion == Occasion::Release);
+    let those = |holds: &dyn Fn(&Member) -> bool| Vec::from_iter((0..members.len()).filter(|&at| holds(&members[at])));
+    let unread = those(&|member| member.is_wanted && member.found.is_none());
+    if !unread.is_empty() {
+        return Decision::Read(unread);
+    }
+
+    // A correction to a withdrawn day brings all of it back. A mere further volume does not.
+    let comes_back =
+        members.iter().any(|member| member.is_new(is_release) && member.is_withdrawn() && member.is_readable());
+    let joins_in =
+        |member: &Member| match member.row {
+            Some(row) if facts.whole_day.is_some() && row.outcome() != DeliveryState::Applied => {
+                if member.is_withdrawn() { comes_back } else { !(member.is_wanted && member.is_as_applied(is_release)) }
+            }
+            _ => false,
+        };
+    let judged = those(&|member| member.is_new(is_release) || joins_in(member));
+    let unread = those(&|member| joins_in(member) && member.found.is_none());
+    if !unread.is_empty() {
+        return Decision::Read(unread);
+    }
+
+    let verdicts: Vec<Verdict> = judged.iter().map(|&at| members[at].verdict()).collect();
+    let released = is_release || judged.iter().any(|&at| members[at].was_released());
+    let suspicion = match &facts.whole_day {
+        Some(day) if !released && !judged.is_empty() => {
+            let refused = judged.iter().zip(&verdicts).find(|(_, verdict)| **verdict != Verdict::Good);
+            match (fault_of_day(members, day, refused.map(|(&at, _)| &members[at]), comes_back), day.dropped) {
+                (Some(fault), _) => Some(fault),
+                (None, None) => return Decision::CountDropped(judged),
+                (None, Some((dropped, all))) => (dropped * 2 > all).then(|| {
+                    format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half")
+                }),
+            }
+        }
+        _ => None,
+    };
+
+    let unchanged = those(&|member| member.is_wanted).into_iter().filter(|at| judged.binary_search(at).is_err());
+    let mut next: Vec<_> = unchanged.map(|at| members[at].unchanged(at, is_release)).collect();
+    for (&at, verdict) in judged.iter().zip(verdicts) {
+        let verdict = match (verdict, &suspicion) {
+            (Verdict::Suspect(_), _) if released => Verdict::Good,
+            (Verdict::Good, Some(reason)) => Verdict::Suspect(reason.clone()),
+            (verdict, _) => verdict,
+        };
+        next.push(members[at].judged(at, verdict, released));
+    }
+    Decision::Record(next)
+}
+
+/// Why a day's full files should not replace all, as far as that is known without counting listeners.
+fn fault_of_day(members: &[Member], day: &WholeDay, refused: Option<&Member>, comes_back: bool) -> Option<String> {
+    if !comes_back && members.iter().any(Member::is_withdrawn) {
+        return Some("the day's other full files are withdrawn".into());
+    }
+    let arrived = members.iter().map(|member| member.named.order.volume);
+    let fault = match refused {
+        Some(member) => format!("{} cannot be applied", member.named.order.path),
+        None => format!("volume {} is missing", first_skipped(&arrived.chain(day.stored_volumes.clone()).collect())?),
+    };
+    Some(format!("a day's full files replace all together, and {fault}"))
+}
+
+impl Member<'_> {
+    fn state(&self) -> State {
+        self.row.map(|row| row.state.clone()).unwrap_or_default()
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.row.is_some_and(|row| row.state.is_withdrawn())
+    }
+
+    fn is_readable(&self) -> bool {
+        !matches!(self.found, Some((_, Verdict::Faulty(_))))
+    }
+
+    fn has_content(&self, hash: &str) -> bool {
+        !hash.is_empty() && self.found.as_ref().is_some_and(|(found, _)| found.content == hash)
+    }
+
+    fn was_released(&self) -> bool {
+        self.released.is_some_and(|hash| self.has_content(hash))
+    }
+
+    /// Whether it has the content that was applied. Releasing that, once it is withdrawn, applies it anew.
+    fn is_as_applied(&self, is_release: bool) -> bool {
+        let applied =
+            self.row.and_then(|row| if is_release { row.state.in_effect() } else { row.state.once_applied() });
+        applied.is_some_and(|applied| self.has_content(&applied.content))
+    }
+
+    /// Whether it has content that nobody has decided on yet.
+    fn is_new(&self, is_release: bool) -> bool {
+        let is_as_withdrawn = match self.row.and_then(|row| row.state.aside()) {
+            Some(Aside::Withdrawn(withdrawn)) => !is_release && self.has_content(&withdrawn.content),
+            _ => false,
+        };
+        self.is_wanted && !self.is_as_applied(is_release) && !is_as_withdrawn
+    }
+
+    /// Adds to the verdict on its bytes what the feed's past has to say.
+    fn verdict(&self) -> Verdict {
+        let Some((reading, verdict)) = &self.found else { return Verdict::Good };
+        let rebuild = format!("to take it in, run: segmentd rebuild {}", shell_word(&self.named.feed));
+        let earlier_rows = self.row.and_then(|row| row.state.in_effect()).map_or(0, Reading::usable_rows);
+        match verdict {
+            Verdict::Faulty(_) => verdict.clone(),
+            _ if self.row.is_some_and(|row| row.state.is_final()) => Verdict::Faulty(format!(
+                "it has changed, but its earlier self is past history_days and final; {rebuild}"
+            )),
+            _ if self.is_too_late => {
+                Verdict::Faulty(format!("it is too late: a later file is past history_days and final; {rebuild}"))
+            }
+            Verdict::Good if reading.usable_rows() == 0 && earlier_rows > 0 => {
+                Verdict::Suspect(format!("it has no rows, where its earlier self had {earlier_rows}"))
+            }
+            _ => verdict.clone(),
+        }
+    }
+
+    /// A file that is back to its applied content has no correction any more.
+    fn unchanged(&self, member: usize, is_release: bool) -> Next {
+        let state = if self.is_as_applied(is_release) { self.state().uncorrected() } else { self.state() };
+        Next { member, state, applies: false }
+    }
+
+    fn judged(&self, member: usize, verdict: Verdict, released: bool) -> Next {
+        let reading = self.found.as_ref().map(|(reading, _)| reading.clone()).unwrap_or_default();
+        let stays = if self.row.is_some_and(Row::is_in_effect) { " Its earlier self stays." } else { "" };
+        let aside = match verdict {
+            Verdict::Good => {
+                let state = State::Applied { reading, released, is_final: false, correction: None };
+                return Next { member, state, applies: true };
+            }
+            Verdict::Suspect(reason) => {
+                let path = shell_word(&self.named.order.path);
+                Aside::Held {
+                    reading,
+                    reason: format!("{reason}.{stays} To apply it as it is, run: segmentd release {path}"),
+                }
+            }
+            Verdict::Faulty(reason) => {
+                let reason = if stays.is_empty() { reason } else { format!("{reason}.{stays}") };
+                Aside::Rejected { reading, reason, released: released && self.is_readable() }
+            }
+        };
+        Next { member, state: self.state().with_aside(aside), applies: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ingest::row::parse_path;
+
+    fn volume(number: u32) -> Named {
+        parse_path(&format!("prod/Acme/1/segments/20270101/full.20270101.{number}.gaid.tsv.gz")).unwrap()
+    }
+
+    fn found(content: &str) -> Option<(Reading, Verdict)> {
+        Some((Reading { content: content.into(), rows: 1, ..Reading::default() }, Verdict::Good))
+    }
+
+    fn outcomes(facts: &Facts) -> Vec<DeliveryState> {
+        let Decision::Record(next) = decide(facts) else { panic!("it asks for more") };
+        let row = |next: Next| Row { named: volume(1), inbox: 0, seen: vec![], state: next.state };
+        next.into_iter().map(|next| row(next).outcome()).collect()
+    }
+
+    #[test]
+    fn a_corrected_volume_brings_back_its_withdrawn_day_unless_that_drops_most_listeners() {
+        let rows = [1, 2].map(|number| {
+            let state = State::Withdrawn { reading: found("old").unwrap().0, released: false, correction: None };
+            Row { named: volume(number), inbox: 0, seen: vec![], state }
+        });
+        let member = |row| Member {
+            named: &rows[0].named,
+            row,
+            is_wanted: false,
+            is_too_late: false,
+            released: None,
+            found: None,
+        };
+        let members = rows.iter().map(|row| Member { named: &row.named, ..member(Some(row)) }).collect();
+        let whole_day = Some(WholeDay { stored_volumes: BTreeSet::new(), dropped: None });
+        let mut facts = Facts { occasion: Occasion::Scan, members, whole_day };
+
+        facts.members[0].is_wanted = true;
+        assert_eq!(decide(&facts), Decision::Read(vec![0]));
+        facts.members[0].found = found("old");
+        assert_eq!(outcomes(&facts), [DeliveryState::Withdrawn]);
+
+        facts.members[0].found = found("new");
+        assert_eq!(decide(&facts), Decision::Read(vec![1]));
+        facts.members[1].found = found("old");
+        assert_eq!(decide(&facts), Decision::CountDropped(vec![0, 1]));
+        for (dropped, outcome) in [(5, DeliveryState::Applied), (6, DeliveryState::Held)] {
+            facts.whole_day.as_mut().unwrap().dropped = Some((dropped, 10));
+            assert_eq!(outcomes(&facts), [outcome; 2]);
+        }
+    }
+}

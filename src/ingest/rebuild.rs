@@ -1,0 +1,109 @@
+//! Loads a feed again from the inbox, when an operator asks or when GroundTruth's places have changed.
+
+use std::collections::BTreeSet;
+
+use super::arrival::Arrival;
+use super::decide::Occasion;
+use super::load::Load;
+use super::relevance::Relevance;
+use super::row::Row;
+use crate::model::{Partner, shell_word};
+use crate::store::StoreError;
+
+/// How many paths a refusal lists.
+const LISTED: usize = 30;
+
+/// Why an operator's command was not carried out.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Unknown(String),
+    /// It cannot be done as things stand.
+    #[error("{0}")]
+    NotNow(String),
+    /// The inbox, the disk or the place that is published to failed.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Load<'_> {
+    /// Empties the draft and fills it from the inbox. On a refusal the load must be dropped.
+    pub fn rebuild(&mut self, arrivals: &[Arrival], force: bool) -> Result<(), Refusal> {
+        let forced = format!("segmentd rebuild {} --force", shell_word(self.feed()));
+        if self.ledger.is_lost && !force {
+            let why = "the feed's ledger is damaged, so withdrawn files would come back and missing ones go unnoticed";
+            return Err(Refusal::NotNow(format!("{why}. Check the inbox, and run: {forced}")));
+        }
+        let needed = if force { vec![] } else { self.needed_paths() };
+        let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
+        refuse(needed.iter().filter(|path| !present.contains(path.as_str())), "have left the inbox", &forced)?;
+
+        let released = |row: &Row| Some((row.path().to_owned(), row.state.released()?.content.clone()));
+        self.released = self.ledger.rows().filter_map(released).collect();
+        self.clear();
+        let withdrawn = self.ledger.rows().filter(|row| row.state.is_withdrawn() && row.state.released().is_none());
+        // What was refused since a withdrawal may have been too late, and is not now.
+        let withdrawn = withdrawn.map(|row| (row.path().to_owned(), row.without_refusal())).collect();
+        self.ledger_mut().rows = withdrawn;
+        self.take_places().map_err(|error| Refusal::Failed(error.to_string()))?;
+        self.load_all(arrivals, |_, _| Some(Occasion::Scan));
+        if !self.errors.is_empty() {
+            return Err(Refusal::Failed(self.errors.join("; ")));
+        }
+        let lost = needed.iter().filter(|path| !self.row(path).is_some_and(has_rows));
+        refuse(lost, "can no longer be applied as they are", &forced)
+    }
+
+    /// Empties the feed of all but its ledger's rows.
+    pub fn clear(&mut self) {
+        self.draft.clear();
+        self.ledger_mut().rules = None;
+        self.ledger_mut().notice = None;
+    }
+
+    pub fn has_new_places(&self) -> bool {
+        self.places_fingerprint().is_some_and(|new| self.ledger.rules.as_ref() != Some(&new))
+    }
+
+    /// A GroundTruth feed's taxonomy is its places' segments.
+    pub fn take_places(&mut self) -> Result<(), StoreError> {
+        if let (Some(fingerprint), Some(rules)) = (self.places_fingerprint(), &self.config.rules) {
+            self.draft.set_taxonomy(rules.segments().to_vec())?;
+            self.ledger_mut().rules = Some(fingerprint);
+        }
+        Ok(())
+    }
+
+    fn places_fingerprint(&self) -> Option<String> {
+        let rules = self.config.rules.as_ref().filter(|_| Partner::of(self.feed()) == Some(Partner::GroundTruth));
+        rules.map(|rules| format!("{:016x}", rules.fingerprint()))
+    }
+
+    /// The deliveries that answers still depend on.
+    fn needed_paths(&self) -> Vec<String> {
+        let feed = self.draft.base();
+        let relevance = Relevance::new(self.in_effect(), feed.state.ttl_days, feed.cutoff(self.draft.today()));
+        let matters = |row: &&Row| {
+            let is_drawn_on = || feed.damage.is_some() || feed.catalog.taxonomy.draws_on(&row.named.order);
+            relevance.matters(&row.named).unwrap_or_else(is_drawn_on)
+        };
+        self.ledger.rows().filter(|row| has_rows(row)).filter(matters).map(|row| row.path().to_owned()).collect()
+    }
+}
+
+fn has_rows(row: &Row) -> bool {
+    row.state.in_effect().is_some_and(|reading| reading.rows > 0)
+}
+
+fn refuse<'a>(lost: impl Iterator<Item = &'a String>, what: &str, forced: &str) -> Result<(), Refusal> {
+    let lost: Vec<&str> = lost.map(String::as_str).collect();
+    if lost.is_empty() {
+        return Ok(());
+    }
+    let (listed, others) = lost.split_at(lost.len().min(LISTED));
+    let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
+    Err(Refusal::NotNow(format!(
+        "these deliveries still matter, and {what}: {}{more}. Put them right, or do without them: {forced}",
+        listed.join(", ")
+    )))
+}

@@ -1,0 +1,227 @@
+//! A running server: its phase, its settings, and the changes that operators ask of it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::Guard;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::role::Role;
+use super::serving::{Current, Serving, Setup};
+use crate::access::Exposure;
+use crate::ingest::{Config, Loader, Refusal};
+use crate::metrics::Metrics;
+use crate::model::{Clock, Key, Report};
+use crate::replica::{FleetError, FleetStatus, Publisher};
+use crate::settings::SettingsError;
+use crate::store::Store;
+
+pub struct Node {
+    pub clock: Clock,
+    pub metrics: Metrics,
+    role: Role,
+    config_path: Option<PathBuf>,
+    exposure: Exposure,
+    current: Current,
+    /// Held while the settings are reread. It has why the last try was refused.
+    settings_error: Mutex<Option<String>>,
+    /// What must come before the first answer has been done.
+    has_started: AtomicBool,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// An answer could be wrong, so lookups are refused.
+    Starting,
+    /// It has not confirmed its opt-outs within `--max-lag`, so lookups are refused until it has.
+    Lagging,
+    Ready,
+    /// It still answers, but tells balancers to go elsewhere.
+    Draining,
+    /// Connections and streams are being closed.
+    Closing,
+}
+
+impl Node {
+    pub fn new(role: impl Into<Role>, setup: Setup, config_path: Option<PathBuf>, exposure: Exposure) -> Arc<Node> {
+        let role = role.into();
+        let (store, metrics) = (role.store().clone(), Metrics::default());
+        let node = Arc::new(Node {
+            clock: store.clock().clone(),
+            current: Current::new(store.clone(), setup, role.confirmation(), &metrics),
+            metrics,
+            role,
+            config_path,
+            exposure,
+            settings_error: Mutex::default(),
+            has_started: AtomicBool::new(false),
+            phase: watch::Sender::new(Phase::Starting),
+        });
+        let (for_view, for_log) = (Arc::downgrade(&node), Arc::downgrade(&node));
+        store.watch(move || {
+            if let Some(node) = for_view.upgrade() {
+                node.current.take_view(&node.metrics);
+            }
+        });
+        store.log().watch(move || {
+            if let Some(node) = for_log.upgrade() {
+                node.current.take_log();
+            }
+        });
+        node
+    }
+
+    #[inline]
+    pub fn serving(&self) -> Guard<Arc<Serving>> {
+        self.current.get()
+    }
+
+    pub fn setup(&self) -> Arc<Setup> {
+        self.serving().setup.clone()
+    }
+
+    pub fn role(&self) -> &Role {
+        &self.role
+    }
+
+    /// It is refused on a replica, and on a loader that has yet to catch up with what is published.
+    pub fn loader(&self) -> Result<&Loader, Refusal> {
+        self.role.loader(Publisher::has_feeds)
+    }
+
+    /// For reading. Changes go through [`Node::change`] and [`Node::erase`].
+    pub fn store(&self) -> &Arc<Store> {
+        self.role.store()
+    }
+
+    /// It is `None` for a server that neither publishes nor follows.
+    pub fn fleet(&self) -> Option<FleetStatus> {
+        self.role.fleet()
+    }
+
+    /// Makes an operator's change, and returns once it would survive the loss of this server's disk.
+    pub fn change<T, E: From<Refusal>>(&self, work: impl FnOnce(&Loader, &Config) -> Result<T, E>) -> Result<T, E> {
+        let result = work(self.loader()?, &self.reread().config)?;
+        self.role.publish(Publisher::publish).map_err(|error| unpublished("done", error))?;
+        Ok(result)
+    }
+
+    /// Opts listeners out for good, without waiting for any feed. It returns the version from which that holds.
+    pub fn erase(&self, keys: &[Key]) -> Result<u64, Refusal> {
+        let store = self.role.loader(Publisher::has_log)?.store();
+        store.log().erase(keys).map_err(|error| Refusal::Failed(error.to_string()))?;
+        let version = store.version().max(store.log().state().version());
+        self.role.publish(Publisher::publish_log).map_err(|error| unpublished("erased", error))?;
+        Ok(version)
+    }
+
+    /// Publishes or follows the log. It returns at once for a server in no fleet, and otherwise only if it must stop.
+    pub fn keep_log_in_step(&self) -> Result<(), FleetError> {
+        match &self.role {
+            Role::Alone(_) => Ok(()),
+            Role::Publishing(_, publisher) => Err(publisher.keep_publishing_log()),
+            Role::Replica(follower) => follower.keep_following_log(|| self.review_phase()),
+        }
+    }
+
+    /// The same for the feeds.
+    pub fn keep_feeds_in_step(&self) -> Result<(), FleetError> {
+        match &self.role {
+            Role::Alone(_) => Ok(()),
+            Role::Publishing(_, publisher) => Err(publisher.keep_publishing_feeds()),
+            Role::Replica(follower) => follower.keep_following_feeds(|| self.review_phase()),
+        }
+    }
+
+    pub fn phase(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
+    }
+
+    /// Moves on to draining or closing.
+    pub fn enter(&self, phase: Phase) {
+        self.phase.send_if_modified(|now| std::mem::replace(now, phase.max(*now)) != *now);
+    }
+
+    /// Becomes ready once the stored data is enough to answer from, and lagging while that is too old.
+    pub fn review_phase(&self) {
+        let is_whole = || {
+            self.has_started.load(Ordering::SeqCst)
+                && self.role.may_serve()
+                && self.serving().directory.view.manifest.scanned
+        };
+        if !self.serving().ready && is_whole() {
+            self.current.become_ready();
+        }
+        self.phase.send_if_modified(|phase| {
+            let serving = self.serving();
+            if !serving.ready || *phase > Phase::Ready {
+                return false;
+            }
+            if let Role::Alone(loader) | Role::Publishing(loader, _) = &self.role {
+                loader.give_way();
+            }
+            let now = if serving.confirmation.holds(self.clock.unix_s()) { Phase::Ready } else { Phase::Lagging };
+            std::mem::replace(phase, now) != now
+        });
+    }
+
+    /// Why the settings on disk are not those in force.
+    pub fn settings_error(&self) -> Option<String> {
+        self.settings_error.lock().clone()
+    }
+
+    /// Becomes ready if the stored data is enough to answer from.
+    pub fn start(&self) {
+        if self.role.start(&self.setup().config) {
+            self.has_started.store(true, Ordering::SeqCst);
+            self.review_phase();
+        }
+    }
+
+    /// Rereads the settings, scans the inboxes, and publishes.
+    pub fn scan(&self) -> Report {
+        let mut report = self.role.scan(&self.reread().config, || {
+            self.has_started.store(true, Ordering::SeqCst);
+            self.review_phase();
+        });
+        report.errors.extend(self.settings_error());
+        report
+    }
+
+    /// Takes new tokens, contracts, places and certificates, unless any of them is faulty.
+    pub fn reread(&self) -> Arc<Setup> {
+        let (mut last_error, old) = (self.settings_error.lock(), self.setup());
+        let Some(path) = self.config_path.as_deref() else { return old };
+        match Config::read(Some(path), &old.config).and_then(|config| self.setup_after(&old, config)) {
+            Ok(setup) => {
+                *last_error = None;
+                self.current.take_setup(setup, &self.metrics);
+            }
+            Err(error) => {
+                let error = format!("the new settings are faulty, so the old ones stay: {error}");
+                if last_error.as_ref() != Some(&error) {
+                    tracing::error!(error, "settings not reread");
+                }
+                *last_error = Some(error);
+            }
+        }
+        self.setup()
+    }
+
+    fn setup_after(&self, old: &Setup, config: Config) -> Result<Setup, SettingsError> {
+        let (new, fixed) = (Setup::new(config, self.exposure)?, |setup: &Setup| {
+            (setup.config.settings.environment, setup.tls.is_some())
+        });
+        if fixed(&new) != fixed(old) {
+            return Err(SettingsError("environment, and whether TLS is on, change only with a restart".into()));
+        }
+        Ok(new)
+    }
+}
+
+fn unpublished(done: &str, error: FleetError) -> Refusal {
+    Refusal::Failed(format!("{done} on the loader but not yet published, so a lost disk would undo it: {error}"))
+}

@@ -1,0 +1,87 @@
+//! Brings a store's log up to the published one. A replica does this all the time, and a loader when it starts.
+//!
+//! A store never gives up an opt-out. If the published log is not the continuation of its own, it adds that log's
+//! opt-outs to those that it has, and goes on from there.
+
+use super::chunks::{self, Slot};
+use super::error::{FleetError, Result};
+use super::head::Head;
+use super::link::Link;
+use crate::bucket::Object;
+use crate::store::{Base, Chunk, OptOutTable, Part};
+
+/// Chunks that are already waiting are applied together, up to this many.
+const CHUNKS_AT_ONCE: usize = 16;
+
+impl Link {
+    /// Applies chunks until the next number is free.
+    pub fn read_on(&self) -> Result<()> {
+        let (log, mut batch) = (self.store.log(), Vec::<Chunk>::new());
+        let mut place = log.state().place.clone();
+        let mut batch_size = 1;
+        let outcome = loop {
+            match self.slot(place.number + 1) {
+                Ok(Slot::Taken(chunk)) if chunk.follows(&place) => {
+                    place = chunk.place.clone();
+                    batch.push(chunk);
+                }
+                Ok(Slot::Taken(chunk)) => {
+                    break Err(
+                        self.damaged(&chunks::path(chunk.place.number), "it does not follow the chunk before it")
+                    );
+                }
+                Ok(Slot::Free) => break Ok(()),
+                Ok(Slot::Spoiled(_, error)) | Err(error) => break Err(error),
+            }
+            // The first chunk does not wait for the answer about the next.
+            if batch.len() == batch_size {
+                log.take(std::mem::take(&mut batch));
+                batch_size = CHUNKS_AT_ONCE.min(2 * batch_size);
+            }
+        };
+        if !batch.is_empty() {
+            log.take(batch);
+        }
+        outcome
+    }
+
+    /// Whether the store's log stands on the chain that a pointer describes, and not before its base.
+    pub fn is_on_chain(&self, Head { base, end, .. }: &Head) -> Result<bool> {
+        let place = self.store.log().state().place.clone();
+        if place.number <= base.place.number {
+            return Ok(place.is(&base.place));
+        }
+        if place.number == end.number || place.writer == end.writer {
+            return Ok(place.writer == end.writer);
+        }
+        match self.slot(place.number)? {
+            Slot::Taken(chunk) => Ok(chunk.place.is(&place)),
+            Slot::Free => Ok(false),
+            Slot::Spoiled(_, error) => Err(error),
+        }
+    }
+
+    /// Takes in a base's tables, and stands at its place.
+    pub fn move_to(&self, base: &Base) -> Result<()> {
+        let (own, mut taken, mut tables) = (self.store.log().state(), self.tables_taken.lock(), vec![]);
+        for file in base.tables.iter().filter(|file| !own.opt_outs.has_table(&file.name) && !taken.contains(&file.name))
+        {
+            tables.push(self.opt_out_table(&file.name, &self.find(&Part::of_opt_outs(file))?)?);
+        }
+        self.store.log().absorb(tables, &[], base.place.clone());
+        *taken = base.tables.iter().map(|file| file.name.clone()).collect();
+        Ok(())
+    }
+
+    /// Reads on, and fails if the log stops short of where the pointer says that it reaches.
+    pub fn read_to_end(&self, head: &Head) -> Result<()> {
+        self.read_on()?;
+        let next = self.store.log().state().place.number + 1;
+        if next > head.end.number { Ok(()) } else { Err(self.damaged(&chunks::path(next), "it is missing")) }
+    }
+
+    pub fn opt_out_table(&self, name: &str, object: &Object) -> Result<OptOutTable> {
+        let bytes = self.download(object)?;
+        OptOutTable::fetched(name, bytes.into(), &self.source(&object.path)).map_err(FleetError::of_published)
+    }
+}

@@ -1,0 +1,104 @@
+//! Sends a store's write-once files to the bucket, and removes those that nothing needs any more.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::chunks;
+use super::error::{FleetError, Result};
+use super::link::Link;
+use super::transfer::transfer;
+use crate::bucket::Object;
+use crate::store::{Base, Part};
+
+/// What a loader knows the bucket to have, so that a commit costs what it changed. A listing puts it right.
+#[derive(Default)]
+pub(super) struct Inventory {
+    objects: HashMap<String, Object>,
+    /// When each file was first found to be of no more use. A restart only makes it stay longer.
+    unused_since: HashMap<String, Instant>,
+    /// Files that someone has overwritten since they were sent or first listed.
+    overwritten: HashSet<String>,
+}
+
+impl Link {
+    /// The parts and chunks that the bucket has.
+    pub fn list(&self) -> Result<Vec<Object>> {
+        let mut objects = self.bucket.list_if_there()?.objects;
+        objects.retain(|object| Part::could_be_at(&object.path) || chunks::number(&object.path).is_some());
+        Ok(objects)
+    }
+}
+
+impl Inventory {
+    pub fn take_listing(&mut self, listed: &[Object]) {
+        let is_changed =
+            |object: &&Object| self.objects.get(&object.path).is_some_and(|known| known.stamp != object.stamp);
+        let changed = Vec::from_iter(listed.iter().filter(is_changed).map(|object| object.path.clone()));
+        self.objects = listed.iter().map(|object| (object.path.clone(), object.clone())).collect();
+        self.overwritten.extend(changed);
+        self.overwritten.retain(|path| self.objects.contains_key(path));
+    }
+
+    pub fn has(&self, part: &Part) -> bool {
+        let path = part.path();
+        self.objects.get(&path).is_some_and(|object| object.size == part.bytes()) && !self.overwritten.contains(&path)
+    }
+
+    /// Opens those of `parts` that the bucket lacks. The handles outlast a commit that removes their files.
+    pub fn open_lacking(&self, link: &Link, parts: impl Iterator<Item = Part>) -> Result<Vec<(Part, File)>> {
+        let mut seen = HashSet::new();
+        let lacking = parts.filter(|part| !self.has(part) && seen.insert(part.path()));
+        lacking.map(|part| Ok((part.clone(), link.store.open_part(&part)?))).collect()
+    }
+
+    pub fn send(&mut self, link: &Link, files: Vec<(Part, File)>) -> Result<()> {
+        let inventory = Mutex::new(self);
+        transfer(files, |(part, file)| {
+            link.store.check_part(&part, &file)?;
+            link.bucket.upload(&part.path(), &file)?;
+            let (object, mut inventory) = (link.find(&part)?, inventory.lock());
+            inventory.overwritten.remove(&object.path);
+            inventory.objects.insert(object.path.clone(), object);
+            Ok(())
+        })
+    }
+
+    /// Sends the tables of the log's last snapshot, and returns it. There is none if it is older than `published`.
+    pub fn send_base(&mut self, link: &Link, published: &Base) -> Result<Option<Base>> {
+        loop {
+            let Some(base) = link.store.log().base().filter(|base| base.place.number >= published.place.number) else {
+                return Ok(None);
+            };
+            match self.open_lacking(link, base.tables.iter().map(Part::of_opt_outs)) {
+                Ok(files) => return self.send(link, files).map(|()| Some(base)),
+                // A snapshot has come between, and has removed a table.
+                Err(FleetError::Store(_)) if link.store.log().base().as_ref() != Some(&base) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Removes what has not been `is_used` for `grace`. What cannot be removed now is tried again next time.
+    pub fn remove_unused(&mut self, link: &Link, grace: Duration, is_used: impl Fn(&str) -> bool) {
+        let since = |path: &String| self.unused_since.get(path).copied().unwrap_or_else(Instant::now);
+        let unused = self.objects.keys().filter(|path| !is_used(path));
+        self.unused_since = unused.map(|path| (path.clone(), since(path))).collect();
+        let due =
+            Vec::from_iter(self.unused_since.iter().filter(|(_, since)| since.elapsed() >= grace).map(|due| due.0));
+        // A removal whose answer is lost may have happened.
+        for path in &due {
+            self.objects.remove(*path);
+        }
+        if let Err(error) = transfer(due, |path| Ok(link.bucket.delete(path)?)) {
+            tracing::warn!(%error, "cannot remove an old published file");
+        }
+    }
+
+    /// A file that is named again gets its whole grace once more.
+    pub fn mark_used(&mut self, part: &Part) {
+        self.unused_since.remove(&part.path());
+    }
+}

@@ -1,0 +1,120 @@
+//! One numbered piece of the log. Its bytes are the same in a data folder and where it is published.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::model::Key;
+use crate::store::envelope::{self, FileKind, Stored};
+use crate::store::error::{Result, StoreError};
+
+const KEY_BYTES: usize = Key::BITS as usize / 8;
+/// The kind of record whose content is the keys of listeners who opt out.
+const ERASE: u8 = 1;
+
+/// Where a log stands after a chunk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub number: u64,
+    /// The chunk's checksum, in hex. The next chunk names it.
+    pub checksum: String,
+    /// The process that wrote the chunk. All of one writer's chunks are on one chain.
+    pub writer: String,
+    pub version: u64,
+    /// The version of the last commit before the chunk.
+    pub commit: u64,
+    /// How many opt-outs the log has up to here.
+    pub opt_outs: u64,
+}
+
+/// A snapshot: tables that hold all of the log up to a place.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Base {
+    pub place: Place,
+    pub tables: Vec<Stored>,
+}
+
+/// ```text
+/// body:    the head, as JSON │ a line feed │ records
+/// record:  kind: u8 │ length: u32 │ content
+/// ```
+/// A chunk with no record is a loader's claim to the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chunk {
+    pub place: Place,
+    pub bytes: Bytes,
+    previous: String,
+    /// The content of its erase records.
+    erased: Vec<Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    number: u64,
+    previous: String,
+    writer: String,
+    version: u64,
+    commit: u64,
+    opt_outs: u64,
+}
+
+impl Place {
+    /// A place that no chunk leads to, so that only a base can bring a log there. Another `seed` gives another place.
+    pub(in crate::store) fn start(seed: &str) -> Place {
+        Place { checksum: format!("{:032x}", xxh3_128(seed.as_bytes())), ..Place::default() }
+    }
+
+    /// Whether two logs that stand at these places have the same past.
+    pub fn is(&self, other: &Place) -> bool {
+        self.number == other.number && self.checksum == other.checksum
+    }
+}
+
+impl Chunk {
+    /// The chunk after `last`, in which these keys opt out for the first time.
+    pub(super) fn new(last: &Place, writer: &str, version: u64, commit: u64, keys: &[Key]) -> Chunk {
+        let (number, opt_outs) = (last.number + 1, last.opt_outs + keys.len() as u64);
+        let head = Head { number, previous: last.checksum.clone(), writer: writer.into(), version, commit, opt_outs };
+        let mut body = envelope::to_json(&head);
+        body.push(b'\n');
+        if !keys.is_empty() {
+            body.push(ERASE);
+            body.extend_from_slice(&((keys.len() * KEY_BYTES) as u32).to_le_bytes());
+            keys.iter().for_each(|key| body.extend_from_slice(&key.0.to_le_bytes()[..KEY_BYTES]));
+        }
+        Chunk::read(FileKind::Chunk.seal(&body).into(), Path::new("")).expect("a new chunk can be read")
+    }
+
+    /// Checks and reads bytes that came from `source`.
+    pub fn read(bytes: Bytes, source: &Path) -> Result<Chunk> {
+        let checksum = format!("{:032x}", envelope::check(&bytes, source)?);
+        let unreadable = || StoreError::damaged(source, "it is not a chunk of the log that this segmentd can read");
+        let body = envelope::body(&bytes);
+        let (head, rest) = body.split_at(memchr::memchr(b'\n', body).ok_or_else(unreadable)?);
+        let Head { number, previous, writer, version, commit, opt_outs } = envelope::from_json(head, source)?;
+        let (mut records, mut erased) = (&rest[1..], vec![]);
+        while !records.is_empty() {
+            let Some((&[ERASE, a, b, c, d], rest)) = records.split_first_chunk() else { return Err(unreadable()) };
+            let (content, rest) =
+                rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize).ok_or_else(unreadable)?;
+            erased.push(bytes.slice_ref(content));
+            records = rest;
+        }
+        Ok(Chunk { place: Place { number, checksum, writer, version, commit, opt_outs }, previous, erased, bytes })
+    }
+
+    pub fn follows(&self, place: &Place) -> bool {
+        self.place.number == place.number + 1 && self.previous == place.checksum
+    }
+
+    /// The keys that opt out in it.
+    pub fn erased(&self) -> impl Iterator<Item = Key> {
+        self.erased.iter().flat_map(|content| content.as_chunks::<KEY_BYTES>().0).map(|low| {
+            let mut bytes = [0; 16];
+            bytes[..KEY_BYTES].copy_from_slice(low);
+            Key(u128::from_le_bytes(bytes))
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! The log at one moment, as readers hold it.
+
+use serde::{Deserialize, Serialize};
+
+use super::chunk::{Chunk, Place};
+use crate::store::opt_outs::OptOuts;
+
+/// How many commits a server may be behind and still count each chunk in its version. Past that it counts too few.
+const MARKS_KEPT: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct LogState {
+    pub opt_outs: OptOuts,
+    pub place: Place,
+    pub(super) versions: Versions,
+}
+
+/// Commits and chunks share one counter. For each commit that chunks have followed, this has the commit's version and
+/// that of the last such chunk. Both rise from one mark to the next.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Versions(Vec<(u64, u64)>);
+
+impl LogState {
+    /// The highest version up to which a server has everything, if it has this log and the commit of that version.
+    pub fn version_with(&self, commit: u64) -> u64 {
+        let mark = self.versions.0.iter().rfind(|(needed, _)| *needed <= commit);
+        mark.map_or(commit, |(_, version)| commit.max(*version))
+    }
+
+    /// The highest version that it has had. It does not go back when the log moves to another chain.
+    pub fn version(&self) -> u64 {
+        self.versions.0.last().map_or(0, |(_, version)| *version)
+    }
+
+    pub(super) fn apply(&mut self, chunks: &[Chunk]) {
+        self.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
+        chunks.iter().for_each(|chunk| self.move_to(chunk.place.clone()));
+    }
+
+    pub(super) fn move_to(&mut self, place: Place) {
+        let version = self.version().max(place.version);
+        let marks = &mut self.versions.0;
+        marks.retain(|(commit, _)| *commit < place.commit);
+        marks.push((place.commit, version));
+        if marks.len() > MARKS_KEPT {
+            // The oldest mark stays, so that the version of a server that is far behind does not go back.
+            marks.remove(MARKS_KEPT / 2);
+        }
+        self.place = place;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_stops_at_the_first_commit_that_is_missing() {
+        let mut log = LogState::default();
+        for (version, commit) in [(4, 3), (5, 3), (8, 7)] {
+            log.move_to(Place { version, commit, ..Place::default() });
+        }
+        assert_eq!([2, 3, 6, 7, 9].map(|commit| log.version_with(commit)), [2, 5, 6, 8, 9]);
+    }
+}

@@ -1,0 +1,236 @@
+//! The keys of listeners who have opted out: a few tables, and the keys that came since those were written.
+//!
+//! The set only grows, and no key is in it twice. Each table is many times the size of the next, so a snapshot mostly
+//! rewrites only the smallest, and what an erase costs does not depend on how many came before it.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use ahash::AHashSet;
+use bytes::Bytes;
+
+use super::disk::Folder;
+use super::envelope::{FileKind, Stored};
+use super::error::Result;
+use super::gather::Gather;
+use super::pack::{KeyRange, Pack};
+use super::pack_writer::{Outline, range_bits, write_pack};
+use crate::model::{Coded, Key};
+
+/// A table stays apart while it has more than this many times the keys of all that is smaller.
+const TABLE_RATIO: u64 = 8;
+/// Smaller tables are always merged, since each costs a lookup one more probe.
+const SMALLEST_TABLE_KEYS: u64 = 1 << 14;
+const ENTRY_BYTES: u64 = 12;
+
+#[derive(Clone, Default)]
+pub struct OptOuts {
+    /// The largest first.
+    tables: Vec<OptOutTable>,
+    recent: Arc<Recent>,
+}
+
+/// A pack whose keys have opted out. What its entries hold is not read.
+#[derive(Clone)]
+pub struct OptOutTable {
+    pub(super) file: Stored,
+    pack: Arc<Pack>,
+    /// It was fetched, and has yet to be written to this disk.
+    is_in_memory: bool,
+}
+
+#[derive(Default)]
+struct Recent {
+    keys: AHashSet<Key>,
+    sorted: OnceLock<Vec<Key>>,
+}
+
+impl OptOuts {
+    #[inline(always)]
+    pub fn contains(&self, key: Key) -> bool {
+        let is_recent = !self.recent.keys.is_empty() && self.recent.keys.contains(&key);
+        is_recent || self.tables.iter().any(|table| table.pack.get(key).is_some())
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, key: Key) {
+        self.tables.iter().for_each(|table| table.pack.prefetch_bucket(key));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_entries(&self, key: Key) {
+        self.tables.iter().for_each(|table| table.pack.prefetch_entries(key));
+    }
+
+    /// Visits a range's keys, in no order.
+    pub fn for_each(&self, range: KeyRange, mut visit: impl FnMut(Key)) {
+        self.tables.iter().for_each(|table| table.pack.for_each(range, |key, _| visit(key)));
+        self.recent.within(range).iter().copied().for_each(visit);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.tables.iter().map(|table| table.file.keys()).sum::<u64>() + self.recent_count()
+    }
+
+    pub fn has_table(&self, name: &str) -> bool {
+        self.files().any(|own| own.name == name)
+    }
+
+    /// Whether a run or a table has a listener who has opted out. The smaller of the two is walked.
+    pub(super) fn overlaps(&self, pack: &Pack, pack_keys: u64) -> bool {
+        let mut found = false;
+        if self.count() < pack_keys {
+            self.for_each(KeyRange::ALL, |key| found |= pack.get(key).is_some());
+        } else {
+            pack.for_each(KeyRange::ALL, |key, _| found |= self.contains(key));
+        }
+        found
+    }
+
+    /// Opens tables that have no key in common.
+    pub(super) fn open(folder: &Folder, files: &[Stored]) -> Result<OptOuts> {
+        let tables = files.iter().map(|file| OptOutTable::open(folder, file.clone())).collect::<Result<_>>()?;
+        Ok(OptOuts { tables, ..OptOuts::default() })
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &Stored> {
+        self.tables.iter().map(|table| &table.file)
+    }
+
+    /// How many of its keys are in no table.
+    pub(super) fn recent_count(&self) -> u64 {
+        self.recent.keys.len() as u64
+    }
+
+    pub(super) fn add(&mut self, keys: impl IntoIterator<Item = Key>) {
+        let mut new = keys.into_iter().filter(|&key| !self.contains(key)).peekable();
+        if new.peek().is_some() {
+            let mut keys = self.recent.keys.clone();
+            keys.extend(new);
+            self.recent = Arc::new(Recent { keys, ..Recent::default() });
+        }
+    }
+
+    /// Adds the keys of other tables, which may overlap its own and each other.
+    pub(super) fn add_tables(&mut self, mut tables: Vec<OptOutTable>) {
+        if tables.is_empty() {
+            return;
+        }
+        let OptOuts { tables: own, recent } = std::mem::take(self);
+        tables.splice(..0, own);
+        tables.sort_by_key(|table| std::cmp::Reverse(table.file.keys()));
+        for table in tables {
+            if self.overlaps(&table.pack, table.file.keys()) {
+                let mut missing = vec![];
+                table.pack.for_each(KeyRange::ALL, |key, _| missing.extend((!self.contains(key)).then_some(key)));
+                self.add(missing);
+            } else {
+                self.tables.push(table);
+            }
+        }
+        self.add(recent.keys.iter().copied());
+    }
+
+    /// The same keys, all in tables that are in `folder`. The new files are not yet synced.
+    pub(super) fn write(&self, folder: &Folder) -> Result<OptOuts> {
+        let (mut kept, mut merged_keys) = (self.tables.len(), self.recent_count());
+        let mut smaller_keys = merged_keys;
+        for (at, table) in self.tables.iter().enumerate().rev() {
+            let keys = table.file.keys();
+            if smaller_keys > 0 && keys <= (smaller_keys * TABLE_RATIO).max(SMALLEST_TABLE_KEYS) {
+                kept = at;
+                merged_keys = smaller_keys + keys;
+            }
+            smaller_keys += keys;
+        }
+        let mut tables = self.tables[..kept].iter().map(|table| table.saved(folder)).collect::<Result<Vec<_>>>()?;
+        if merged_keys > 0 {
+            let merged = OptOuts { tables: self.tables[kept..].to_vec(), recent: self.recent.clone() };
+            tables.push(OptOutTable::open(folder, merged.write_table(folder)?)?);
+        }
+        Ok(OptOuts { tables, ..OptOuts::default() })
+    }
+
+    /// Takes the tables that [`OptOuts::write`] made from an earlier self, and keeps the keys that have come since.
+    pub(super) fn take_written(&mut self, earlier: &OptOuts, written: OptOuts) {
+        let keys = self.recent.keys.difference(&earlier.recent.keys).copied().collect();
+        *self = OptOuts { tables: written.tables, recent: Arc::new(Recent { keys, ..Recent::default() }) };
+    }
+
+    fn write_table(&self, folder: &Folder) -> Result<Stored> {
+        let max_keys = self.count();
+        let outline = Outline { kind: FileKind::Table, max_keys, range_bits: range_bits(max_keys * ENTRY_BYTES * 4) };
+        let (file, _) = write_pack(folder, outline, |gather: &mut Gather, range, section| {
+            self.for_each(range, |key| gather.push(key, 0, Coded::default()));
+            gather.drain(range, |key, _| section.push_bytes(key, &[]));
+        })?;
+        Ok(file)
+    }
+}
+
+impl OptOutTable {
+    /// Checks the bytes of the published table `name`, which came from `source`.
+    pub fn fetched(name: &str, bytes: Bytes, source: &Path) -> Result<OptOutTable> {
+        let mut file = Stored { name: name.to_owned(), bytes: bytes.len() as u64, ..Stored::default() };
+        file.check(&bytes, source)?;
+        let (pack, mut keys) = (Pack::new(bytes), 0);
+        pack.for_each(KeyRange::ALL, |_, _| keys += 1);
+        file.days.insert(Default::default(), keys);
+        Ok(OptOutTable { file, pack: Arc::new(pack), is_in_memory: true })
+    }
+
+    fn open(folder: &Folder, file: Stored) -> Result<OptOutTable> {
+        Ok(OptOutTable { pack: Arc::new(Pack::open(folder, &file)?), file, is_in_memory: false })
+    }
+
+    fn saved(&self, folder: &Folder) -> Result<OptOutTable> {
+        if !self.is_in_memory {
+            return Ok(self.clone());
+        }
+        let kind = FileKind::of(&self.file.name).unwrap_or(FileKind::Table);
+        folder.copy(kind, self.pack.bytes(), self.file.bytes, folder.path())?;
+        OptOutTable::open(folder, self.file.clone())
+    }
+}
+
+impl Recent {
+    fn within(&self, range: KeyRange) -> &[Key] {
+        range.within(self.sorted.get_or_init(|| {
+            let mut keys = Vec::from_iter(self.keys.iter().copied());
+            keys.sort_unstable();
+            keys
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn unions_and_snapshots_keep_each_key_once_and_leave_a_large_table_alone() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (folder, mut random) = (Folder::new(scratch.path().into()), fastrand::Rng::with_seed(1));
+        let keys: Vec<Key> = (0..21_000).map(|_| Key(random.u128(..1 << Key::BITS))).collect();
+        let written = |keys: &[Key]| {
+            let mut set = OptOuts::default();
+            set.add(keys.iter().copied());
+            set.write(&folder).unwrap()
+        };
+        let mut set = written(&keys[..20_000]);
+        let large = set.tables[0].file.clone();
+        for few in keys[19_900..20_500].chunks(100) {
+            set.add(few.iter().copied());
+            set = set.write(&folder).unwrap();
+        }
+        set.add_tables([written(&keys[20_400..20_900]).tables, written(&keys[20_900..]).tables].concat());
+        set = set.write(&folder).unwrap();
+
+        assert!(set.has_table(&large.name) && set.tables.len() == 2 && set.count() == 21_000);
+        let mut listed = BTreeSet::new();
+        set.for_each(KeyRange::ALL, |key| assert!(listed.insert(key) && set.contains(key)));
+        assert_eq!(listed, BTreeSet::from_iter(keys));
+    }
+}
