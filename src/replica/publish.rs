@@ -175,6 +175,7 @@ impl Publisher {
         self.reached.store(true, Ordering::SeqCst);
         let claim = claim.insert(self.link.join(found)?);
         self.has_log.store(true, Ordering::SeqCst);
+        let _ = self.feeds_owed.0.try_send(());
         Ok(claim)
     }
 

@@ -1,9 +1,21 @@
 //! Opt-outs, through the real binary.
 
-use segmentd::model::Id;
+use segmentd::bucket::Bucket;
+use segmentd::ingest::{Config, Loader};
+use segmentd::model::{Clock, Environment, Id};
+use segmentd::store::{Store, Tuning, feed_folder};
+use segmentd::system::Step;
 
 use crate::asking::*;
 use crate::harness::*;
+use crate::steps::watch;
+
+/// How many of the feeds' files have a listener's key.
+fn files_with(site: &Site, listener: &str) -> usize {
+    let key = (Id::parse(gaid(listener).as_bytes()).unwrap().key.0 as u64).to_le_bytes();
+    let has_key = |file: &_| std::fs::read(file).unwrap().windows(8).any(|bytes| bytes == key);
+    files(&site.data().join("feeds")).into_iter().filter(has_key).count()
+}
 
 fn everywhere() -> Site {
     let site = Site::with_taxonomy();
@@ -99,11 +111,6 @@ fn entries_are_off_the_disk_after_the_next_daily_fold() {
     assert_eq!((server.run(&["withdraw", &withdrawn]).code, server.run(&["erase", &gaid(ANN)]).code), (0, 0));
     drop(server);
 
-    let files_with = |site: &Site, listener: &str| {
-        let key = (Id::parse(gaid(listener).as_bytes()).unwrap().key.0 as u64).to_le_bytes();
-        let has_key = |file: &_| std::fs::read(file).unwrap().windows(8).any(|bytes| bytes == key);
-        files(&site.data().join("feeds")).into_iter().filter(has_key).count()
-    };
     assert!(files_with(&site, ANN) >= 5);
     load_on(&mut site, 5);
     assert_eq!((files_with(&site, ANN), files_with(&site, BOB) > 0), (0, true));
@@ -111,4 +118,63 @@ fn entries_are_off_the_disk_after_the_next_daily_fold() {
     assert_eq!((server.run(&["release", &withdrawn]).code, &*server.segments(CAT)), (0, "6"));
     assert_only_ann_is_gone(&server);
     assert_eq!((server.run(&["rebuild", FEED]).code, files_with(&site, ANN)), (0, 0));
+}
+
+#[test]
+fn a_daily_fold_that_is_cut_short_takes_entries_off_the_disk_at_the_next_start() {
+    let mut cut_short = 0;
+    for step in (0..).step_by(3) {
+        let mut site = everywhere().in_memory();
+        site.serve().run(&["erase", &gaid(ANN)]).assert(0, "Erased 1 id.");
+        site.now = "2027-01-03T12:00:00Z".into();
+        if run(site.command("load").env("FAILPOINTS", format!("disk={step}*off->return(crash)"))).code == 0 {
+            break;
+        }
+        cut_short += usize::from(files_with(&site, ANN) > 0);
+        assert_eq!((site.load().code, files_with(&site, ANN)), (0, 0), "step {step}");
+    }
+    assert!(cut_short > 5);
+}
+
+#[test]
+fn entries_leave_the_disk_whichever_file_of_their_feed_is_damaged() {
+    for ending in ["state", "table", "run", "ids"] {
+        let mut site = everywhere();
+        site.serve().run(&["erase", &gaid(ANN)]).assert(0, "Erased 1 id.");
+        let spoiled =
+            files(&site.data().join(feed_folder(SHOES))).into_iter().find(|file| file.extension().unwrap() == ending);
+        // The last byte is part of the checksum, so her key stays in the file.
+        let spoiled = spoiled.unwrap();
+        flip_a_bit(&spoiled, spoiled.metadata().unwrap().len() as usize - 1);
+        site.now = "2027-01-03T12:00:00Z".into();
+        site.load().assert(1, "is damaged");
+        assert_eq!(files_with(&site, ANN), 0, "{ending}");
+        let server = site.serve();
+        server.run(&["rebuild", SHOES, "--force"]).assert(0, "1 applied");
+        assert_only_ann_is_gone(&server);
+    }
+}
+
+#[test]
+fn erase_and_drop_work_on_a_full_disk() {
+    let site = everywhere();
+    let store = Store::open(&site.data(), Environment::Prod, Clock::fixed(1_798_891_200), Tuning::default()).unwrap();
+    let inbox = Bucket::open(site.inbox().to_str().unwrap()).unwrap();
+    let (loader, config) = (Loader::new(store.into(), vec![inbox], Default::default()), Config::default());
+    assert!(loader.scan(&config).errors.is_empty());
+    let (data, disk_bytes) = (site.data(), bytes_in(&site.data()));
+    let _full = watch(&site.data(), move |step, _| match step {
+        Step::Grow(bytes) if bytes_in(&data) + bytes > disk_bytes => Err(std::io::ErrorKind::StorageFull.into()),
+        _ => Ok(()),
+    });
+
+    site.deliver(&shoes("aaid", 2), rows(9, "clogs"));
+    for listener in gaids(20) {
+        assert!(loader.scan(&config).errors[0].contains("no storage space"));
+        loader.store().log().erase(&[Id::parse(listener.as_bytes()).unwrap().key]).unwrap();
+    }
+    loader.drop_feed(&config, SHOES).unwrap();
+    drop(loader);
+    let server = site.serve();
+    assert_eq!([&uuid(19), &uuid(20), ANN].map(|listener| server.segments(listener)), ["", "9", "1"]);
 }

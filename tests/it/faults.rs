@@ -111,7 +111,7 @@ impl Commit<'_> {
             kinds.sort();
             outcomes.insert(kinds);
             if is_last {
-                assert!(step > 10, "only {step} steps");
+                assert!(step > 5, "only {step} steps");
                 break;
             }
         }

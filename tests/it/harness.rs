@@ -62,10 +62,13 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// The binary, kept from the machine's own settings and from any address but loopback.
 pub fn segmentd() -> Command {
     // The heavy tests are run against an optimised build.
-    let binary = std::env::var_os("SEGMENTD_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_segmentd").into());
+    isolated(std::env::var_os("SEGMENTD_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_segmentd").into()))
+}
+
+/// A program that is kept from the machine's own settings and from any address but loopback.
+pub fn isolated(binary: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(binary);
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").stdin(Stdio::null());
     command
@@ -111,6 +114,27 @@ fn go_without(what: &str) -> Option<PathBuf> {
 pub fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
     entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+}
+
+pub fn bytes_in(folder: &Path) -> u64 {
+    files(folder).iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+/// Copies a folder's files, but for a data folder's lock and reserve.
+pub fn copy_folder(from: &Path, to: &Path) {
+    for file in files(from).into_iter().filter(|file| !file.ends_with("lock") && !file.ends_with("reserve")) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(copy, fs::read(file).unwrap()).unwrap();
+    }
+}
+
+/// Spoils the byte at `at`, counted round and round the file.
+pub fn flip_a_bit(path: &Path, at: usize) {
+    let mut bytes = fs::read(path).unwrap();
+    let at = at % bytes.len();
+    bytes[at] ^= 1;
+    fs::write(path, bytes).unwrap();
 }
 
 /// A data folder's files but for the few that have names of their own, such as the manifest and the log.
@@ -235,6 +259,13 @@ impl Server {
 
     pub fn wait_ready(&self) {
         wait_until("the server is ready", || self.get("/health/ready", &[]).0 == 200);
+    }
+
+    /// Waits for one or the other, and returns whether it is ready.
+    pub fn is_ready_or_ends(&mut self) -> bool {
+        let is_ready = |server: &Server| server.run(&["status", "--json"]).stdout.contains(r#""ready": true"#);
+        wait_until("the server is ready or ends", || self.child.try_wait().unwrap().is_some() || is_ready(self));
+        self.child.try_wait().unwrap().is_none()
     }
 
     pub fn client(&self) -> Client {

@@ -1,6 +1,8 @@
 //! A loader and its replicas as real processes, with an S3 server or a folder between them.
 
+mod opt_outs;
 mod rig;
+mod upgrade;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -47,7 +49,7 @@ fn replicas_follow_every_kind_of_change_and_fail_no_call() {
         early.run(&set).assert(1, "read-only replica");
         loader.run(&set).assert(0, "1 campaign");
 
-        loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
+        erase(&loader, BOB);
         assert_eq!(standing(&loader)["published_version"], version(&loader));
         assert_in_step(&loader, &replicas, [&loader.segments(ANN), ""]);
     });
@@ -134,12 +136,12 @@ fn a_damaged_published_file_is_never_served_and_the_loader_mends_it() {
             [(1, "table", "1,2", "3"), (2, "state", "3", "4"), (3, "current", "4", "5")]
         {
             // The replica's own pointer stands still while the loader moves on and the damage is done.
-            fs::rename(published.with_extension("link"), published.with_extension("away")).unwrap();
+            fleet.set_link(false);
             wait_error(&replica, "nothing is published");
             fleet.deliver_full(&format!("full.20270102.00{volume}.gaid"), after);
             loader.reload().assert(0, "APPLIED");
-            with_ending(published, ending).iter().for_each(|path| flip_a_bit(path));
-            fs::rename(published.with_extension("away"), published.with_extension("link")).unwrap();
+            with_ending(published, ending).iter().for_each(|path| flip_a_bit(path, 20));
+            fleet.set_link(true);
             wait_error(&replica, "is damaged");
             assert_eq!(replica.segments(ANN), before);
             assert_eq!(loader.reload().code, 0);
@@ -148,7 +150,7 @@ fn a_damaged_published_file_is_never_served_and_the_loader_mends_it() {
     });
 
     drop(replica);
-    flip_a_bit(&with_ending(&fleet.site.path("replica"), "table")[0]);
+    flip_a_bit(&with_ending(&fleet.site.path("replica"), "table")[0], 20);
     assert_eq!(fleet.replica("replica").segments(ANN), "5");
 }
 
@@ -174,7 +176,7 @@ fn a_loader_that_has_lost_its_disk_adopts_the_history_too() {
     let loader = fleet.loader("lost");
     fleet.deliver_full(NEXT_FULL, "3");
     loader.reload().assert(0, "APPLIED");
-    loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
+    erase(&loader, BOB);
     drop((fleet.replica("promoted"), loader));
     fs::remove_dir_all(fleet.site.inbox().join("prod")).unwrap();
 
@@ -219,8 +221,10 @@ fn another_store_or_an_older_version_is_refused() {
     let fleet = Fleet::in_folder();
     let (loader, pointer) = (fleet.loader("first"), Path::new(&fleet.published).join("current"));
     let (replica, older) = (fleet.replica("replica"), fs::read(&pointer).unwrap());
-    loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
-    assert_in_step(&loader, &[&replica], ["1,2", ""]);
+    erase(&loader, BOB);
+    fleet.deliver_full(NEXT_FULL, "3");
+    loader.reload().assert(0, "APPLIED");
+    assert_in_step(&loader, &[&replica], ["3", ""]);
     drop(loader);
     fleet.site.write("out/current", older);
     wait_error(&replica, "has gone back to version");
@@ -247,49 +251,6 @@ fn no_store_is_published_over_or_followed_into() {
 
     fleet.published = fleet.site.path("first").to_str().unwrap().into();
     assert_stops(fleet.start_loader("second"), "is a data folder");
-}
-
-#[test]
-fn an_old_backup_behind_a_damaged_or_lost_pointer_brings_no_erased_listener_back() {
-    let fleet = Fleet::in_folder();
-    let erase = |loader: &Server, gaid: &str| loader.client().erase(vec![format!("gaid:{gaid}")]).unwrap();
-    erase(&fleet.loader("live"), &uuid(1));
-    fleet.back_up("live", "backup");
-    erase(&fleet.loader("live"), BOB);
-    let (replica, pointer) = (fleet.replica("replica"), fleet.site.path("out/current"));
-
-    flip_a_bit(&pointer);
-    let backup = fleet.start_loader("backup");
-    wait_error(&backup, "until the file is restored");
-    backup.reload().assert(1, "until the file is restored");
-    assert_eq!(backup.get("/health/ready", &[]).0, 503);
-
-    fs::remove_file(pointer).unwrap();
-    wait_until("the loader has joined", || backup.reload().code == 0);
-    backup.wait_ready();
-    wait_error(&replica, "has gone back to version");
-    erase(&backup, CAT);
-    wait_error(&replica, "has another version");
-    erase(&backup, ANN);
-    wait_error(&replica, "lacks 1 of this replica's opt-outs");
-    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
-    erase(&backup, BOB);
-    assert_in_step(&backup, &[&replica], ["", ""]);
-}
-
-#[test]
-fn a_damaged_state_on_the_loader_holds_up_no_opt_out_and_costs_no_published_file() {
-    let fleet = Fleet::in_folder();
-    drop(fleet.loader("data"));
-    flip_a_bit(&with_ending(&fleet.site.data(), "state")[0]);
-    let loader = Server::start(fleet.loader_command("data").args(["--publish-grace", "0s"]), &fleet.site);
-    loader.wait_ready();
-    loader.client().erase(vec![format!("gaid:{BOB}")]).unwrap();
-    let replica = fleet.replica("replica");
-    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
-
-    fs::remove_file(&with_ending(&fleet.site.path("out/feeds"), "state")[0]).unwrap();
-    loader.run(&["erase", &format!("gaid:{ANN}")]).assert(1, "nothing is published while");
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! A loader and replicas as real processes, and what the stories ask of them.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,12 +17,14 @@ pub struct Fleet {
     pub site: Site,
     pub s3: S3Server,
     pub published: String,
+    /// The program that the next servers run, if it is not this build.
+    pub binary: Option<PathBuf>,
 }
 
 impl Fleet {
     pub fn in_s3() -> Fleet {
         let (site, s3) = (Site::with_taxonomy(), S3Server::start());
-        let fleet = Fleet { published: s3.location("out"), site, s3 };
+        let fleet = Fleet { published: s3.location("out"), site, s3, binary: None };
         fleet.deliver_full(FULL, "1,2");
         fleet
     }
@@ -46,7 +47,7 @@ impl Fleet {
     }
 
     pub fn command(&self, data: &str) -> Command {
-        let mut command = segmentd();
+        let mut command = self.binary.as_ref().map_or_else(segmentd, isolated);
         command.args(["serve", "--scan-interval", "1h", "--now", &self.site.now, "--data"]).arg(self.site.path(data));
         self.s3.configure(&mut command);
         command
@@ -63,6 +64,12 @@ impl Fleet {
         let mut command = self.command(data);
         command.args(["--follow", &format!("{}{link}", self.published), "--poll-interval", "30ms"]);
         command
+    }
+
+    /// While it is cut, a replica of a folder finds nothing published.
+    pub fn set_link(&self, is_whole: bool) {
+        let [link, away] = ["out.link", "out.away"].map(|name| self.site.path(name));
+        if is_whole { std::fs::rename(away, link) } else { std::fs::rename(link, away) }.unwrap();
     }
 
     pub fn start_loader(&self, data: &str) -> Server {
@@ -125,6 +132,16 @@ pub fn assert_stops(mut loader: Server, words: &str) {
     assert!(loader.log().contains(words), "{}", loader.log());
 }
 
+#[track_caller]
+pub fn erase(loader: &Server, gaid: &str) {
+    loader.client().erase(vec![format!("gaid:{gaid}")]).unwrap();
+}
+
+#[track_caller]
+pub fn wait_erased(server: &Server, gaid: &str) {
+    wait_until("the opt-out has arrived", || server.segments(gaid).is_empty());
+}
+
 pub fn status(server: &Server) -> Value {
     server.run(&["status", "--json"]).json()
 }
@@ -156,12 +173,6 @@ pub fn downloads(s3: &S3Server) -> Vec<String> {
     requests.filter_map(|seen| Some(seen.key.rsplit_once('.')?.1.to_owned())).collect()
 }
 
-pub fn with_ending(folder: &Path, ending: &str) -> Vec<std::path::PathBuf> {
+pub fn with_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
     files(folder).into_iter().filter(|path| path.to_str().unwrap().ends_with(ending)).collect()
-}
-
-pub fn flip_a_bit(path: &Path) {
-    let mut bytes = fs::read(path).unwrap();
-    bytes[20] ^= 1;
-    fs::write(path, bytes).unwrap();
 }

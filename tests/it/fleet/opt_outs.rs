@@ -1,0 +1,286 @@
+//! Opt-outs reach every server whatever holds up the feeds, and no acknowledged change is lost with a disk.
+
+use std::fs;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use super::rig::*;
+use crate::asking::{assert_fails, gaid, is_serving, rows};
+use crate::harness::*;
+use crate::s3_server::{Fault, Seen};
+
+fn is_table(seen: &Seen) -> bool {
+    seen.key.contains("feeds/") && seen.key.ends_with(".table")
+}
+
+#[track_caller]
+fn assert_lagging(server: &Server) {
+    wait_until("it is lagging", || status(server)["phase"] == "lagging" && !is_serving(&server.client()));
+    assert_fails(server.client().lookup(ACCOUNT, &[gaid(BOB)]), "UNAVAILABLE: this server has not confirmed");
+    assert_eq!(server.get("/health/ready", &[]).0, 503);
+}
+
+#[test]
+fn a_replica_that_starts_has_the_opt_outs_before_it_has_any_new_table() {
+    let fleet = Fleet::in_s3();
+    let loader = fleet.loader("data");
+    drop(fleet.replica("replica"));
+    erase(&loader, BOB);
+    fleet.deliver_full(NEXT_FULL, "3");
+    loader.reload().assert(0, "APPLIED");
+
+    fleet.s3.fail_when(Fault::StallBody, usize::MAX, |seen| seen.is_download() && is_table(seen));
+    let replica = fleet.replica("replica");
+    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
+    erase(&loader, ANN);
+    wait_erased(&replica, ANN);
+    assert!(version(&replica) < version(&loader));
+}
+
+#[test]
+fn a_replica_that_is_behind_the_oldest_chunk_fetches_the_table_of_opt_outs() {
+    let mut fleet = Fleet::in_folder();
+    erase(&fleet.loader("data"), CAT);
+    drop(fleet.replica("replica"));
+    erase(&fleet.loader("data"), BOB);
+    fleet.site.now = "2027-01-03T06:00:00Z".into();
+    let loader = Server::start(fleet.loader_command("data").args(["--publish-grace", "0s"]), &fleet.site);
+    wait_until("the daily fold has trimmed the log", || {
+        loader.reload().code == 0 && files(&fleet.site.path("out/chunks")).len() == 1
+    });
+
+    with_ending(&fleet.site.path("out/feeds"), "table").iter().for_each(|table| flip_a_bit(table, 20));
+    let replica = fleet.replica("replica");
+    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
+    wait_error(&replica, "is damaged");
+    erase(&loader, ANN);
+    wait_erased(&replica, ANN);
+}
+
+#[test]
+fn an_erase_does_not_wait_for_a_table_that_cannot_be_sent() {
+    let fleet = Fleet::in_s3();
+    let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
+    fleet.s3.fail_when(Fault::Outage, usize::MAX, is_table);
+    fleet.deliver_full(NEXT_FULL, "3");
+    loader.reload().assert(1, "not yet published");
+    erase(&loader, BOB);
+    wait_erased(&replica, BOB);
+    assert_eq!(replica.segments(ANN), "1,2");
+}
+
+#[test]
+fn a_replica_that_cannot_write_applies_opt_outs_in_memory_and_then_does_not_start_from_its_disk() {
+    let fleet = Fleet::in_folder();
+    let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
+    let limit = Rlimit { current: Some(0), maximum: None };
+    prlimit(Pid::from_raw(replica.pid() as i32), Resource::Fsize, limit).unwrap();
+    fleet.site.deliver(&triton(NEXT_FULL), rows(500, "3"));
+    loader.reload().assert(0, "APPLIED");
+    erase(&loader, BOB);
+    wait_erased(&replica, BOB);
+    wait_error(&replica, "only in memory");
+
+    drop(replica);
+    fleet.set_link(false);
+    let replica = fleet.start_replica("replica");
+    assert_lagging(&replica);
+    fleet.set_link(true);
+    replica.wait_ready();
+    assert_eq!(replica.segments(BOB), "");
+}
+
+#[test]
+fn while_the_bucket_is_away_a_replica_or_a_restored_loader_serves_only_within_the_max_lag() {
+    let mut fleet = Fleet::in_s3();
+    drop(fleet.loader("data"));
+    drop(fleet.replica("replica"));
+    fleet.back_up("data", "backup");
+    erase(&fleet.loader("data"), BOB);
+    fleet.s3.fail(Fault::RefuseCredentials);
+
+    fleet.site.now = "2027-01-03T12:00:00Z".into();
+    for server in [fleet.start_replica("replica"), fleet.start_loader("backup")] {
+        server.wait_ready();
+        assert!(server.get("/metrics", &[]).1.contains("segmentd_opt_outs_unconfirmed_seconds 86400"));
+    }
+    fleet.site.now = "2027-01-03T12:00:01Z".into();
+    Server::start(fleet.replica_command("replica").args(["--max-lag", "off"]), &fleet.site).wait_ready();
+    let servers = [fleet.start_replica("replica"), fleet.start_loader("backup")];
+    for server in &servers {
+        assert_lagging(server);
+        wait_error(server, "within --max-lag");
+    }
+    fleet.s3.mend();
+    for server in &servers {
+        server.wait_ready();
+        assert_eq!([server.segments(ANN), server.segments(BOB)], ["1,2", ""]);
+    }
+}
+
+#[test]
+fn a_running_replica_stops_answering_at_the_max_lag_and_an_idle_loader_does_not() {
+    let fleet = Fleet::in_folder();
+    drop(fleet.loader("data"));
+    let on_the_real_clock = |role: [&str; 2], data: &str, more: &[&str]| {
+        let mut command = segmentd();
+        command.args(["serve", "--max-lag", "2s", "--data"]).arg(fleet.site.path(data)).args(role).args(more);
+        Server::start(&mut command, &fleet.site)
+    };
+    let inbox = fleet.site.inbox();
+    let loader = on_the_real_clock(["--publish", &fleet.published], "data", &["--inbox", inbox.to_str().unwrap()]);
+    let replica = on_the_real_clock(["--follow", &format!("{}.link", fleet.published)], "replica", &[]);
+    [&loader, &replica].iter().for_each(|server| server.wait_ready());
+    fleet.set_link(false);
+    assert_lagging(&replica);
+    loader.wait_ready();
+    fleet.set_link(true);
+    replica.wait_ready();
+}
+
+#[test]
+fn no_admin_call_succeeds_until_it_is_published() {
+    let fleet = Fleet::in_s3();
+    let loader = fleet.loader("lost");
+    let campaigns = fleet.site.write("campaigns.json", format!(r#"[{{"id": "shoes", "target": "{FEED}:2"}}]"#));
+    let set = ["campaigns", "set", "--account", ACCOUNT, campaigns.to_str().unwrap()];
+    let calls: [&[&str]; 4] = [&set, &["rebuild", FEED], &["withdraw", &triton(FULL)], &["drop", FEED]];
+    for call in calls {
+        fleet.s3.fail(Fault::RefuseCredentials);
+        for _ in 0..2 {
+            loader.run(call).assert(1, "UNAVAILABLE").assert(1, "not yet published");
+        }
+        fleet.s3.mend();
+        assert_eq!(loader.run(call).code, 0);
+    }
+    drop(loader);
+    let loader = fleet.loader("empty");
+    assert_fails(loader.client().lookup(ACCOUNT, &[gaid(ANN)]), "NOT_FOUND");
+    loader.run(&["campaigns", "list", "--account", ACCOUNT]).assert(0, "shoes");
+}
+
+#[test]
+fn a_loader_that_is_killed_at_any_step_of_adopting_keeps_the_opt_outs_that_only_it_has() {
+    let fleet = Fleet::in_folder();
+    drop(fleet.loader("live"));
+    fleet.back_up("live", "data");
+    fleet.deliver_full(NEXT_FULL, "3");
+    erase(&fleet.loader("live"), ANN);
+    erase(&fleet.site.serve(), BOB);
+    ["data", "out"].iter().for_each(|folder| fleet.back_up(folder, &format!("{folder}.before")));
+
+    for step in (0..).step_by(2) {
+        for folder in ["data", "out"] {
+            fs::remove_dir_all(fleet.site.path(folder)).unwrap();
+            copy_folder(&fleet.site.path(&format!("{folder}.before")), &fleet.site.path(folder));
+        }
+        let mut command = fleet.loader_command("data");
+        let killed = Server::try_start(
+            command.env("FAILPOINTS", format!("disk={step}*off->return(crash)")),
+            &fleet.site,
+            "127.0.0.1:0",
+        );
+        let has_survived = killed.is_ok_and(|mut loader| loader.is_ready_or_ends());
+        let servers = [fleet.loader("data"), fleet.replica(&format!("replica-{step}"))];
+        for server in servers {
+            assert_eq!([ANN, BOB, &uuid(0)].map(|listener| server.segments(listener)), ["", "", "3"], "step {step}");
+        }
+        if has_survived {
+            assert!(step > 20, "only {step} steps");
+            break;
+        }
+    }
+}
+
+#[test]
+fn an_old_backup_behind_a_damaged_or_lost_pointer_finds_the_opt_outs_in_the_log() {
+    let fleet = Fleet::in_folder();
+    drop(fleet.loader("live"));
+    fleet.back_up("live", "backup");
+    erase(&fleet.loader("live"), BOB);
+    let (replica, pointer) = (fleet.replica("replica"), fleet.site.path("out/current"));
+
+    flip_a_bit(&pointer, 20);
+    let backup = fleet.start_loader("backup");
+    wait_error(&backup, "until the file is restored");
+    backup.reload().assert(1, "until the file is restored");
+    assert_eq!(backup.get("/health/ready", &[]).0, 503);
+
+    fs::remove_file(pointer).unwrap();
+    backup.wait_ready();
+    assert_eq!(backup.segments(BOB), "");
+    erase(&backup, ANN);
+    wait_until("the loader has joined", || backup.reload().code == 0);
+    assert_in_step(&backup, &[&replica], ["", ""]);
+}
+
+#[test]
+fn a_replica_keeps_the_opt_outs_that_its_loader_has_lost_and_takes_newer_ones() {
+    let fleet = Fleet::in_folder();
+    drop(fleet.loader("live"));
+    fleet.back_up("live", "backup");
+    erase(&fleet.loader("live"), BOB);
+    let replica = fleet.replica("replica");
+    fs::remove_dir_all(&fleet.published).unwrap();
+
+    let backup = fleet.loader("backup");
+    erase(&backup, ANN);
+    wait_erased(&replica, ANN);
+    wait_error(&replica, "lacks 1 of this replica's opt-outs");
+    assert_eq!([backup.segments(BOB), replica.segments(BOB)], ["1,2", ""]);
+    erase(&backup, BOB);
+    wait_until("the error is gone", || status(&replica)["errors"] == serde_json::json!([]));
+}
+
+#[test]
+fn a_damaged_chunk_is_sent_again_and_stops_a_loader_that_has_no_copy_until_it_is_given_up() {
+    let fleet = Fleet::in_folder();
+    let loader = fleet.loader("data");
+    drop(fleet.replica("replica"));
+    erase(&loader, BOB);
+    let chunk = files(&fleet.site.path("out/chunks")).pop().unwrap();
+    flip_a_bit(&chunk, 20);
+    let replica = fleet.start_replica("replica");
+    wait_error(&replica, "is damaged");
+    assert_eq!(replica.get("/health/ready", &[]).0, 503);
+    assert_eq!(loader.reload().code, 0);
+    replica.wait_ready();
+    assert_eq!(replica.segments(BOB), "");
+
+    drop(loader);
+    flip_a_bit(&chunk, 20);
+    let loader = fleet.start_loader("empty");
+    wait_error(&loader, "write the word lost in");
+    fleet.site.write("out/chunks/000000000003", "lost\n");
+    loader.wait_ready();
+    wait_error(&replica, "lacks 1 of this replica's opt-outs");
+}
+
+#[test]
+fn a_loader_mends_its_damaged_files_from_the_bucket_and_one_that_cannot_holds_up_no_opt_out() {
+    let fleet = Fleet::in_folder();
+    let spoil_state = || flip_a_bit(&with_ending(&fleet.site.data(), "state")[0], 20);
+    drop(fleet.loader("data"));
+    spoil_state();
+    assert_eq!(fleet.loader("data").segments(ANN), "1,2");
+
+    fleet.deliver_full(NEXT_FULL, "3");
+    assert_eq!(fleet.site.load().code, 0);
+    spoil_state();
+    let loader = Server::start(fleet.loader_command("data").args(["--publish-grace", "0s"]), &fleet.site);
+    loader.wait_ready();
+    loader.reload().assert(1, "no feed is published while");
+    erase(&loader, BOB);
+    let replica = fleet.replica("replica");
+    assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
+}
+
+#[test]
+fn a_replica_is_not_promoted_onto_an_empty_location() {
+    let mut fleet = Fleet::in_folder();
+    drop(fleet.loader("data"));
+    drop(fleet.replica("replica"));
+    fleet.published = fleet.site.path("elsewhere").to_str().unwrap().into();
+    assert_stops(fleet.start_loader("replica"), "has no store to fetch the history from");
+    assert!(!fleet.site.path("elsewhere").exists());
+}

@@ -1,0 +1,426 @@
+//! Drives two loaders and two replicas with random operations and faults, and holds every answer to a plain model.
+//!
+//! `SEGMENTD_FLEET_SEEDS=FROM..TO` chooses the seeds. A failure prints its seed and what led up to it.
+
+mod machine;
+mod plain;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fastrand::Rng;
+use segmentd::ingest::Refusal;
+use segmentd::model::{Clock, DeliveryState};
+use segmentd::node::{Node, Role};
+use segmentd::store::verify;
+
+use crate::harness::{copy_folder, files, flip_a_bit, gzip, uuid, write_once_files};
+use crate::steps::scratch;
+use machine::Machine;
+use plain::{FEEDS, File, LAYER, LISTENERS, Promises, Shown, State, key};
+
+const EVENTS: usize = 70;
+const LOADERS: [usize; 2] = [0, 1];
+const REPLICAS: [usize; 2] = [2, 3];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operation {
+    Start,
+    Scan,
+    Snapshot,
+    Erase(usize),
+    Withdraw(usize),
+    Release(usize),
+    Rebuild(&'static str),
+    Drop(&'static str),
+    SetLayer(u32),
+}
+
+/// How an operation ended.
+#[derive(Debug, PartialEq, Eq)]
+enum Outcome {
+    Acknowledged,
+    /// It changed nothing.
+    Refused,
+    Unknown(String),
+}
+
+struct World {
+    machines: Vec<Option<Machine>>,
+    root: tempfile::TempDir,
+    random: Rng,
+    clock: Clock,
+    grace: Duration,
+    promises: Promises,
+    /// The loader that most calls go to.
+    loader: usize,
+    /// A published file that was spoiled. Until it is mended, the loader's disk has the only copy, and is left alone.
+    spoiled: Option<PathBuf>,
+}
+
+#[test]
+fn no_acknowledged_change_is_undone_and_no_known_opt_out_is_served() {
+    let seeds = std::env::var("SEGMENTD_FLEET_SEEDS").unwrap_or("0..40".into());
+    let (from, to) = seeds.split_once("..").unwrap();
+    for seed in from.parse::<u64>().unwrap()..to.parse().unwrap() {
+        println!("seed {seed}");
+        let mut world = World::new(seed);
+        (0..EVENTS).for_each(|_| world.undergo());
+        world.settle();
+        for replica in REPLICAS {
+            world.must(replica, Operation::Start);
+            world.must(replica, Operation::Scan);
+            let [own, loaders] = [replica, world.loader].map(|at| world.node(at).unwrap().serving().version);
+            assert_eq!(own, loaders, "the versions of a replica and its loader");
+            assert!(Shown::by(&world.node(replica).unwrap()).unwrap().unavailable.is_empty());
+        }
+    }
+}
+
+fn path(file: usize, feed: &str) -> String {
+    format!("{}/lr_aaid_segments_20270102_{file:06}_1_part1.gz", feed.replace('/', "/onboarding/"))
+}
+
+impl World {
+    fn new(seed: u64) -> World {
+        let (root, mut random) = (scratch(), Rng::with_seed(seed));
+        ["inbox", "bucket"].iter().for_each(|folder| fs::create_dir(root.path().join(folder)).unwrap());
+        let machines = ["a", "b", "c", "d"].map(|name| Some(Machine::new(root.path(), name))).into();
+        let grace = Duration::from_secs(if random.u8(..4) == 0 { 3600 } else { 0 });
+        let promises = Promises { layer: [String::new()].into(), ..Promises::default() };
+        let clock = Clock::fixed(1_798_891_200);
+        let mut world = World { machines, root, random, clock, grace, promises, loader: 0, spoiled: None };
+        world.deliver();
+        world.must(0, Operation::Start);
+        world
+    }
+
+    fn undergo(&mut self) {
+        let (replica, any) = (self.pick(&REPLICAS), self.random.usize(..4));
+        match self.random.u32(..100) {
+            0..42 => {
+                let operation = self.operation();
+                let at = if self.random.u8(..6) == 0 && self.node(1 - self.loader).is_some() {
+                    1 - self.loader
+                } else {
+                    self.loader
+                };
+                self.with_faults(at, operation);
+            }
+            42..62 => {
+                let operation = self.pick(&[Operation::Scan, Operation::Scan, Operation::Scan, Operation::Snapshot]);
+                self.with_faults(replica, operation);
+            }
+            62..68 => self.deliver(),
+            68..74 => {
+                let at = self.pick(&[self.loader, replica]);
+                self.with_faults(at, Operation::Start);
+            }
+            74..79 => self.pass_time(),
+            79..82 => self.machine(any).back_up(),
+            82..84 => self.machine(any).faults().is_cut_off ^= true,
+            84..87 => {
+                let spare_bytes = self.pick(&[0, 0, 1500]);
+                println!("the disk of {any} fills");
+                self.machine(any).fill_disk(spare_bytes);
+            }
+            87..89 => self.mend_wiring(),
+            89..96 => self.replace_disk(any),
+            96..98 => self.spoil_own_file(any),
+            _ => self.spoil_published_file(),
+        }
+        self.check_all();
+    }
+
+    fn operation(&mut self) -> Operation {
+        let (file, feed) = (self.random.usize(..self.promises.files.len()), self.pick(&FEEDS));
+        match self.random.u32(..20) {
+            0..6 => Operation::Erase(self.random.usize(1..LISTENERS)),
+            6..11 => Operation::Scan,
+            11..13 => Operation::Snapshot,
+            13..15 => Operation::Withdraw(file),
+            15..17 => Operation::Release(file),
+            17 => Operation::Rebuild(feed),
+            18 => Operation::Drop(feed),
+            _ => Operation::SetLayer(self.random.u32(..)),
+        }
+    }
+
+    fn deliver(&mut self) {
+        let (number, feed) = (self.promises.files.len(), self.pick(&FEEDS));
+        let listeners: BTreeSet<_> = (0..LISTENERS).filter(|listener| *listener == 0 || self.random.bool()).collect();
+        let file = self.root.path().join("inbox").join(path(number, feed));
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, gzip(String::from_iter(listeners.iter().map(|at| format!("{}\t{number}\n", uuid(*at))))))
+            .unwrap();
+        self.promises.files.push(File { feed, listeners, state: State::Arrived });
+    }
+
+    fn pass_time(&mut self) {
+        let hours = self.pick(&[1, 13, 25]);
+        println!("{hours} hours pass");
+        self.clock.set(self.clock.unix_s() + hours * 3600);
+    }
+
+    fn mend_wiring(&mut self) {
+        self.machines.iter().flatten().for_each(|machine| *machine.faults() = Default::default());
+    }
+
+    /// A machine starts on an empty disk, on its backup, or as a second loader on what it has or on a replica's disk.
+    fn replace_disk(&mut self, at: usize) {
+        if LOADERS.contains(&at) && self.spoiled.is_some() {
+            self.settle();
+        }
+        let (choice, replicas_disk) = (self.random.u8(..4), self.machine(REPLICAS[0]).data());
+        println!("{at} gets disk {choice}");
+        let machine = self.machine(at);
+        match choice {
+            0 => machine.lose_disk(),
+            1 if LOADERS.contains(&at) => {
+                machine.lose_disk();
+                copy_folder(&replicas_disk, &machine.data());
+            }
+            2 if LOADERS.contains(&at) => {}
+            _ => machine.restore(),
+        }
+        if LOADERS.contains(&at) {
+            self.loader = at;
+        }
+        self.with_faults(at, Operation::Start);
+    }
+
+    fn spoil_own_file(&mut self, at: usize) {
+        if LOADERS.contains(&at) {
+            self.settle();
+        }
+        let data = self.machine(at).data();
+        self.machine(at).node = None;
+        let candidates = [write_once_files(&data), vec![data.join("log"), data.join("manifest")]].concat();
+        let file = self.pick(&candidates);
+        println!("{file:?} is spoiled");
+        if file.metadata().is_ok_and(|file| file.len() > 0) {
+            flip_a_bit(&file, self.random.usize(..));
+        }
+    }
+
+    fn spoil_published_file(&mut self) {
+        self.settle();
+        let mut candidates = files(&self.root.path().join("bucket"));
+        let wanted = self.pick(&["chunks", "current", "feeds", "opt-outs", "chunks"]);
+        candidates.retain(|file| file.iter().any(|part| part == wanted));
+        let Some(file) = self.random.choice(candidates) else { return };
+        println!("{file:?} is spoiled");
+        if self.random.bool() && !file.ends_with("current") {
+            fs::remove_file(&file).unwrap();
+        } else {
+            flip_a_bit(&file, self.random.usize(20..));
+        }
+        self.spoiled = Some(file);
+    }
+
+    /// Ends every fault and does what the manual tells an operator to, after which one loader must be in step.
+    fn settle(&mut self) {
+        println!("settling");
+        let at = self.loader;
+        self.mend_wiring();
+        self.machine(1 - at).node = None;
+        if self.node(at).is_none() || self.perform(at, Operation::Scan) != Outcome::Acknowledged {
+            self.must(at, Operation::Start);
+        }
+        // A loader that has started since the damage cannot see it in a pointer or a file of the right size.
+        let is_chunk = |file: &PathBuf| file.parent().unwrap().ends_with("chunks");
+        if let Some(file) = self.spoiled.take().filter(|file| !is_chunk(file)) {
+            let _ = fs::remove_file(file);
+        }
+        if verify(&self.machine(at).data()).is_ok_and(|verified| !verified.faults.is_empty()) {
+            self.machine(at).lose_disk();
+            self.must(at, Operation::Start);
+        }
+        self.must(at, Operation::Scan);
+    }
+
+    fn with_faults(&mut self, at: usize, operation: Operation) {
+        let (choice, count) = (self.random.u32(..10), Some(self.random.u32(..60) >> self.random.u32(..3)));
+        let mut faults = self.machine(at).faults();
+        match choice {
+            0 => faults.dies_after = count.map(|count| 2 * count),
+            1 => faults.call_fails_after = count,
+            2 => faults.cut_off_after = count,
+            3 => faults.stalls_after = count,
+            _ => {}
+        }
+        let was_cut_off = faults.is_cut_off;
+        drop(faults);
+        println!("fault {choice} after {count:?}");
+        self.perform(at, operation);
+
+        let machine = self.machine(at);
+        let mut faults = machine.faults();
+        let is_dead = faults.is_dead;
+        *faults = machine::Faults { disk_bytes: faults.disk_bytes, is_cut_off: was_cut_off, ..Default::default() };
+        drop(faults);
+        if is_dead {
+            machine.node = None;
+        }
+    }
+
+    #[track_caller]
+    fn must(&mut self, at: usize, operation: Operation) {
+        assert_eq!(self.perform(at, operation), Outcome::Acknowledged, "{operation:?} on {at}, with no fault");
+    }
+
+    /// A machine that is down is started in place of the operation. While it is stalled, the others go on.
+    fn perform(&mut self, at: usize, operation: Operation) -> Outcome {
+        let mut machine = self.machines[at].take().unwrap();
+        let operation = if machine.node.is_none() { Operation::Start } else { operation };
+        let (erased_before, files_before) = (self.promises.erased.keys().copied().collect(), self.promises.files.len());
+        match operation {
+            Operation::Erase(listener) => _ = self.promises.maybe_erased.insert(listener),
+            Operation::SetLayer(body) => _ = self.promises.layer.insert(body.to_string()),
+            _ => {}
+        }
+        let paths =
+            Vec::from_iter(self.promises.files.iter().enumerate().map(|(number, file)| path(number, file.feed)));
+        let inbox = LOADERS.contains(&at).then(|| self.root.path().join("inbox"));
+        let (clock, grace, wiring, mut has_stalled) = (self.clock.clone(), self.grace, machine.wiring.clone(), false);
+        let outcome = std::thread::scope(|scope| {
+            let work = scope.spawn(|| match (operation, &machine.node) {
+                (Operation::Start, _) | (_, None) => start(&mut machine, inbox.as_deref(), &clock, grace),
+                (_, Some(node)) => call(node, operation, &paths),
+            });
+            while !work.is_finished() {
+                let faults = wiring.faults.lock().unwrap();
+                if wiring.changed.wait_timeout(faults, Duration::from_millis(1)).unwrap().0.is_stalled {
+                    has_stalled = true;
+                    let others = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.go_on_without(at)));
+                    wiring.faults.lock().unwrap().is_stalled = false;
+                    wiring.changed.notify_all();
+                    others.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                }
+            }
+            work.join().unwrap()
+        });
+        println!("{at}: {operation:?}: {outcome:?}");
+        self.record(operation, &outcome, inbox.is_some().then_some(files_before));
+
+        let shown = machine.node.as_deref().and_then(Shown::by).filter(|_| outcome == Outcome::Acknowledged);
+        if let Some(shown) = shown.filter(|_| !matches!(operation, Operation::Snapshot | Operation::Start)) {
+            self.promises.check_log(&shown, &erased_before);
+            if !has_stalled && !matches!(operation, Operation::Erase(_)) {
+                self.promises.check_feeds(&shown);
+            }
+        }
+        if matches!(&outcome, Outcome::Unknown(why) if why.contains("so this one stops")) {
+            machine.node = None;
+        }
+        self.machines[at] = Some(machine);
+        outcome
+    }
+
+    /// Enough happens for the chunk that the stalled machine waits for, or means to write, to come and go.
+    fn go_on_without(&mut self, stalled: usize) {
+        println!("{stalled} stalls");
+        if self.spoiled.is_some() && LOADERS.contains(&stalled) {
+            return;
+        }
+        if stalled == self.loader {
+            self.loader = 1 - stalled;
+            self.perform(self.loader, Operation::Start);
+        }
+        for _ in 0..self.random.usize(1..3) {
+            let listener = self.random.usize(1..LISTENERS);
+            for operation in [Operation::Erase(listener), Operation::Snapshot, Operation::Scan] {
+                self.perform(self.loader, operation);
+            }
+        }
+        if self.random.u8(..3) == 0 {
+            self.pass_time();
+        }
+    }
+
+    /// For a loader, `files` is how many had arrived when the operation began.
+    fn record(&mut self, operation: Operation, outcome: &Outcome, files: Option<usize>) {
+        let (promises, is_done) = (&mut self.promises, *outcome == Outcome::Acknowledged);
+        let Some(files) = files.filter(|_| *outcome != Outcome::Refused) else { return };
+        let change = |file: &mut File, to| file.state = if is_done || file.state == to { to } else { State::Unsure };
+        match operation {
+            Operation::Erase(listener) if is_done => _ = promises.erased.entry(listener).or_insert(self.clock.unix_s()),
+            Operation::Scan if is_done => {
+                let arrived = promises.files[..files].iter_mut().filter(|file| file.state == State::Arrived);
+                arrived.for_each(|file| file.state = State::In);
+            }
+            Operation::Withdraw(file) => change(&mut promises.files[file], State::Out),
+            Operation::Release(file) => change(&mut promises.files[file], State::In),
+            Operation::Drop(feed) => {
+                promises.files.iter_mut().filter(|file| file.feed == feed).for_each(|file| change(file, State::Out));
+            }
+            Operation::SetLayer(body) if is_done => promises.layer = [body.to_string()].into(),
+            _ => {}
+        }
+    }
+
+    fn check_all(&mut self) {
+        for machine in self.machines.iter_mut().flatten() {
+            if let Some(shown) = machine.node.as_deref().and_then(Shown::by) {
+                self.promises.check_any(&shown, &machine.has_read, self.clock.unix_s());
+                machine.has_read = shown.erased;
+            }
+        }
+    }
+
+    fn machine(&mut self, at: usize) -> &mut Machine {
+        self.machines[at].as_mut().unwrap()
+    }
+
+    fn node(&self, at: usize) -> Option<std::sync::Arc<Node>> {
+        self.machines[at].as_ref()?.node.clone()
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        self.random.choice(choices).unwrap().clone()
+    }
+}
+
+/// An operator empties a data folder that is too damaged to open.
+fn start(machine: &mut Machine, inbox: Option<&Path>, clock: &Clock, grace: Duration) -> Outcome {
+    let mut started = machine.start(inbox, clock, grace);
+    if started.as_ref().is_err_and(|error| error.contains("is damaged")) {
+        machine.lose_disk();
+        started = machine.start(inbox, clock, grace);
+    }
+    started.map_or_else(Outcome::Unknown, |()| Outcome::Acknowledged)
+}
+
+fn call(node: &Node, operation: Operation, paths: &[String]) -> Outcome {
+    let failed = |errors: Vec<String>| if errors.is_empty() { Ok(()) } else { Err(Refusal::Failed(errors.join("; "))) };
+    let result = match operation {
+        Operation::Start => unreachable!("a start needs no node"),
+        Operation::Scan => {
+            let mut errors = node.scan().errors;
+            // A replica may have an opt-out that was never acknowledged, and that the loader lacks.
+            errors.retain(|error| {
+                !(matches!(node.role(), Role::Replica(_)) && error.contains("this replica's opt-outs"))
+            });
+            failed(errors)
+        }
+        Operation::Snapshot => node.store().log().snapshot().map_err(|error| Refusal::Failed(error.to_string())),
+        Operation::Erase(listener) => node.erase(&[key(listener)]).map(drop),
+        Operation::Withdraw(file) => node.change(|loader, config| loader.withdraw(config, &paths[file])).map(drop),
+        Operation::Release(file) => node.change(|loader, config| loader.release(config, &paths[file])).map(|report| {
+            assert!(report.deliveries.iter().all(|delivery| delivery.state == DeliveryState::Applied), "{report:?}");
+        }),
+        Operation::Rebuild(feed) => node.change(|loader, config| loader.rebuild(config, feed, false)).map(drop),
+        Operation::Drop(feed) => node.change(|loader, config| loader.drop_feed(config, feed)).map(drop),
+        Operation::SetLayer(body) => node.change(|loader, _| {
+            let saved = loader.store().set_layer(LAYER, Some(body.to_string().as_bytes()));
+            saved.map_err(|error| Refusal::Failed(error.to_string()))
+        }),
+    };
+    match result {
+        Ok(()) => Outcome::Acknowledged,
+        Err(Refusal::Unknown(_) | Refusal::NotNow(_)) => Outcome::Refused,
+        Err(Refusal::Failed(why)) => Outcome::Unknown(why),
+    }
+}

@@ -1,0 +1,126 @@
+//! What the fleet has promised, as plain maps, and the check of one server's answers against that.
+//!
+//! File N gives the segment N to listener 0, who never opts out, and to some others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use segmentd::model::{Id, Key};
+use segmentd::node::Node;
+use segmentd::query::Scratch;
+
+use super::machine::MAX_LAG_S;
+use crate::asking::gaid;
+use crate::harness::uuid;
+
+pub const LISTENERS: usize = 40;
+pub const FEEDS: [&str; 2] = ["liveramp/hats", "liveramp/shoes"];
+pub const LAYER: &str = "notes";
+
+#[derive(Default)]
+pub struct Promises {
+    pub files: Vec<File>,
+    /// Each listener whose erase was acknowledged, and when.
+    pub erased: BTreeMap<usize, i64>,
+    /// Those, and the ones whose erase failed.
+    pub maybe_erased: BTreeSet<usize>,
+    /// The bodies that the layer may have.
+    pub layer: BTreeSet<String>,
+}
+
+pub struct File {
+    pub feed: &'static str,
+    pub listeners: BTreeSet<usize>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It is in the inbox, and no scan has been acknowledged since.
+    Arrived,
+    In,
+    Out,
+    /// A change to it failed, and may or may not have been made.
+    Unsure,
+}
+
+/// What a server answers.
+pub struct Shown {
+    /// By listener.
+    segments: Vec<BTreeSet<usize>>,
+    pub erased: BTreeSet<usize>,
+    pub unavailable: Vec<String>,
+    layer: Option<String>,
+}
+
+pub fn id(listener: usize) -> Id {
+    Id::parse(gaid(&uuid(listener)).as_bytes()).unwrap()
+}
+
+pub fn key(listener: usize) -> Key {
+    id(listener).key
+}
+
+impl Shown {
+    /// It is `None` for a server that refuses lookups.
+    pub fn by(node: &Node) -> Option<Shown> {
+        node.review_phase();
+        let serving = node.serving();
+        if !serving.ready || !serving.confirmation.holds(node.clock.unix_s()) {
+            return None;
+        }
+        let (directory, mut segments) = (&serving.directory, vec![BTreeSet::new(); LISTENERS]);
+        let account = directory.account("all");
+        for (listener, found) in segments.iter_mut().enumerate() {
+            account.inspect(|account| {
+                account.lookup(&[id(listener)], node.clock.today(), &mut Scratch::default(), |_, feed, numbers| {
+                    found.extend(numbers.iter().map(|number| feed.catalog.ids.id(*number).parse::<usize>().unwrap()));
+                })
+            });
+        }
+        let layer = match directory.view.layers.get(LAYER) {
+            Some(layer) => layer.body.as_ref().ok().map(|body| String::from_utf8_lossy(body).into_owned()),
+            None => Some(String::new()),
+        };
+        Some(Shown {
+            segments,
+            erased: (0..LISTENERS).filter(|listener| directory.log.opt_outs.contains(key(*listener))).collect(),
+            unavailable: account.map(|account| account.unavailable.clone()).unwrap_or_default(),
+            layer,
+        })
+    }
+}
+
+impl Promises {
+    /// What holds for any server that answers at all. `has_read` are the opt-outs that it was earlier seen to have.
+    pub fn check_any(&self, shown: &Shown, has_read: &BTreeSet<usize>, now_unix_s: i64) {
+        let overdue = self.erased.iter().filter(|(_, at)| now_unix_s > **at + MAX_LAG_S).map(|(listener, _)| listener);
+        for listener in has_read.iter().chain(overdue) {
+            assert!(shown.erased.contains(listener), "listener {listener} has come back");
+        }
+        assert!(shown.erased.is_subset(&self.maybe_erased), "{:?} opted out unasked", shown.erased);
+        for listener in 1..LISTENERS {
+            let mut expected = shown.segments[0].clone();
+            expected
+                .retain(|file| self.files[*file].listeners.contains(&listener) && !shown.erased.contains(&listener));
+            // An erase that failed may have kept a listener out of a table, and then been lost with its disk.
+            let is_excused = self.maybe_erased.contains(&listener) && shown.segments[listener].is_subset(&expected);
+            assert!(shown.segments[listener] == expected || is_excused, "listener {listener} has half of a change");
+        }
+    }
+
+    /// What holds for a server that has just been found to have all of the log.
+    pub fn check_log(&self, shown: &Shown, erased_before: &BTreeSet<usize>) {
+        assert!(erased_before.is_subset(&shown.erased), "it has {:?} of {erased_before:?}", shown.erased);
+    }
+
+    /// What holds for a server that has just been found to have all of the feeds.
+    pub fn check_feeds(&self, shown: &Shown) {
+        for (number, file) in self.files.iter().enumerate() {
+            let is_shown = shown.segments[0].contains(&number);
+            let is_available = !shown.unavailable.iter().any(|feed| feed == file.feed);
+            assert!(file.state != State::Out || !is_shown, "file {number} has come back");
+            assert!(file.state != State::In || is_shown || !is_available, "file {number} is lost");
+        }
+        assert!(shown.layer.as_ref().is_none_or(|body| self.layer.contains(body)), "the layer is {:?}", shown.layer);
+    }
+}

@@ -1,0 +1,73 @@
+//! No import in `src/` runs in a circle, and the store knows nothing of what lies above it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use crate::harness::files;
+
+/// By the path of each file's module: its text, without its tests.
+fn modules() -> BTreeMap<Vec<String>, String> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let is_code = |file: &_| Path::extension(file).is_some_and(|ending| ending == "rs") && !file.ends_with("tests.rs");
+    let module = |file: &Path| {
+        let parts = file.strip_prefix(&source).unwrap().with_extension("");
+        let path = parts.iter().map(|part| part.to_str().unwrap().to_owned()).filter(|part| part != "mod").collect();
+        (path, fs::read_to_string(file).unwrap().split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned())
+    };
+    files(&source).iter().map(AsRef::as_ref).filter(is_code).map(module).collect()
+}
+
+/// The modules that a file's `use` lines name.
+fn imports(module: &[String], text: &str, all: &BTreeMap<Vec<String>, String>) -> BTreeSet<Vec<String>> {
+    let paths = text.lines().filter_map(|line| {
+        line.strip_prefix("use ").or(line.split_once(" use ").filter(|_| line.starts_with("pub")).map(|split| split.1))
+    });
+    let resolve = |path: &str| {
+        let mut found = module.to_vec();
+        for part in path.trim_end_matches(';').split("::") {
+            let child = [&found[..], &[part.to_owned()]].concat();
+            match part {
+                "crate" => found.clear(),
+                "super" => _ = found.pop(),
+                _ if all.contains_key(&child) => found = child,
+                _ => break,
+            }
+        }
+        found
+    };
+    paths.map(resolve).filter(|found| found != module && !found.is_empty()).collect()
+}
+
+#[test]
+fn no_import_runs_in_a_circle() {
+    let all = modules();
+    let mut left: BTreeMap<_, _> =
+        all.iter().map(|(module, text)| (module.clone(), imports(module, text, &all))).collect();
+    loop {
+        let (importers, imported) =
+            (BTreeSet::from_iter(left.keys().cloned()), BTreeSet::from_iter(left.values().flatten().cloned()));
+        left.retain(|module, imports| imported.contains(module) && !imports.is_disjoint(&importers));
+        if left.len() == importers.len() {
+            break;
+        }
+    }
+    let in_circles = |imports: &BTreeSet<Vec<String>>| {
+        Vec::from_iter(imports.iter().filter(|other| left.contains_key(*other)).map(|other| other.join("/")))
+    };
+    let circles = Vec::from_iter(
+        left.iter().map(|(module, imports)| format!("{} uses {}", module.join("/"), in_circles(imports).join(", "))),
+    );
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn the_store_knows_no_partner_report_or_wire_format() {
+    let all = modules();
+    for (module, text) in all.iter().filter(|(module, _)| module[0] == "store") {
+        let outside =
+            imports(module, text, &all).into_iter().find(|other| !["store", "model", "system"].contains(&&*other[0]));
+        let word = ["Partner", "Delivery", "Report", "prost", "protobuf"].into_iter().find(|word| text.contains(word));
+        assert_eq!((outside, word), (None, None), "{module:?}");
+    }
+}
