@@ -24,7 +24,7 @@ kind: StatefulSet
 metadata:
   name: segmentd-loader
 spec:
-  # A second loader would lose a conditional write and stop.
+  # A loader that starts takes over from the one before it, so two would keep stopping each other.
   replicas: 1
   serviceName: segmentd-loader
   selector:

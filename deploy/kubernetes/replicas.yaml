@@ -97,7 +97,7 @@ spec:
             matchLabels:
               app.kubernetes.io/component: replica
       volumes:
-        # It outlives a restart of the container, which can then serve while S3 is away.
+        # It outlives a restart of the container, which can then serve while S3 is away, until --max-lag.
         - {name: data, emptyDir: {}}
         - {name: settings, secret: {secretName: segmentd-settings}}
         - {name: tmp, emptyDir: {}}

@@ -72,7 +72,47 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations:
-              summary: a is 12m 0s out of step with the published store, opt-outs included.
+              summary: a is 12m 0s out of step with what is published. `segmentd status` lists any errors.
+
+  - name: unconfirmed opt-outs alert long before --max-lag, sooner if it is short, and also if it is off
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_opt_outs_unconfirmed_seconds{instance="default"}', values: 0+60x20}
+      - {series: 'segmentd_max_lag_seconds{instance="default"}', values: 86400x20}
+      - {series: 'segmentd_opt_outs_unconfirmed_seconds{instance="short"}', values: 0+60x20}
+      - {series: 'segmentd_max_lag_seconds{instance="short"}', values: 600x20}
+      - {series: 'segmentd_opt_outs_unconfirmed_seconds{instance="unlimited"}', values: 0+60x20}
+    alert_rule_test:
+      - {alertname: SegmentdOptOutsUnconfirmed, eval_time: 6m}
+      - alertname: SegmentdOptOutsUnconfirmed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: short, severity: critical}
+            exp_annotations:
+              summary: short has not confirmed its opt-outs for 7m 0s, and refuses lookups at --max-lag. `segmentd status` says why.
+      - alertname: SegmentdOptOutsUnconfirmed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {instance: default, severity: critical}
+            exp_annotations:
+              summary: default has not confirmed its opt-outs for 12m 0s, and refuses lookups at --max-lag. `segmentd status` says why.
+          - exp_labels: {instance: short, severity: critical}
+            exp_annotations:
+              summary: short has not confirmed its opt-outs for 12m 0s, and refuses lookups at --max-lag. `segmentd status` says why.
+          - exp_labels: {instance: unlimited, severity: critical}
+            exp_annotations:
+              summary: unlimited has not confirmed its opt-outs for 12m 0s, and refuses lookups at --max-lag. `segmentd status` says why.
+
+  - name: neither an idle loader nor a short outage counts as unconfirmed opt-outs
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_opt_outs_unconfirmed_seconds{instance="loader"}', values: 61x20}
+      - {series: 'segmentd_max_lag_seconds{instance="loader"}', values: 86400x20}
+      - {series: 'segmentd_opt_outs_unconfirmed_seconds{instance="replica"}', values: 0+60x9 1x10}
+      - {series: 'segmentd_max_lag_seconds{instance="replica"}', values: 86400x20}
+    alert_rule_test:
+      - {alertname: SegmentdOptOutsUnconfirmed, eval_time: 9m}
+      - {alertname: SegmentdOptOutsUnconfirmed, eval_time: 20m}
 
   - name: slow lookups alert, and neither quick ones nor slow reloads do
     interval: 1m

@@ -42,7 +42,18 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} out of step with the published store, opt-outs included."
+          summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} out of step with what is published. `segmentd status` lists any errors."
+
+      # An idle loader confirms once a minute, or four times in --max-lag if that is more often. With --max-lag off
+      # there is no segmentd_max_lag_seconds, and only the first condition applies.
+      - alert: SegmentdOptOutsUnconfirmed
+        expr: |
+          segmentd_opt_outs_unconfirmed_seconds > 600
+            or segmentd_opt_outs_unconfirmed_seconds > segmentd_max_lag_seconds / 2
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not confirmed its opt-outs for {{ $value | humanizeDuration }}, and refuses lookups at --max-lag. `segmentd status` says why."
 
       - alert: SegmentdLookupsSlow
         expr: |
