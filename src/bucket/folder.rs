@@ -32,6 +32,10 @@ impl Folder {
         Folder { root: Path::new(root).components().collect() }
     }
 
+    pub fn inner(&self, name: &str) -> Folder {
+        Folder { root: self.root.join(name) }
+    }
+
     pub fn is_missing(&self) -> bool {
         matches!(self.root.try_exists(), Ok(false))
     }

@@ -86,6 +86,19 @@ impl Bucket {
         }
     }
 
+    /// Like `list_if_there`, for one folder at the root.
+    pub fn list_folder(&self, name: &str) -> Result<Vec<Object>, BucketError> {
+        let inner = Bucket(Arc::new(match &*self.0 {
+            Kind::Folder(folder) => Kind::Folder(folder.inner(name)),
+            Kind::S3(s3) => Kind::S3(s3.inner(name).map_err(|cause| BucketError::new(self, cause))?),
+        }));
+        let Listing { objects, unreadable } = inner.list_if_there()?;
+        if let Some(cause) = unreadable.first() {
+            return Err(BucketError::new(inner, cause));
+        }
+        Ok(objects.into_iter().map(|object| Object { path: format!("{name}/{}", object.path), ..object }).collect())
+    }
+
     /// The present version of one object, if there is one.
     pub fn find(&self, path: &str) -> Result<Option<Object>, BucketError> {
         self.at(path, |folder| folder.find(path), |s3| s3.find(path))

@@ -63,6 +63,10 @@ impl S3 {
         Ok(S3 { bucket: bucket.to_owned(), prefix, client })
     }
 
+    pub fn inner(&self, name: &str) -> io::Result<S3> {
+        Ok(S3 { bucket: self.bucket.clone(), prefix: self.key(name) + "/", client: self.client()?.clone().into() })
+    }
+
     pub fn list(&self) -> io::Result<Listing> {
         let request = self.client()?.list_objects_v2().bucket(&self.bucket).prefix(&self.prefix);
         let mut listing = Listing::default();

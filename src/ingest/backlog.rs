@@ -28,6 +28,10 @@ impl Load<'_> {
 
         let policy = policy(self.config, self.feed());
         let (mut fold_before, mut last_day, mut last_handled) = (newest.minus(policy.history_days), Day::default(), 0);
+        // A file that is out of sight must not find that it has become too late.
+        if !self.is_listing_whole {
+            fold_before = Day::default();
+        }
         for unit in self.units(arrivals) {
             let day = unit[0].order().day;
             if day > last_day && self.handled.len() > last_handled {
@@ -44,7 +48,7 @@ impl Load<'_> {
             {
                 self.load_unit(&unit, occasion);
             }
-            // A file that has to wait must not find that it has become too late.
+            // Nor must one that has to wait.
             if policy.order_matters && self.waiting.len() > waiting_before {
                 fold_before = fold_before.min(day);
             }

@@ -1,7 +1,5 @@
 //! The settings together with the places that they name: all that a scan goes by.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,26 +11,33 @@ use crate::store::Tuning;
 
 #[derive(Clone, Default)]
 pub struct Config {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     /// There are none until places are set.
     pub rules: Option<Arc<Rules>>,
+    settings_hash: u128,
     places_hash: u128,
 }
 
 impl Config {
-    /// Reads the settings file, if there is one. Places that `earlier` has already parsed are not parsed again.
+    /// Reads the settings file, if there is one. What `earlier` has already parsed is not parsed again.
     pub fn read(path: Option<&Path>, earlier: &Config) -> Result<Config, SettingsError> {
-        Config::new(path.map(Settings::read).transpose()?.unwrap_or_default(), earlier)
+        let Some(path) = path else { return Ok(Config::default()) };
+        let bytes = read(path)?;
+        let settings_hash = xxh3_128(&bytes);
+        let settings = if settings_hash == earlier.settings_hash {
+            earlier.settings.clone()
+        } else {
+            Arc::new(Settings::of_file(&bytes, path)?)
+        };
+        Ok(Config { settings_hash, ..Config::new(settings, earlier)? })
     }
 
-    pub fn new(settings: Settings, earlier: &Config) -> Result<Config, SettingsError> {
+    pub fn new(settings: impl Into<Arc<Settings>>, earlier: &Config) -> Result<Config, SettingsError> {
+        let settings = settings.into();
         let groundtruth = &settings.groundtruth;
         let Some(path) = &groundtruth.places else { return Ok(Config { settings, ..Config::default() }) };
         let faulty = |cause: String| SettingsError(format!("{}: {cause}", path.display()));
-        let mut bytes = vec![];
-        File::open(path)
-            .and_then(|mut file| file.read_to_end(&mut bytes))
-            .map_err(|error| faulty(error.to_string()))?;
+        let bytes = read(path)?;
         let places_hash = xxh3_128(&bytes);
         let rules = match &earlier.rules {
             Some(rules) if earlier.places_hash == places_hash && earlier.settings.groundtruth == *groundtruth => {
@@ -40,7 +45,7 @@ impl Config {
             }
             _ => Arc::new(Rules::new(&bytes[..], &groundtruth.countries, groundtruth.tcf_vendor_id).map_err(faulty)?),
         };
-        Ok(Config { settings, rules: Some(rules), places_hash })
+        Ok(Config { settings, rules: Some(rules), settings_hash: 0, places_hash })
     }
 
     pub fn tuning(&self) -> Tuning {
@@ -51,4 +56,8 @@ impl Config {
             ..Tuning::default()
         }
     }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, SettingsError> {
+    std::fs::read(path).map_err(|error| SettingsError(format!("{}: {error}", path.display())))
 }

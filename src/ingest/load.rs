@@ -31,6 +31,8 @@ pub(super) struct Load<'a> {
     /// Deliveries that a later scan tries again. They are in no ledger.
     pub waiting: Vec<Delivery>,
     pub errors: Vec<String>,
+    /// No inbox or folder was out of sight when the arrivals were listed.
+    pub is_listing_whole: bool,
     /// The segments that each delivery which this load applied has named, by path.
     applied: BTreeMap<String, RoaringBitmap>,
     sort_bytes: u64,
@@ -65,6 +67,7 @@ impl<'a> Load<'a> {
             handled: BTreeSet::new(),
             waiting: vec![],
             errors: vec![],
+            is_listing_whole: false,
             applied: BTreeMap::new(),
             sort_bytes: store.tuning().sort_bytes / workers as u64,
             progress,

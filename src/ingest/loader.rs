@@ -188,6 +188,7 @@ impl Loader {
     /// It also returns whether it did the feed's part of the daily fold.
     fn scan_feed(&self, config: &Config, feed: &str, all: &Arrivals, workers: usize, is_daily: bool) -> (Report, bool) {
         let (mut load, arrivals) = (self.begin(config, feed, workers), all.of(feed));
+        load.is_listing_whole = all.errors.is_empty();
         if let Some(damage) = load.damage() {
             return scan_damaged(load, &damage, arrivals, is_daily);
         }
@@ -195,21 +196,21 @@ impl Loader {
             let Err(refusal) = load.rebuild(arrivals, false) else { return (load.finish().0, false) };
             drop(load);
             load = self.begin(config, feed, workers);
+            load.is_listing_whole = all.errors.is_empty();
             keep_old_places(&mut load, refusal);
         }
         if let Some(notice) = load.ledger.notice.clone() {
             load.fail(notice);
         }
 
-        let is_whole_listing = all.errors.is_empty();
-        let departed = if is_whole_listing { load.forget_departed(arrivals, is_daily) } else { BTreeSet::new() };
+        let departed = if load.is_listing_whole { load.forget_departed(arrivals, is_daily) } else { BTreeSet::new() };
         load.load_all(arrivals, |load, unit| {
             // While the inbox that owns a path may be out of sight, another inbox's file of that path is no correction.
             let is_shadow = |arrival: &&Arrival| load.row(arrival.path()).is_some_and(|row| row.inbox < arrival.inbox);
             let may_be_mended =
                 departed.contains(&unit[0].order().day) && load.replaces_all(&unit[0].named.content).is_some();
             let occasion = if may_be_mended { Occasion::Departure } else { Occasion::Scan };
-            (is_whole_listing || !unit.iter().any(is_shadow)).then_some(occasion)
+            (load.is_listing_whole || !unit.iter().any(is_shadow)).then_some(occasion)
         });
         let is_folded = is_daily && {
             let folded = load.draft.fold_daily();

@@ -57,7 +57,9 @@ impl Loader {
     pub fn rebuild(&self, config: &Config, feed: &str, force: bool) -> Result<Report, Refusal> {
         self.in_background(|| {
             let mut load = self.begin_feed(config, feed)?;
-            load.rebuild(self.list(config)?.of(feed), force)?;
+            let arrivals = self.list(config)?;
+            load.is_listing_whole = arrivals.errors.is_empty();
+            load.rebuild(arrivals.of(feed), force)?;
             self.conclude(load)
         })
     }

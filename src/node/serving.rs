@@ -91,7 +91,7 @@ impl Current {
     pub fn take_setup(&self, setup: Setup, metrics: &Metrics) {
         let _building = self.building.lock();
         let Serving { mut directory, mut campaigns, setup: old, .. } = Serving::clone(&self.get());
-        if setup.config.settings.accounts != old.config.settings.accounts {
+        if !Arc::ptr_eq(&setup.config.settings, &old.config.settings) {
             directory = directory.with_contracts(&setup.config.settings, metrics);
             campaigns = campaigns.with_all(&directory);
         }

@@ -46,19 +46,21 @@ impl Link {
     }
 
     /// Whether the store's log stands on the chain that a pointer describes, and not before its base.
-    pub fn is_on_chain(&self, Head { base, end, .. }: &Head) -> Result<bool> {
-        let place = self.store.log().state().place.clone();
-        if place.number <= base.place.number {
+    pub fn is_on_chain(&self, head: &Head) -> Result<bool> {
+        let (Head { base, end, .. }, place) = (head, self.store.log().state().place.clone());
+        if place.number <= base.place.number || !head.has_chunks() {
             return Ok(place.is(&base.place));
         }
         if place.number == end.number || place.writer == end.writer {
             return Ok(place.writer == end.writer);
         }
-        match self.slot(place.number)? {
-            Slot::Taken(chunk) => Ok(chunk.place.is(&place)),
+        let chunk_is = |number, holds: &dyn Fn(&Chunk) -> bool| match self.slot(number)? {
+            Slot::Taken(chunk) => Ok(holds(&chunk)),
             Slot::Free => Ok(false),
             Slot::Spoiled(_, error) => Err(error),
-        }
+        };
+        let leads_on = place.number < end.number || chunk_is(end.number + 1, &|chunk| chunk.follows(end))?;
+        Ok(leads_on && chunk_is(place.number, &|chunk| chunk.place.is(&place))?)
     }
 
     /// Takes in a base's tables, and stands at its place.
@@ -75,7 +77,9 @@ impl Link {
 
     /// Reads on, and fails if the log stops short of where the pointer says that it reaches.
     pub fn read_to_end(&self, head: &Head) -> Result<()> {
-        self.read_on()?;
+        if head.has_chunks() {
+            self.read_on()?;
+        }
         let next = self.store.log().state().place.number + 1;
         if next > head.end.number { Ok(()) } else { Err(self.damaged(&chunks::path(next), "it is missing")) }
     }

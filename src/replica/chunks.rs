@@ -7,7 +7,7 @@ use super::link::Link;
 use crate::bucket::{Object, Pointer};
 use crate::store::Chunk;
 
-const FOLDER: &str = "chunks/";
+pub(super) const FOLDER: &str = "chunks";
 
 /// What the bucket has under a number.
 pub(super) enum Slot {
@@ -17,16 +17,11 @@ pub(super) enum Slot {
 }
 
 pub(super) fn path(number: u64) -> String {
-    format!("{FOLDER}{number:012}")
+    format!("{FOLDER}/{number:012}")
 }
 
 pub(super) fn number(path: &str) -> Option<u64> {
-    path.strip_prefix(FOLDER)?.parse().ok()
-}
-
-/// Whether a whole location, with its bucket, is that of a chunk.
-pub(super) fn is_at(location: &str) -> bool {
-    location.rfind(FOLDER).and_then(|at| number(&location[at..])).is_some()
+    path.strip_prefix(FOLDER)?.strip_prefix('/')?.parse().ok()
 }
 
 /// The chunks among some listed objects, by number.

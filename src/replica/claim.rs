@@ -25,6 +25,8 @@ pub(super) struct Claim {
     pub head: Head,
     /// The last chunk that is in the bucket.
     pub sent: Place,
+    /// The pointer has had to be restored, so the feeds' files may have gone from the bucket too.
+    pub doubts_feeds: bool,
     /// The number of the last chunk after which the pointer was found to be this loader's.
     acknowledged: Option<u64>,
     /// The pointer as this loader last wrote it, and when.
@@ -37,7 +39,14 @@ impl Claim {
     /// `pointer` is the one that says `head`, if there is one yet.
     pub fn new(head: Head, pointer: Option<Pointer>) -> Claim {
         let written = pointer.map(|pointer| (pointer, Instant::now()));
-        Claim { sent: head.end.clone(), head, acknowledged: None, written, checked: HashMap::new() }
+        Claim {
+            sent: head.end.clone(),
+            head,
+            doubts_feeds: false,
+            acknowledged: None,
+            written,
+            checked: HashMap::new(),
+        }
     }
 
     /// Whether the log up to this number may be acknowledged.
@@ -161,13 +170,13 @@ impl Claim {
     /// Before a pointer that is lost, damaged or in doubt is written again: makes sure that no other loader has the
     /// log, and that the bucket has all of it.
     fn restore(&mut self, link: &Link) -> Result<()> {
-        let (listed, mut inventory) = (link.list()?, Inventory::default());
-        inventory.take_listing(&listed);
+        self.doubts_feeds = true;
+        let listed = link.list_log()?;
         let has_later_chunk = chunks::among(&listed).keys().any(|number| *number > self.sent.number);
         if has_later_chunk {
             return Err(taken_over(link, self.sent.version));
         }
-        let base = inventory.send_base(link, &self.head.base)?;
+        let base = Inventory::of(&listed).send_base(link, &self.head.base)?;
         if let Some(base) = base.filter(|base| base.place.number <= self.sent.number) {
             self.head.base = base;
         }

@@ -103,9 +103,9 @@ impl Follower {
                 let rest = rest_after(self.poll_log(), started);
                 pointer_due = Instant::now() + self.interval.max(rest);
                 polled();
-            } else if let Some(_following) = self.last_read.try_lock() {
+            } else if let Some(last_read) = self.last_read.try_lock() {
                 // Whatever is wrong, the next read of the pointer reports it.
-                let _ = self.link.read_on();
+                let _ = self.read_on(&last_read);
             }
             std::thread::sleep((started + LOG_INTERVAL).min(pointer_due).saturating_duration_since(Instant::now()));
         }
@@ -128,7 +128,8 @@ impl Follower {
         let (link, started) = (&self.link, Instant::now());
         for _ in 0..ROUNDS {
             let asked_unix_s = link.store.clock().unix_s();
-            let read_on = match link.read_on() {
+            let had_chunks = last_read.as_ref().is_none_or(|(_, head)| head.has_chunks());
+            let read_on = match self.read_on(last_read) {
                 Err(error @ FleetError::Bucket(_)) => return Err(error),
                 other => other,
             };
@@ -140,10 +141,11 @@ impl Follower {
                 link.move_to(&head.base)?;
                 continue;
             }
-            if read_on.is_err() || link.store.log().state().place.number < head.end.number {
+            let must_look_again = read_on.is_err() || (head.has_chunks() && !had_chunks);
+            if must_look_again || link.store.log().state().place.number < head.end.number {
                 self.knows_of_more.store(true, Ordering::SeqCst);
                 link.read_to_end(head)?;
-                if read_on.is_err() {
+                if must_look_again {
                     continue;
                 }
             }
@@ -153,6 +155,10 @@ impl Follower {
             return self.take_manifest(&head.manifest);
         }
         Err(FleetError::NotYet(format!("the log at {} moves on faster than it can be read", link.bucket)))
+    }
+
+    fn read_on(&self, last_read: &Option<(Pointer, Head)>) -> Result<()> {
+        if last_read.as_ref().is_none_or(|(_, head)| head.has_chunks()) { self.link.read_on() } else { Ok(()) }
     }
 
     fn note_trouble(&self, error: &FleetError) {

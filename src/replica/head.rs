@@ -20,6 +20,8 @@ pub const POINTER: &str = "current";
 pub(super) struct Head {
     #[serde(flatten)]
     pub manifest: Manifest,
+    /// The manifest is a blank one that stands in for feeds which the loader has yet to publish.
+    pub is_placeholder: bool,
     /// The process that may publish here, and the time by its clock when it wrote this.
     pub loader: String,
     pub written_unix_s: i64,
@@ -30,6 +32,11 @@ pub(super) struct Head {
 }
 
 impl Head {
+    /// Format 1 has no chunks, so any that the bucket has are left over from before a return to that format.
+    pub fn has_chunks(&self) -> bool {
+        !self.loader.is_empty()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let json = serde_json::to_string(self).expect("a head has only text for keys");
         format!("segmentd {FORMAT} {:032x}\n{json}\n", xxh3_128(json.as_bytes())).into_bytes()
@@ -54,7 +61,14 @@ impl Head {
                 let old: Format1 = serde_json::from_str(json).map_err(|error| damaged(&error))?;
                 let base = old.base(|part| link.download(&link.find(part)?))?;
                 let end = base.place.clone();
-                Ok(Head { manifest: old.manifest(), loader: String::new(), written_unix_s: 0, base, end })
+                Ok(Head {
+                    manifest: old.manifest(),
+                    is_placeholder: false,
+                    loader: String::new(),
+                    written_unix_s: 0,
+                    base,
+                    end,
+                })
             }
             _ => serde_json::from_str(json).map_err(|error| damaged(&error)),
         }

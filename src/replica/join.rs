@@ -1,37 +1,51 @@
 //! How a loader that starts takes over a location: it claims the pointer, takes in the published log, adds back the
 //! opt-outs that only it has, and claims the next chunk. Each step is safe to be cut short, and to be repeated.
 
-use super::chunks::{self, Slot};
+use super::chunks;
 use super::claim::Claim;
 use super::error::{FleetError, Result};
 use super::head::{Head, POINTER};
 use super::link::Link;
+use super::salvage::GIVE_UP;
 use super::upload::Inventory;
 use crate::bucket::{Object, Pointer};
-use crate::store::{Base, Extent, MANIFEST, Manifest, Part, Place};
+use crate::store::{Base, Extent, MANIFEST, Manifest, Place};
 
-/// What an operator writes in a chunk's place, to go on without opt-outs that cannot be read.
-const LOST: &[u8] = b"lost";
+/// How the store's log stands to the bucket's, once it has taken in all that is there.
+struct Taken {
+    /// The highest number that either has used.
+    highest: u64,
+    /// The bucket has chunks or tables that the store's log did not reach in order.
+    has_strays: bool,
+}
 
 impl Link {
-    /// `found` is the pointer as it has just been read.
-    pub fn join(&self, found: Option<Pointer>) -> Result<Claim> {
+    /// Takes in the published log, and writes nothing there. So a loader that could not go on stops no other loader,
+    /// and one that cannot write knows whether it may serve. `found` is the pointer as it has just been read.
+    pub fn look(&self, found: Option<&Pointer>) -> Result<Option<Head>> {
+        let asked_unix_s = self.store.clock().unix_s();
         self.check_location(found.is_some())?;
+        let head = found.map(|found| self.own_head(found)).transpose()?;
+        self.take_in_log(head.as_ref(), &self.list_log()?, false)?;
+        if found.is_some() && self.bucket.pointer(POINTER)?.as_ref() == found {
+            self.confirmation.renew(&self.store, asked_unix_s);
+        }
+        Ok(head)
+    }
+
+    /// `found` is the pointer that [`Link::look`] was given, with the head that it returned.
+    pub fn join(&self, found: Option<(Pointer, Head)>) -> Result<Claim> {
         let (log, has_pointer) = (self.store.log(), found.is_some());
         let mut claim = match found {
-            Some(found) => self.claim_pointer(&found)?,
+            Some((pointer, head)) => self.claim_pointer(&pointer, head)?,
             None => self.first_claim()?,
         };
         // No change that is missing from this listing can have been acknowledged.
-        let listed = self.list()?;
-        let fault = if has_pointer { self.take_in_log(&mut claim, &listed)? } else { None };
+        let listed = self.list_log()?;
+        let is_forked = has_pointer && !self.send_own_chain(&mut claim, &listed)?;
+        let Taken { highest, has_strays } = self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
         let place = log.state().place.clone();
-        let highest = chunks::among(&listed).into_keys().fold(place.number.max(claim.head.end.number), u64::max);
-        let has_strays = if has_pointer { highest > place.number || fault.is_some() } else { !listed.is_empty() };
-        if has_strays {
-            self.salvage(&listed, has_pointer.then_some(highest), fault)?;
-        }
         let starts_anew = has_strays || log.state().opt_outs.count() != place.opt_outs;
         if starts_anew {
             log.start_chain(highest + 1);
@@ -52,6 +66,10 @@ impl Link {
         claim.sent = chunk.place.clone();
         log.take(vec![chunk]);
         claim.send(self, true)?;
+        if self.is_given_up()? {
+            self.store.note_location(&self.bucket.to_string())?;
+            self.bucket.delete(GIVE_UP)?;
+        }
         Ok(claim)
     }
 
@@ -70,7 +88,9 @@ impl Link {
         } else if Extent::of(self.store.data()) == Extent::Served && !self.store.is_blank() {
             "has no store to fetch the history from, and this is a replica's data folder, which has none; give the \
              location that it followed"
-        } else if self.store.location().as_ref() != Some(&location) && !self.list()?.is_empty() {
+        } else if self.store.location().as_ref() != Some(&location)
+            && !(self.list_feeds()?.is_empty() && self.list_log()?.is_empty())
+        {
             "has a store's files but no pointer, and this store has not published there; restore the pointer, or \
              publish to an empty place"
         } else {
@@ -79,8 +99,8 @@ impl Link {
         Err(FleetError::Foreign(format!("{location} {why}")))
     }
 
-    /// From here on, an earlier loader can acknowledge nothing.
-    fn claim_pointer(&self, found: &Pointer) -> Result<Claim> {
+    /// Reads a pointer, and refuses one that this store must not take over.
+    fn own_head(&self, found: &Pointer) -> Result<Head> {
         let head = Head::decode(self, found).map_err(|error| match error {
             FleetError::Damaged { ref path, .. } if path.ends_with(POINTER) => FleetError::NotYet(format!(
                 "{error}; this loader cannot tell what it lacks until the file is restored, or deleted if this disk is \
@@ -88,7 +108,22 @@ impl Link {
             )),
             error => error,
         })?;
-        self.check_identity(&head.manifest)?;
+        // Whoever published feeds of its own here would have them adopted by the store that has the real ones.
+        let is_replica = Extent::of(self.store.data()) == Extent::Served && !self.store.is_blank();
+        let is_stranger = self.store.location() != Some(self.bucket.to_string());
+        if head.is_placeholder && (is_replica || (is_stranger && !self.is_given_up()?)) {
+            return Err(FleetError::Foreign(format!(
+                "the loader of {} has not yet published its feeds, so there is no history to fetch; start that loader. \
+                 If its disk is lost, create the file {} and start on an empty data folder",
+                self.bucket,
+                self.source(GIVE_UP).display()
+            )));
+        }
+        self.check_identity(&head.manifest).map(|()| head)
+    }
+
+    /// From here on, an earlier loader can acknowledge nothing.
+    fn claim_pointer(&self, found: &Pointer, head: Head) -> Result<Claim> {
         self.store.log().count_from(self.must_adopt(&head.manifest).then_some(head.manifest.version));
         let head = Head { loader: self.store.log().writer().to_owned(), ..head };
         match self.bucket.swap(POINTER, Some(found), &head.encode())? {
@@ -101,23 +136,40 @@ impl Link {
     fn first_claim(&self) -> Result<Claim> {
         self.store.note_location(&self.bucket.to_string())?;
         self.store.log().count_from(None);
+        let is_placeholder = self.store.view().manifest.version > 0;
         let (manifest, loader) = (self.store.view().manifest.blank(), self.store.log().writer().to_owned());
-        Ok(Claim::new(Head { manifest, loader, written_unix_s: 0, base: Base::default(), end: Place::default() }, None))
+        Ok(Claim::new(
+            Head { manifest, is_placeholder, loader, written_unix_s: 0, base: Base::default(), end: Place::default() },
+            None,
+        ))
     }
 
-    /// Brings the store's log to the end of the published one. It returns the damage that kept it from there, if any.
-    fn take_in_log(&self, claim: &mut Claim, listed: &[Object]) -> Result<Option<FleetError>> {
-        let is_forked = !self.send_own_chain(claim, listed)?;
-        let catch_up = || {
-            if is_forked || !self.is_on_chain(&claim.head)? {
-                self.move_to(&claim.head.base)?;
+    /// Brings the store's log to the end of the published one, if there is a pointer, and salvages what that leaves.
+    fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Taken> {
+        let mut fault = None;
+        if let Some(head) = head {
+            let reach = || if is_forked || !self.is_on_chain(head)? { self.move_to(&head.base) } else { Ok(()) };
+            match reach().map(|()| self.read_to_end(head)) {
+                Err(error @ FleetError::Damaged { .. }) => fault = Some(error),
+                // The salvage meets a faulty chunk again, and knows whether it matters.
+                Ok(Ok(()) | Err(FleetError::Damaged { .. })) => {}
+                Err(error) | Ok(Err(error)) => return Err(error),
             }
-            self.read_to_end(&claim.head)
-        };
-        match catch_up() {
-            Err(error @ FleetError::Damaged { .. }) => Ok(Some(error)),
-            other => other.map(|()| None),
         }
+        let reached = self.store.log().state().place.number;
+        let highest = chunks::among(listed).into_keys().chain(head.map(|head| head.end.number)).fold(reached, u64::max);
+        let has_strays = if head.is_some() { highest > reached || fault.is_some() } else { !listed.is_empty() };
+        if has_strays
+            && let Some(fault) = fault.or(self.salvage(listed, head.map(|_| highest))?)
+            && !self.is_given_up()?
+        {
+            return Err(FleetError::NotYet(format!(
+                "{fault}; this loader may lack opt-outs until the file is restored, or sent again by a loader that has \
+                 it. To go on without it, create the file {}, and erase those listeners again",
+                self.source(GIVE_UP).display()
+            )));
+        }
+        Ok(Taken { highest, has_strays })
     }
 
     /// If the published log ends on this store's own chain, sends what the bucket lacks of that. It returns `false` if
@@ -127,7 +179,8 @@ impl Link {
         if place.writer.is_empty() || place.writer != claim.head.end.writer {
             return Ok(true);
         }
-        if let Some(base) = inventory(listed).send_base(self, &claim.head.base)?.filter(|base| *base != claim.head.base)
+        if let Some(base) =
+            Inventory::of(listed).send_base(self, &claim.head.base)?.filter(|base| *base != claim.head.base)
         {
             if base.place.number > claim.sent.number {
                 claim.sent = base.place.clone();
@@ -141,55 +194,11 @@ impl Link {
         is_sent
     }
 
-    /// Takes in the opt-outs of every chunk and table that the store's log has not reached in order. If there is a
-    /// pointer, each chunk up to `highest` must be there.
-    fn salvage(&self, listed: &[Object], highest: Option<u64>, fault: Option<FleetError>) -> Result<()> {
-        let (own, listed_chunks) = (self.store.log().state(), chunks::among(listed));
-        // A fault in a chunk is met again below, if it matters.
-        let is_of_chunk = |fault: &FleetError| matches!(fault, FleetError::Damaged { path, .. } if chunks::is_at(path));
-        let (mut fault, mut is_excused) = (fault.filter(|fault| !is_of_chunk(fault)), false);
-        let (mut found, mut tables) = (vec![], vec![]);
-        for number in listed_chunks.keys().copied() {
-            match self.slot(number)? {
-                Slot::Taken(chunk) => found.push(chunk),
-                Slot::Spoiled(text, _) if text.bytes.trim_ascii() == LOST => is_excused = true,
-                Slot::Spoiled(_, error) if number >= own.place.number => fault = fault.or(Some(error)),
-                Slot::Spoiled(..) | Slot::Free => {}
-            }
-        }
-        let missing = (own.place.number + 1..=highest.unwrap_or(0)).find(|number| !listed_chunks.contains_key(number));
-        fault = fault.or(missing.map(|number| self.damaged(&chunks::path(number), "it is missing")));
-        for object in listed {
-            if let Some(name) = Part::opt_out_table_at(&object.path).filter(|name| !own.opt_outs.has_table(name)) {
-                match self.opt_out_table(name, object) {
-                    Err(error @ FleetError::Damaged { .. }) if highest.is_none() => fault = fault.or(Some(error)),
-                    Err(FleetError::Damaged { .. }) => {}
-                    table => tables.push(table?),
-                }
-            }
-        }
-        self.store.log().absorb(tables, &found, own.place.clone());
-
-        let Some(fault) = fault.filter(|_| !is_excused) else { return Ok(()) };
-        let excuse = self.source(&chunks::path(listed_chunks.keys().copied().chain(highest).max().unwrap_or(0) + 1));
-        Err(FleetError::NotYet(format!(
-            "{fault}; this loader may lack opt-outs until the file is restored. To go on without it, write the word \
-             lost in {}, and erase those listeners again",
-            excuse.display()
-        )))
-    }
-
     /// Publishes the log as a base with no chunk after it.
     fn publish_own_base(&self, claim: &mut Claim, listed: &[Object]) -> Result<()> {
         self.store.log().snapshot()?;
-        let base = inventory(listed).send_base(self, &claim.head.base)?;
+        let base = Inventory::of(listed).send_base(self, &claim.head.base)?;
         claim.head.base = base.expect("the log has just been snapshotted past all that is published");
         claim.write(self, claim.own_pointer(self)?.as_ref())
     }
-}
-
-fn inventory(listed: &[Object]) -> Inventory {
-    let mut inventory = Inventory::default();
-    inventory.take_listing(listed);
-    inventory
 }

@@ -14,6 +14,8 @@ mod head;
 mod join;
 mod link;
 mod publish;
+mod salvage;
+mod send_feeds;
 mod standing;
 mod transfer;
 mod upload;

@@ -1,7 +1,6 @@
 //! A loader's side. One thread sends the log, and another the feeds, so that an opt-out never waits for a table.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -15,10 +14,11 @@ use super::confirmation::Confirmation;
 use super::error::{FleetError, Result};
 use super::head::POINTER;
 use super::link::Link;
+use super::send_feeds::SentFeeds;
 use super::standing::FleetStatus;
 use super::upload::Inventory;
 use crate::bucket::Bucket;
-use crate::store::{Base, Extent, Manifest, Part, Store, View, feed_folder};
+use crate::store::{Extent, Part, Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -30,26 +30,24 @@ pub struct Publisher {
     reached: AtomicBool,
     has_log: AtomicBool,
     has_feeds: AtomicBool,
+    /// It has looked at what is published and found nothing more, though it may be unable to claim it.
+    lacks_nothing: AtomicBool,
     /// It is never held while a feed's files are sent. There is none until the loader has joined.
     claim: Mutex<Option<Claim>>,
     /// Held through a round of publishing the feeds. It is taken before `claim`.
-    sent: Mutex<Sent>,
+    sent: Mutex<SentFeeds>,
+    /// Held while the log is tidied. It is taken before `claim`.
+    log_files: Mutex<Inventory>,
     /// Each has a message while its lane is owed a round.
     log_owed: (Sender<()>, Receiver<()>),
     feeds_owed: (Sender<()>, Receiver<()>),
 }
 
-#[derive(Default)]
-struct Sent {
-    inventory: Inventory,
-    is_listed: bool,
-    /// The roots of the feeds that the bucket is known to have whole.
-    roots: HashSet<String>,
-}
-
 impl Publisher {
     pub fn new(store: Arc<Store>, bucket: Bucket, grace: Duration, max_lag: Option<Duration>) -> Publisher {
         let link = Arc::new(Link::new(store.clone(), bucket, max_lag));
+        // Until it knows what the bucket has, a snapshot must let go of no chunk.
+        store.log().mark_sent(0);
         let (log_owed, feeds_owed) = (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
         let (weak, owe) = (Arc::downgrade(&link), feeds_owed.0.clone());
         store.watch(move || {
@@ -61,8 +59,20 @@ impl Publisher {
             weak.upgrade().inspect(|link| link.log_lane.fall_behind());
             let _ = owe.try_send(());
         });
-        let (reached, has_log, has_feeds, claim, sent) = Default::default();
-        Publisher { link, grace, reached, has_log, has_feeds, claim, sent, log_owed, feeds_owed }
+        let (reached, has_log, has_feeds, lacks_nothing, claim, sent, log_files) = Default::default();
+        Publisher {
+            link,
+            grace,
+            reached,
+            has_log,
+            has_feeds,
+            lacks_nothing,
+            claim,
+            sent,
+            log_files,
+            log_owed,
+            feeds_owed,
+        }
     }
 
     pub fn confirmation(&self) -> &Arc<Confirmation> {
@@ -86,7 +96,7 @@ impl Publisher {
     /// While the bucket is away, the stored data is the best there is. Once it answers, it may have what the store
     /// lacks.
     pub fn may_serve(&self) -> bool {
-        !self.reached.load(Ordering::SeqCst) || self.has_feeds()
+        !self.reached.load(Ordering::SeqCst) || self.has_feeds() || self.lacks_nothing.load(Ordering::SeqCst)
     }
 
     /// Claims the location, and adopts the feeds that are published there unless the store has grown from them.
@@ -114,6 +124,7 @@ impl Publisher {
     /// Like `publish`, but it starts from a listing of the bucket: it sends again what is missing or spoiled there, and
     /// removes what has been unused for the grace.
     pub fn publish_and_tidy(&self) -> Result<()> {
+        self.tidy_log()?;
         self.join()?;
         self.note_feeds(self.round(&mut self.sent.lock(), true))
     }
@@ -126,14 +137,25 @@ impl Publisher {
     /// Sends each chunk and the heartbeats, and tries again after a failure. It returns why this loader must stop.
     pub fn keep_publishing_log(&self) -> FleetError {
         let interval = self.link.confirmation.interval(HEARTBEAT);
+        let mut tidied = Instant::now();
         keep_trying(|| {
-            if self.log_owed.1.recv_timeout(interval).is_err() {
-                return self.with_claim(|claim| claim.send(&self.link, claim.is_beat_due()));
+            let is_quiet = self.log_owed.1.recv_timeout(interval).is_err();
+            let is_base_new = self.with_claim(|claim| {
+                let log = self.link.store.log();
+                if is_quiet
+                    || claim.is_beat_due()
+                    || !claim.covers(log.state().place.number)
+                    || self.link.log_lane.error().is_some()
+                {
+                    claim.send(&self.link, claim.is_beat_due())?;
+                }
+                Ok(log.base().is_some_and(|base| base.place.number > claim.head.base.place.number))
+            })?;
+            if is_base_new || tidied.elapsed() >= HEARTBEAT {
+                self.tidy_log()?;
+                tidied = Instant::now();
             }
-            self.with_claim(|claim| match claim.covers(self.link.store.log().state().place.number) {
-                true if self.link.log_lane.error().is_none() && !claim.is_beat_due() => Ok(()),
-                _ => claim.send(&self.link, claim.is_beat_due()),
-            })
+            Ok(())
         })
     }
 
@@ -156,7 +178,7 @@ impl Publisher {
             if claim.covers(state.place.number) {
                 *link.published_version.lock() = Some(state.version_with(claim.head.manifest.version));
             }
-            if log.base().is_some_and(|base| base.place.number > claim.head.base.place.number) {
+            if claim.doubts_feeds {
                 let _ = self.feeds_owed.0.try_send(());
             }
             Ok(result)
@@ -173,7 +195,10 @@ impl Publisher {
         }
         let found = self.link.bucket.pointer(POINTER)?;
         self.reached.store(true, Ordering::SeqCst);
-        let claim = claim.insert(self.link.join(found)?);
+        let head = self.link.look(found.as_ref())?;
+        self.lacks_nothing
+            .store(head.as_ref().is_none_or(|head| !self.link.must_adopt(&head.manifest)), Ordering::SeqCst);
+        let claim = claim.insert(self.link.join(found.zip(head))?);
         self.has_log.store(true, Ordering::SeqCst);
         let _ = self.feeds_owed.0.try_send(());
         Ok(claim)
@@ -188,7 +213,7 @@ impl Publisher {
 
     /// Deliveries that were never published are still in the inbox, and no other change of feeds was acknowledged.
     fn adopt(&self) -> Result<()> {
-        let (link, published) = (&*self.link, self.head_says(|claim| claim.head.manifest.clone()));
+        let (link, published) = (&*self.link, self.with_claim(|claim| Ok(claim.head.manifest.clone()))?);
         if !self.has_feeds() && link.must_adopt(&published) {
             tracing::info!(own = link.store.version(), published = published.version, "adopting what is published");
             link.store.copy_in(&published, Extent::Whole, &|parts| link.fetch(parts))?;
@@ -198,114 +223,63 @@ impl Publisher {
         Ok(())
     }
 
-    fn head_says<T>(&self, read: impl FnOnce(&Claim) -> T) -> T {
-        read(self.claim.lock().as_ref().expect("the loader has joined"))
+    /// Publishes the log's last snapshot, sends again any chunk that is missing or spoiled, and removes what has been
+    /// unused for the grace. Erases go on while a table is sent.
+    fn tidy_log(&self) -> Result<()> {
+        let (link, mut inventory) = (&*self.link, self.log_files.lock());
+        let published = self.with_claim(|claim| Ok(claim.head.base.clone()))?;
+        let (listed, base) = link.log_lane.note(link.list_log().and_then(|listed| {
+            inventory.take_listing(&listed);
+            Ok((listed, inventory.send_base(link, &published)?))
+        }))?;
+        let published = self.with_claim(|claim| {
+            let base = base.filter(|base| base.place.number >= claim.head.base.place.number);
+            claim.publish(link, |head| head.base = base.unwrap_or_else(|| head.base.clone()))?;
+            if !claim.resend(link, &listed)? {
+                return Err(taken_over(link, claim.sent.version));
+            }
+            Ok(claim.head.base.clone())
+        })?;
+        let tables = link.store.log().base().into_iter().flat_map(|base| base.tables).chain(published.tables);
+        let tables: HashSet<_> = tables.map(|table| Part::of_opt_outs(&table).path()).collect();
+        inventory.remove_unused(link, self.grace, |path| match chunks::number(path) {
+            // The last chunk always stays. It tells a stalled loader that it has lost the log, if the pointer cannot.
+            Some(number) => number >= published.place.number,
+            None => tables.contains(path),
+        });
+        Ok(())
     }
 
-    fn round(&self, sent: &mut Sent, tidies: bool) -> Result<()> {
+    fn round(&self, sent: &mut SentFeeds, tidies: bool) -> Result<()> {
         let (link, started) = (&*self.link, Instant::now());
-        let listed = if tidies || !sent.is_listed { Some(link.list()?) } else { None };
-        if let Some(listed) = &listed {
-            sent.inventory.take_listing(listed);
-            sent.roots.clear();
-            sent.is_listed = true;
+        if tidies || !sent.is_listed {
+            sent.list(link)?;
         }
-
-        // The log's tables go first and alone, so that no trouble with a feed holds them up.
-        let published = self.head_says(|claim| claim.head.base.clone());
-        if let Some(base) = sent.inventory.send_base(link, &published)?.filter(|base| *base != published) {
-            self.with_claim(|claim| claim.publish(link, |head| head.base = later(&head.base, base)))?;
-        }
-        if let Some(listed) = &listed {
-            self.with_claim(|claim| {
-                claim.resend(link, listed)?.then_some(()).ok_or_else(|| taken_over(link, claim.sent.version))
+        let (manifest, used) = sent.send(link, tidies).inspect_err(|_| sent.is_listed = false)?;
+        let (is_new, is_in_doubt) = self.with_claim(|claim| {
+            let is_new = claim.head.manifest != manifest;
+            claim.publish(link, |head| {
+                head.manifest = manifest.clone();
+                head.is_placeholder = false;
             })?;
+            Ok((is_new, std::mem::take(&mut claim.doubts_feeds)))
+        })?;
+        if is_in_doubt {
+            sent.is_listed = false;
+            return self.round(sent, tidies);
         }
-
-        let (manifest, used) = self.send_feeds(sent, tidies).inspect_err(|_| sent.is_listed = false)?;
-        let is_new = self.head_says(|claim| claim.head.manifest != manifest);
-        self.with_claim(|claim| claim.publish(link, |head| head.manifest = manifest.clone()))?;
         if is_new {
             tracing::info!(version = manifest.version, "published");
         }
         link.feeds_lane.catch_up(started, || link.store.view().manifest == manifest);
         if let Some(used) = used {
-            self.remove_unused(&mut sent.inventory, used);
+            sent.remove_unused(link, self.grace, &used);
         }
         Ok(())
     }
-
-    /// Sends what the bucket lacks of the current view, and returns its manifest. If asked, it also returns what the
-    /// view uses.
-    fn send_feeds(&self, sent: &mut Sent, with_used: bool) -> Result<(Manifest, Option<Used>)> {
-        let link = &*self.link;
-        loop {
-            let view = link.store.view();
-            let changed = Vec::from_iter(view.feeds.values().filter(|feed| !sent.roots.contains(feed.root_name())));
-            // Without its state a feed's files cannot be sent, so it must be published already.
-            if let Some(feed) = changed.iter().find(|feed| feed.state_lost && !sent.inventory.has(&feed.root())) {
-                let (name, damage) = (feed.name(), feed.damage.as_deref().unwrap_or_default());
-                return Err(FleetError::NotYet(format!("no feed is published while {name} is damaged: {damage}")));
-            }
-            let parts = changed.iter().flat_map(|feed| feed.parts(Extent::Whole)).chain(view.parts_outside_feeds());
-            let parts = Vec::from_iter(parts);
-            parts.iter().for_each(|part| sent.inventory.mark_used(part));
-            let files = match sent.inventory.open_lacking(link, parts.into_iter()) {
-                Ok(files) => files,
-                // A commit has come between, and has removed a file.
-                Err(_) if !Arc::ptr_eq(&view, &link.store.view()) => continue,
-                Err(error) => return Err(error),
-            };
-            let root_paths: HashSet<_> = changed.iter().map(|feed| feed.root().path()).collect();
-            let root_names = Vec::from_iter(changed.iter().map(|feed| feed.root_name().to_owned()));
-            let (manifest, used) = (view.manifest.clone(), with_used.then(|| Used::by(&view)));
-            // The old tables must be free to go while these files are sent.
-            drop(view);
-
-            // Roots go last, so that one which is in the bucket has had all of its files sent.
-            let (roots, others) = files.into_iter().partition(|(part, _)| root_paths.contains(&part.path()));
-            sent.inventory.send(link, others)?;
-            sent.inventory.send(link, roots)?;
-            sent.roots.extend(root_names);
-            return Ok((manifest, used));
-        }
-    }
-
-    fn remove_unused(&self, inventory: &mut Inventory, mut used: Used) {
-        let published = self.head_says(|claim| claim.head.base.clone());
-        let tables = self.link.store.log().base().into_iter().chain([published.clone()]).flat_map(|base| base.tables);
-        used.paths.extend(tables.map(|table| Part::of_opt_outs(&table).path()));
-        inventory.remove_unused(&self.link, self.grace, |path| match chunks::number(path) {
-            // The last chunk always stays. It tells a stalled loader that it has lost the log, if the pointer cannot.
-            Some(number) => number >= published.place.number,
-            None => used.paths.contains(path) || used.folders.iter().any(|folder| Path::new(path).starts_with(folder)),
-        });
-    }
 }
 
-/// The published files that a view needs.
-struct Used {
-    paths: HashSet<String>,
-    /// The folders of feeds whose state cannot be read. Any file in them may be in use.
-    folders: Vec<PathBuf>,
-}
-
-impl Used {
-    fn by(view: &View) -> Used {
-        let parts = view.feeds.values().flat_map(|feed| feed.parts(Extent::Whole)).chain(view.parts_outside_feeds());
-        let lost = view.feeds.values().filter(|feed| feed.state_lost);
-        Used {
-            paths: parts.map(|part| part.path()).collect(),
-            folders: lost.map(|feed| feed_folder(feed.name())).collect(),
-        }
-    }
-}
-
-fn later(one: &Base, other: Base) -> Base {
-    if other.place.number >= one.place.number { other } else { one.clone() }
-}
-
-fn keep_trying(round: impl Fn() -> Result<()>) -> FleetError {
+fn keep_trying(mut round: impl FnMut() -> Result<()>) -> FleetError {
     loop {
         match round() {
             Ok(()) => {}

@@ -11,7 +11,7 @@ use super::error::{FleetError, Result};
 use super::link::Link;
 use super::transfer::transfer;
 use crate::bucket::Object;
-use crate::store::{Base, Part};
+use crate::store::{Base, OPT_OUTS, Part};
 
 /// What a loader knows the bucket to have, so that a commit costs what it changed. A listing puts it right.
 #[derive(Default)]
@@ -24,15 +24,29 @@ pub(super) struct Inventory {
 }
 
 impl Link {
-    /// The parts and chunks that the bucket has.
-    pub fn list(&self) -> Result<Vec<Object>> {
+    /// The files of feeds and layers that the bucket has.
+    pub fn list_feeds(&self) -> Result<Vec<Object>> {
         let mut objects = self.bucket.list_if_there()?.objects;
-        objects.retain(|object| Part::could_be_at(&object.path) || chunks::number(&object.path).is_some());
+        objects.retain(|object| Part::could_be_at(&object.path));
+        Ok(objects)
+    }
+
+    /// The log's chunks and tables that the bucket has.
+    pub fn list_log(&self) -> Result<Vec<Object>> {
+        let mut objects = self.bucket.list_folder(chunks::FOLDER)?;
+        objects.retain(|object| chunks::number(&object.path).is_some());
+        objects.extend(self.bucket.list_folder(OPT_OUTS)?);
         Ok(objects)
     }
 }
 
 impl Inventory {
+    pub fn of(listed: &[Object]) -> Inventory {
+        let mut inventory = Inventory::default();
+        inventory.take_listing(listed);
+        inventory
+    }
+
     pub fn take_listing(&mut self, listed: &[Object]) {
         let is_changed =
             |object: &&Object| self.objects.get(&object.path).is_some_and(|known| known.stamp != object.stamp);

@@ -3,7 +3,6 @@
 mod pattern;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -34,7 +33,7 @@ pub struct Settings {
     overrides: OnceLock<Patterns<FeedOverrides>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contracts {
     pub feeds: Vec<Pattern>,
@@ -111,11 +110,11 @@ struct FeedOverrides {
 }
 
 impl Settings {
-    /// Reads a settings file. Paths in it are relative to it.
-    pub fn read(path: &Path) -> Result<Settings, SettingsError> {
+    /// Reads the bytes of the settings file at `path`. Paths in it are relative to it.
+    pub fn of_file(file: &[u8], path: &Path) -> Result<Settings, SettingsError> {
         let faulty = |cause: String| SettingsError(format!("{}: {cause}", path.display()));
         let mut bytes = vec![];
-        File::open(path).and_then(|file| decoded(file).read_to_end(&mut bytes)).map_err(|e| faulty(e.to_string()))?;
+        decoded(file).read_to_end(&mut bytes).map_err(|e| faulty(e.to_string()))?;
         let mut settings = Settings::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| faulty(error.0))?;
         let tls = settings
             .tls

@@ -30,7 +30,9 @@ impl<'a> Deliveries<'a> {
 
     pub fn counts(&self) -> BTreeMap<DeliveryState, u64> {
         let count = |state| self.0.iter().filter(|known| known.state() == state).count() as u64;
-        DeliveryState::ALL.into_iter().map(|state| (state, count(state))).collect()
+        // The commands of 0.1.0 cannot read a status that names the state EXPIRED.
+        let counts = DeliveryState::ALL.into_iter().map(|state| (state, count(state)));
+        counts.filter(|counted| *counted != (Expired, 0)).collect()
     }
 
     /// Those that match, the most urgent state first and then the newest, with how many were left out.

@@ -87,7 +87,7 @@ impl Store {
         fetch: &dyn Fn(Vec<Part>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (own, gathering) = (self.view(), Gathering::new(self, fetch));
-        gathering.trust(own.manifest.pages().map(|page| Part::new(PAGES, page)));
+        gathering.trust(own.manifest.pages().map(|page| Part::new(PAGES, page)).filter(|page| self.holds(page)));
         gathering.get(manifest.pages().map(|page| Part::new(PAGES, page)))?;
         let mut roots = manifest.feeds.read(&self.folder(PAGES))?;
         let mut layers = manifest.layers.read(&self.folder(PAGES))?;
@@ -98,7 +98,11 @@ impl Store {
             .retain(|name, root| extent == Extent::Whole || whole(name).is_none_or(|feed| feed.document.root != *root));
         layers.retain(|name, file| own.layers.get(name).is_none_or(|own| own.body.is_err() || own.file != *file));
         for feed in roots.keys().filter_map(|name| whole(name)) {
-            gathering.trust(feed.parts(Extent::Served));
+            // Tables and runs stay open. The smaller files may be read from the disk again, so they are checked again.
+            let is_open = |part: &Part| {
+                FileKind::of(&part.file.name).is_some_and(|kind| matches!(kind, FileKind::Table | FileKind::Run))
+            };
+            gathering.trust(feed.parts(Extent::Served).filter(|part| is_open(part) || self.holds(part)));
         }
         let feeds = gathering.get_feeds(&roots, extent)?;
         gathering.get(layers.values().map(|file| Part::new(LAYERS, file)))?;

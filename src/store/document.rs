@@ -39,7 +39,7 @@ struct PieceList {
 }
 
 impl Document {
-    /// Stores a text. The pieces of `earlier` are in the folder, and are not written again.
+    /// Stores a text. The pieces of `earlier` are durable, and are written again only if they have been damaged.
     pub fn write(folder: &Folder, kind: FileKind, text: &[u8], earlier: &[Stored]) -> Result<Document, StoreError> {
         let known: BTreeSet<&String> = earlier.iter().map(|piece| &piece.name).collect();
         let (mut text, mut kind, mut all) = (std::borrow::Cow::from(text), kind, vec![]);
@@ -49,10 +49,11 @@ impl Document {
                 let body = &text[cut.offset..][..cut.length];
                 let sealed = FileKind::Piece.seal(body);
                 let name = FileKind::Piece.name(envelope::checksum(&sealed));
-                if !known.contains(&name) {
+                let piece = Stored { name, bytes: sealed.len() as u64, ..Stored::default() };
+                if !known.contains(&piece.name) || folder.read(&piece).is_err() {
                     folder.write(FileKind::Piece, body)?;
                 }
-                list.pieces.push(Stored { name, bytes: sealed.len() as u64, ..Stored::default() });
+                list.pieces.push(piece);
             }
             text = envelope::to_json(&list).into();
             kind = FileKind::Pieces;

@@ -19,7 +19,7 @@ use super::log::LogState;
 use super::merge::{Effects, Merge};
 use super::opt_outs::OptOuts;
 use super::pack::Pack;
-use super::paths::feed_folder;
+use super::paths::{PAGES, feed_folder};
 use super::state::{Annex, FeedState};
 use super::taxonomy::Taxonomy;
 use crate::model::{Day, IdType, Order, Segment, SegmentIds};
@@ -246,16 +246,14 @@ impl Draft<'_> {
         self.apply()?;
         let (datasets, catalog) = self.opened.take().unwrap_or_default();
         let (store, name, text) = (self.store, self.base.name(), envelope::to_json(&self.state));
-        // A damaged feed's pieces cannot be relied on to be there.
-        let known_pieces = if self.base.damage.is_none() { &self.base.document.pieces[..] } else { &[] };
         let write = || {
-            let document = Document::write(&self.folder, FileKind::State, &text, known_pieces)?;
+            let document = Document::write(&self.folder, FileKind::State, &text, &self.base.document.pieces)?;
             self.folder.sync(self.state.files().chain(document.files()))?;
-            let (root, state, catalog) = (document.root.clone(), self.state.clone(), catalog.clone());
+            let (state, catalog) = (self.state.clone(), catalog.clone());
             let feed = Feed { state, catalog, datasets: datasets.clone(), document, ..Feed::default() };
             store.commit(Commit::Change, |view| {
                 view.set_feed(name, Some(Arc::new(feed)));
-                store.write_pages(view, |view, pages| view.manifest.feeds.set(pages, name, Some(root)))
+                view.write_feed_page(&store.folder(PAGES), name)
             })
         };
         let is_removal = self.base.state.exists && !self.state.exists;

@@ -180,7 +180,7 @@ impl Store {
         let committed = folder.sync(&file).and_then(|()| {
             self.commit(Commit::Change, |view| {
                 view.set_layer(name, file.clone().map(|file| Layer::open(&self.data, file)));
-                self.write_pages(view, |view, pages| view.manifest.layers.set(pages, name, file.clone()))
+                view.write_layer_page(&self.folder(PAGES), name)
             })
         });
         // Two accounts may have the same body, and so share its file.
@@ -237,17 +237,6 @@ impl Store {
         self.view.store(Arc::new(view));
         drop(committing);
         self.watchers.tell();
-    }
-
-    /// Changes one of the manifest's indexes during a commit, and makes its new pages durable.
-    pub(super) fn write_pages(
-        &self,
-        view: &mut View,
-        set: impl FnOnce(&mut View, &Folder) -> Result<()>,
-    ) -> Result<()> {
-        let pages = self.folder(PAGES);
-        set(view, &pages)?;
-        pages.sync(view.manifest.pages())
     }
 
     /// Makes the last commit durable, if its own sync failed. A change that is repeated because of that finds nothing

@@ -19,7 +19,9 @@ pub enum StoreError {
     Locked { path: PathBuf },
     #[error("{} holds {} data, but the settings say {}; use another data folder", path.display(), stored.name(), wanted.name())]
     Environment { path: PathBuf, stored: Environment, wanted: Environment },
-    #[error("the opt-outs cannot be read, so nothing is served; restore the data folder from a backup: {0}")]
+    #[error(
+        "the opt-outs cannot be read, so nothing is served; restore the data folder from a backup, or in a fleet empty it: {0}"
+    )]
     OptOuts(Box<StoreError>),
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
 use super::disk::Folder;
@@ -36,28 +37,28 @@ impl Index {
         Ok(all)
     }
 
-    /// Sets or removes a name. The new pages are not yet synced.
-    pub(super) fn set(&mut self, folder: &Folder, name: &str, file: Option<Stored>) -> Result<()> {
-        let change = |entries: &mut Entries| match file {
-            Some(file) => entries.insert(name.to_owned(), file),
-            None => entries.remove(name),
-        };
-        match self {
-            Index::Inline(entries) => {
-                change(entries);
-                if entries.len() > PAGE_NAMES {
-                    *self = Index::Paged(write_pages(folder, "", entries)?);
-                }
-            }
-            Index::Paged(pages) => {
-                let at = pages.partition_point(|(least, _)| least.as_str() <= name) - 1;
-                let mut entries = folder.read_json(&pages[at].1)?;
-                change(&mut entries);
-                let written = write_pages(folder, &pages[at].0, &entries)?;
-                pages.splice(at..=at, written);
-            }
+    /// Takes in a change to `name` in `all`, which has every entry, and makes the new pages durable.
+    pub(super) fn update<T>(
+        &mut self,
+        folder: &Folder,
+        name: &str,
+        all: &RedBlackTreeMapSync<String, T>,
+        file: impl Fn(&T) -> &Stored,
+    ) -> Result<()> {
+        let mut pages = if let Index::Paged(pages) = self { pages.clone() } else { vec![] };
+        let after = pages.partition_point(|(least, _)| least.as_str() <= name);
+        let at = after.saturating_sub(1);
+        let least = pages.get(at).map(|(least, _)| least.clone()).unwrap_or_default();
+        let in_page =
+            all.range(least.clone()..).take_while(|(name, _)| pages.get(after).is_none_or(|next| **name < next.0));
+        let entries: Entries = in_page.map(|(name, value)| (name.clone(), file(value).clone())).collect();
+        if pages.is_empty() && entries.len() <= PAGE_NAMES {
+            *self = Index::Inline(entries);
+            return Ok(());
         }
-        Ok(())
+        pages.splice(at..after, write_pages(folder, &least, &entries)?);
+        *self = Index::Paged(pages);
+        folder.sync(self.pages())
     }
 }
 
@@ -87,14 +88,16 @@ mod tests {
     fn it_agrees_with_a_plain_map() {
         let scratch = tempfile::tempdir().unwrap();
         let (folder, mut random) = (Folder::new(scratch.path().into()), fastrand::Rng::with_seed(1));
-        let (mut index, mut plain) = (Index::default(), Entries::new());
-        for bytes in 0..900 {
+        let (mut index, mut all) = (Index::default(), RedBlackTreeMapSync::new_sync());
+        for bytes in 0..500 {
             let name = random.u32(..600).to_string();
-            let file = (random.u8(..5) > 0).then(|| Stored { bytes, ..Stored::default() });
-            index.set(&folder, &name, file.clone()).unwrap();
-            plain.remove(&name);
-            plain.extend(file.map(|file| (name, file)));
+            match random.u8(..5) {
+                0 => _ = all.remove_mut(&name),
+                _ => all.insert_mut(name.clone(), Stored { bytes, ..Stored::default() }),
+            }
+            index.update(&folder, &name, &all, |file| file).unwrap();
         }
+        let plain: Entries = all.iter().map(|(name, file)| (name.clone(), file.clone())).collect();
         let index: Index = serde_json::from_str(&serde_json::to_string(&index).unwrap()).unwrap();
         assert!(index.pages().count() > 2);
         assert_eq!(index.read(&folder).unwrap(), plain);

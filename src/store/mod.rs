@@ -54,7 +54,7 @@ pub use opt_outs::{OptOutTable, OptOuts};
 pub use pack::{KeyRange, Pack};
 pub use pack_writer::range_bits;
 pub use part::Part;
-pub use paths::{MANIFEST, feed_folder};
+pub use paths::{MANIFEST, OPT_OUTS, feed_folder};
 pub use sorter::{Batch, BatchBuilder, Sorter};
 pub use state::{Annex, FeedState};
 pub use taxonomy::Taxonomy;

@@ -16,9 +16,9 @@ impl Part {
         Part::new(OPT_OUTS, file)
     }
 
-    /// Whether a path is in one of the folders that hold parts.
+    /// Whether a path is in one of the folders that hold the parts which a manifest leads to.
     pub fn could_be_at(path: &str) -> bool {
-        matches!(path.split('/').collect::<Vec<_>>()[..], [FEEDS, _, _] | [OPT_OUTS | LAYERS | PAGES, _])
+        matches!(path.split('/').collect::<Vec<_>>()[..], [FEEDS, _, _] | [LAYERS | PAGES, _])
     }
 
     /// The name of the file at this path, if it is a table of opt-outs.

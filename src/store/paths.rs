@@ -9,7 +9,7 @@ pub(super) const LOG: &str = "log";
 pub(super) const FEEDS: &str = "feeds";
 pub(super) const LAYERS: &str = "layers";
 pub(super) const PAGES: &str = "pages";
-pub(super) const OPT_OUTS: &str = "opt-outs";
+pub const OPT_OUTS: &str = "opt-outs";
 /// An empty file in a data folder that has no history.
 pub(super) const REPLICA_MARK: &str = "replica";
 

@@ -20,26 +20,25 @@ const WAITS_MS: [u64; 3] = [0, 20, 200];
 pub(super) struct Reserve {
     path: PathBuf,
     wanted_bytes: u64,
-    /// Held while the space is lent out.
-    lent: Mutex<()>,
+    /// How many callers are using the space now. It is never held while they work, since they hold locks of their own.
+    borrowers: Mutex<usize>,
 }
 
 impl Reserve {
     pub fn new(data: &Path, most_bytes: u64) -> Reserve {
         let disk_bytes = rustix::fs::statvfs(data).map_or(u64::MAX, |disk| disk.f_blocks.saturating_mul(disk.f_frsize));
         let wanted_bytes = most_bytes.min(disk_bytes / DISK_PARTS);
-        Reserve { path: data.join(FILE_NAME), wanted_bytes, lent: Mutex::default() }
+        Reserve { path: data.join(FILE_NAME), wanted_bytes, borrowers: Mutex::default() }
     }
 
-    /// Does `work`, and if the disk is full does it again with the space that was kept back. `work` must not use the
-    /// reserve itself.
+    /// Does `work`, and if the disk is full does it again with the space that was kept back.
     pub fn backing<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         let is_full = |outcome: &Result<T>| outcome.as_ref().is_err_and(|error| error.is_disk_full());
         let mut outcome = work();
         if !is_full(&outcome) {
             return outcome;
         }
-        let lent = self.lent.lock();
+        *self.borrowers.lock() += 1;
         if self.open().and_then(|file| file.set_len(0)).is_ok() {
             for wait_ms in WAITS_MS {
                 std::thread::sleep(Duration::from_millis(wait_ms));
@@ -49,14 +48,17 @@ impl Reserve {
                 }
             }
         }
-        drop(lent);
+        *self.borrowers.lock() -= 1;
         self.fill();
         outcome
     }
 
-    /// Takes as much of what is missing as the disk has.
+    /// Takes as much of what is missing as the disk has, unless the space is in use.
     pub fn fill(&self) {
-        let _lent = self.lent.lock();
+        let borrowers = self.borrowers.lock();
+        if *borrowers > 0 {
+            return;
+        }
         let mut held_bytes = self.path.metadata().map_or(0, |file| file.len());
         let mut more_bytes = self.wanted_bytes.saturating_sub(held_bytes);
         while more_bytes >= SMALLEST_BYTES {

@@ -98,6 +98,16 @@ impl View {
         set(&mut self.layers, name, layer.map(Arc::new));
         self.changes.layers.push(name.to_owned());
     }
+
+    /// Brings the manifest up to date with a feed that has been set, and makes any new page durable.
+    pub(super) fn write_feed_page(&mut self, pages: &Folder, name: &str) -> Result<()> {
+        self.manifest.feeds.update(pages, name, &self.feeds, |feed| &feed.document.root)
+    }
+
+    /// The same for a layer.
+    pub(super) fn write_layer_page(&mut self, pages: &Folder, name: &str) -> Result<()> {
+        self.manifest.layers.update(pages, name, &self.layers, |layer| &layer.file)
+    }
 }
 
 impl Layer {

@@ -2,7 +2,7 @@
 
 use segmentd::bucket::Bucket;
 use segmentd::ingest::{Config, Loader};
-use segmentd::model::{Clock, Environment, Id};
+use segmentd::model::{Clock, Environment, Id, Key};
 use segmentd::store::{Store, Tuning, feed_folder};
 use segmentd::system::Step;
 
@@ -168,12 +168,16 @@ fn erase_and_drop_work_on_a_full_disk() {
         _ => Ok(()),
     });
 
-    site.deliver(&shoes("aaid", 2), rows(9, "clogs"));
+    site.deliver(&shoes("aaid", 2), rows(2_000, "clogs"));
     for listener in gaids(20) {
         assert!(loader.scan(&config).errors[0].contains("no storage space"));
         loader.store().log().erase(&[Id::parse(listener.as_bytes()).unwrap().key]).unwrap();
     }
-    loader.drop_feed(&config, SHOES).unwrap();
+    // Each holds a lock that the other needs, so neither may hold the reserve meanwhile.
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..200).for_each(|key| loader.store().log().erase(&[Key(key)]).unwrap()));
+        loader.drop_feed(&config, SHOES).unwrap();
+    });
     drop(loader);
     let server = site.serve();
     assert_eq!([&uuid(19), &uuid(20), ANN].map(|listener| server.segments(listener)), ["", "9", "1"]);

@@ -166,3 +166,13 @@ fn a_rebuild_forgets_the_segments_of_a_withdrawn_file() {
     };
     assert!(!write_once_files(&site.data()).iter().any(has_it) && server.segments(BOB) == "1");
 }
+
+#[test]
+fn a_backlog_is_not_folded_past_the_files_of_an_inbox_that_is_away() {
+    let (site, late) = (Site::with_taxonomy().in_memory(), days_ago("inc", 25));
+    (0..30).for_each(|days| site.deliver(&days_ago("full", days), rows(3_000, "1")));
+    let load = || run(site.command("load").args(["--json", "--inbox"]).arg(site.path("second")));
+    assert_eq!(load().code, 1);
+    site.write(&format!("second/{late}"), format!("+{ANN}\t2"));
+    load().assert_state(&late, "APPLIED", "");
+}

@@ -9,13 +9,13 @@ use crate::harness::files;
 /// By the path of each file's module: its text, without its tests.
 fn modules() -> BTreeMap<Vec<String>, String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let is_code = |file: &_| Path::extension(file).is_some_and(|ending| ending == "rs") && !file.ends_with("tests.rs");
+    let is_code = |file: &&Path| file.extension().is_some_and(|ending| ending == "rs") && !file.ends_with("tests.rs");
     let module = |file: &Path| {
         let parts = file.strip_prefix(&source).unwrap().with_extension("");
         let path = parts.iter().map(|part| part.to_str().unwrap().to_owned()).filter(|part| part != "mod").collect();
         (path, fs::read_to_string(file).unwrap().split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned())
     };
-    files(&source).iter().map(AsRef::as_ref).filter(is_code).map(module).collect()
+    files(&source).iter().map(|file| file.as_path()).filter(is_code).map(module).collect()
 }
 
 /// The modules that a file's `use` lines name.
@@ -42,22 +42,17 @@ fn imports(module: &[String], text: &str, all: &BTreeMap<Vec<String>, String>) -
 #[test]
 fn no_import_runs_in_a_circle() {
     let all = modules();
-    let mut left: BTreeMap<_, _> =
-        all.iter().map(|(module, text)| (module.clone(), imports(module, text, &all))).collect();
-    loop {
-        let (importers, imported) =
-            (BTreeSet::from_iter(left.keys().cloned()), BTreeSet::from_iter(left.values().flatten().cloned()));
-        left.retain(|module, imports| imported.contains(module) && !imports.is_disjoint(&importers));
-        if left.len() == importers.len() {
-            break;
+    let graph: BTreeMap<_, _> = all.iter().map(|(module, text)| (module, imports(module, text, &all))).collect();
+    let leads_to = |from: &Vec<String>, to| {
+        let (mut seen, mut next) = (BTreeSet::new(), vec![from]);
+        while let Some(module) = next.pop() {
+            next.extend(graph[module].iter().filter(|imported| seen.insert(*imported)));
         }
-    }
-    let in_circles = |imports: &BTreeSet<Vec<String>>| {
-        Vec::from_iter(imports.iter().filter(|other| left.contains_key(*other)).map(|other| other.join("/")))
+        seen.contains(to)
     };
-    let circles = Vec::from_iter(
-        left.iter().map(|(module, imports)| format!("{} uses {}", module.join("/"), in_circles(imports).join(", "))),
-    );
+    let pairs = graph.iter().flat_map(|(module, imports)| imports.iter().map(move |imported| (*module, imported)));
+    let circles = pairs.filter(|(module, imported)| leads_to(imported, *module));
+    let circles = Vec::from_iter(circles.map(|(module, imported)| format!("{} uses {}", module.join("/"), imported.join("/"))));
     assert!(circles.is_empty(), "{circles:#?}");
 }
 

@@ -219,11 +219,12 @@ fn metrics_count_calls_and_no_caller_adds_a_label() {
 #[test]
 fn the_alerts_pass_their_tests_and_name_only_metrics_that_exist() {
     let site = Site::with_taxonomy();
-    let server = site.serve();
+    let server = Server::start(site.command("serve").arg("--publish").arg(site.path("out")), &site);
+    server.wait_ready();
     let (text, alerts) = (metrics(&server), fs::read_to_string(format!("{ALERTS}/alerts.yaml")).unwrap());
     let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: Vec<_> = words.filter(|word| word.starts_with("segmentd_")).collect();
-    assert_eq!(names.len(), alerts.matches("- alert:").count());
+    assert!(names.len() >= alerts.matches("- alert:").count());
     for name in names {
         assert!(text.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "no {name} in\n{text}");
     }

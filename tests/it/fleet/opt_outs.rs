@@ -247,12 +247,14 @@ fn a_damaged_chunk_is_sent_again_and_stops_a_loader_that_has_no_copy_until_it_is
     replica.wait_ready();
     assert_eq!(replica.segments(BOB), "");
 
-    drop(loader);
     flip_a_bit(&chunk, 20);
-    let loader = fleet.start_loader("empty");
-    wait_error(&loader, "write the word lost in");
-    fleet.site.write("out/chunks/000000000003", "lost\n");
+    let (first, loader) = (loader, fleet.start_loader("empty"));
+    wait_error(&loader, "To go on without it, create the file");
+    erase(&first, CAT);
+    drop(first);
+    let given_up = fleet.site.write("out/give-up", "");
     loader.wait_ready();
+    assert!(!given_up.exists());
     wait_error(&replica, "lacks 1 of this replica's opt-outs");
 }
 
@@ -283,4 +285,61 @@ fn a_replica_is_not_promoted_onto_an_empty_location() {
     fleet.published = fleet.site.path("elsewhere").to_str().unwrap().into();
     assert_stops(fleet.start_loader("replica"), "has no store to fetch the history from");
     assert!(!fleet.site.path("elsewhere").exists());
+}
+
+#[test]
+fn a_store_whose_feeds_are_still_to_be_published_is_not_taken_over_for_an_empty_one() {
+    let mut fleet = Fleet::in_s3();
+    fleet.loader("data").client().withdraw(&triton(FULL)).unwrap();
+    drop(fleet.replica("replica"));
+    fleet.published = fleet.s3.location("moved");
+    fleet.s3.fail_when(Fault::RefuseCredentials, usize::MAX, |seen| seen.key.contains("feeds/"));
+    let loader = fleet.start_loader("data");
+    loader.wait_ready();
+    wait_until("it takes an erase", || loader.client().erase(vec![gaid(CAT)]).is_ok());
+    drop(loader);
+
+    fleet.s3.mend();
+    for data in ["replica", "empty"] {
+        assert_stops(fleet.start_loader(data), "has not yet published its feeds");
+    }
+    assert_eq!(fleet.loader("data").segments(ANN), "");
+}
+
+#[test]
+fn a_change_after_the_location_was_emptied_is_acknowledged_only_once_all_is_there_again() {
+    let fleet = Fleet::in_folder();
+    let loader = fleet.loader("lost");
+    fleet.deliver_full(NEXT_FULL, "3");
+    loader.reload().assert(0, "APPLIED");
+    erase(&loader, BOB);
+    fs::remove_dir_all(&fleet.published).unwrap();
+    loader.client().withdraw(&triton(NEXT_FULL)).unwrap();
+    drop(loader);
+    assert_in_step(&fleet.loader("empty"), &[], ["1,2", ""]);
+}
+
+#[test]
+fn a_loader_that_may_read_the_bucket_but_not_write_serves_what_it_has() {
+    let fleet = Fleet::in_s3();
+    erase(&fleet.loader("data"), BOB);
+    fleet.s3.fail_when(Fault::RefuseCredentials, usize::MAX, |seen| seen.method == http::Method::PUT);
+    let loader = fleet.start_loader("data");
+    loader.wait_ready();
+    assert_eq!([loader.segments(ANN), loader.segments(BOB)], ["1,2", ""]);
+    loader.run(&["erase", &gaid(ANN)]).assert(1, "S3 refused the credentials");
+}
+
+#[test]
+fn damaged_pieces_of_a_state_are_replaced_at_the_next_commit_on_both_sides() {
+    let fleet = Fleet::in_folder();
+    let path = |volume| triton(&format!("inc.20270102.{volume}.gaid"));
+    (0..120).for_each(|volume| fleet.site.deliver(&path(volume), format!("+{}\t4", uuid(volume))));
+    let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
+    let pieces = ["data", "replica"].map(|data| with_ending(&fleet.site.path(data), ".piece")).concat();
+    assert!(pieces.len() > 10);
+    pieces.iter().for_each(|piece| flip_a_bit(piece, 20));
+    loader.client().withdraw(&path(7)).unwrap();
+    wait_until("the replica follows", || replica.segments(&uuid(7)) == "1,2");
+    run(segmentd().args(["verify", "--data"]).arg(fleet.site.data())).assert(0, "all whole");
 }

@@ -37,3 +37,22 @@ fn a_new_replica_follows_the_released_loader_and_goes_on_when_that_is_upgraded()
     wait_error(&old_replica, "use a newer segmentd");
     assert_eq!(old_replica.segments(ANN), "3");
 }
+
+#[test]
+fn a_new_replica_gets_the_opt_outs_of_a_loader_that_has_gone_back_to_the_release() {
+    let Some(released) = on_path(&["segmentd-0.1.0"]) else { return };
+    let mut fleet = Fleet { binary: Some(released.clone()), ..Fleet::in_folder() };
+    drop(fleet.loader("data"));
+    fleet.back_up("data", "backup");
+    let pointer = std::fs::read(fleet.site.path("out/current")).unwrap();
+    fleet.binary = None;
+    erase(&fleet.loader("data"), ANN);
+    let replica = fleet.replica("replica");
+
+    fleet.site.write("out/current", pointer);
+    fleet.binary = Some(released);
+    erase(&fleet.loader("backup"), BOB);
+    wait_erased(&replica, BOB);
+    fleet.binary = None;
+    assert_eq!([replica.segments(ANN), fleet.replica("fresh").segments(BOB)], ["", ""]);
+}
