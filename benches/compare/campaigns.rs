@@ -19,19 +19,12 @@ use serde_json::Value;
 
 use crate::Options;
 use crate::machine::{Cores, pin};
-use crate::report::{SEGMENTD, Samples, rounded, table};
+use crate::report::Figures;
 use crate::server::{Server, Site};
 use crate::side_by_side::{PACED_RATE, Reference};
 
 const CAMPAIGNS: usize = 10_000;
 const LISTENERS_MATCHED: u64 = 2_000;
-
-/// Figures, with the order in which they are shown.
-#[derive(Default)]
-struct Figures {
-    samples: Samples,
-    measures: Vec<String>,
-}
 
 pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
     let reference = Reference::new(options, options.listeners)?;
@@ -53,20 +46,7 @@ pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
         }
         through_grpc(&mut figures, &server, workload, options.round_time()).await?;
     }
-    let mut table = table(&["", SEGMENTD]);
-    for measure in &figures.measures {
-        table.add_row([measure.clone(), figures.samples.median(measure, SEGMENTD).map(rounded).unwrap_or_default()]);
-    }
-    Ok((table.to_string(), serde_json::to_value(figures.samples)?))
-}
-
-impl Figures {
-    fn add(&mut self, measure: &str, figure: f64) {
-        if self.samples.median(measure, SEGMENTD).is_none() {
-            self.measures.push(measure.into());
-        }
-        self.samples.add(measure, SEGMENTD, figure);
-    }
+    figures.report()
 }
 
 /// The same campaigns, with segments as likely to be named as listeners are to have them. Far more of these match.

@@ -11,6 +11,11 @@ use walkdir::WalkDir;
 /// The day that kept files are dated. [`deliver`] renames them to another.
 pub const KEPT_DAY: Day = Day(20_000);
 
+/// The time at which kept files are fresh.
+pub fn now() -> String {
+    format!("{KEPT_DAY}T23:00:00Z")
+}
+
 /// Returns the cache's folder of this name, which `fill` writes if it is not there.
 pub fn kept(cache: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = cache.join(name);

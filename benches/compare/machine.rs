@@ -35,6 +35,28 @@ pub fn describe() -> Result<String> {
     Ok(format!("{} cores of {cpu}, {gib:.0} GiB, Linux {}", thread::available_parallelism()?, kernel.trim()))
 }
 
+/// Runs `work`, and also returns the most that `sample` gave meanwhile, on a thread of its own.
+pub async fn peak<T>(
+    interval: Duration,
+    sample: impl Fn() -> Result<f64> + Send + 'static,
+    work: impl Future<Output = Result<T>>,
+) -> Result<(T, f64)> {
+    let (running, done) = mpsc::channel::<()>();
+    let watcher = thread::spawn(move || {
+        let mut peak = 0f64;
+        loop {
+            let ended = done.recv_timeout(interval) != Err(RecvTimeoutError::Timeout);
+            peak = peak.max(sample()?);
+            if ended {
+                return anyhow::Ok(peak);
+            }
+        }
+    });
+    let result = work.await?;
+    drop(running);
+    Ok((result, watcher.join().expect("the watcher does not panic")?))
+}
+
 /// Holds this thread, and the threads and processes that it starts, to some cores until the result is dropped.
 pub fn pin(cores: &CpuSet) -> Result<Pinned> {
     let before = sched_getaffinity(None)?;
@@ -86,6 +108,11 @@ impl Process {
         Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
     }
 
+    /// All that it has passed to `write` and its like: for files, and also for its log and its sockets.
+    pub fn written_bytes(&self) -> Result<f64> {
+        Ok(field(&self.proc("io"), "wchar")?.parse()?)
+    }
+
     /// The whole process, with the pages of the files that it maps.
     pub fn resident_bytes(&self) -> Result<f64> {
         kib_field(&self.proc("status"), "VmRSS")
@@ -103,20 +130,20 @@ impl Process {
     /// Runs `work`, and also returns the most anonymous memory that the process had meanwhile, in bytes.
     pub async fn peak_anonymous<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(T, f64)> {
         let status = self.proc("status");
-        let (running, done) = mpsc::channel::<()>();
-        let watcher = thread::spawn(move || {
-            let mut peak = 0f64;
-            loop {
-                let ended = done.recv_timeout(Duration::from_millis(10)) != Err(RecvTimeoutError::Timeout);
-                peak = peak.max(kib_field(&status, "RssAnon")?);
-                if ended {
-                    return anyhow::Ok(peak);
-                }
+        peak(Duration::from_millis(10), move || kib_field(&status, "RssAnon"), work).await
+    }
+
+    /// Returns once the process has used no CPU and written next to nothing for a second.
+    pub async fn until_idle(&self) -> Result<()> {
+        for _ in 0..1_800 {
+            let (cpu_seconds, written_bytes) = (self.cpu_seconds()?, self.written_bytes()?);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            // An idle server's threads still write a few bytes, to wake each other.
+            if self.cpu_seconds()? == cpu_seconds && self.written_bytes()? - written_bytes < 1e3 {
+                return Ok(());
             }
-        });
-        let result = work.await?;
-        drop(running);
-        Ok((result, watcher.join().expect("the watcher does not panic")?))
+        }
+        bail!("the server was still busy after half an hour")
     }
 
     /// Tries `attempt` until it succeeds, while the process lives.

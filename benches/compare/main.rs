@@ -1,17 +1,22 @@
-//! Runs segmentd and Valkey side by side on the same rows, and prints how they compare. With `wide`, runs segmentd
-//! alone on workloads of other shapes. It needs Linux, two cores, and `valkey-server` and `valkey-cli` on the PATH.
+//! Runs segmentd and Valkey side by side on the same rows, and prints how they compare. It needs Linux, two cores,
+//! and `valkey-server` and `valkey-cli` on the PATH. The named modes measure segmentd alone, and need no Valkey.
 //!
 //! ```text
 //! cargo bench --bench compare
 //! cargo bench --bench compare -- --listeners 1000000 --rows batch,stream --valkey strings
 //! cargo bench --bench compare -- wide --cases reference,cookies
 //! cargo bench --bench compare -- campaigns
+//! cargo bench --bench compare -- growth --cases accounts,erases
+//! cargo bench --bench compare -- opt-outs --listeners 100000000
 //! ```
 
 mod campaigns;
+mod folder;
+mod growth;
 mod grpc_load;
 mod inputs;
 mod machine;
+mod opt_outs;
 mod replica;
 mod report;
 mod server;
@@ -47,6 +52,10 @@ enum Mode {
     Wide(wide::Args),
     /// Measures Match with 10,000 campaigns, and reach
     Campaigns,
+    /// Measures how costs grow with accounts, feeds, files, days and opt-outs
+    Growth(growth::Args),
+    /// Measures how soon an opt-out reaches a replica that is fetching the reference workload
+    OptOuts(opt_outs::Args),
 }
 
 #[derive(clap::Args)]
@@ -90,10 +99,17 @@ async fn main() -> Result<()> {
     let Cli { options, side_by_side, mode } = Cli::parse();
     fs::create_dir_all(&options.cache)?;
     let cores = machine::Cores::split()?;
+    let heading = match mode {
+        Some(Mode::Growth(_)) => format!("Medians of {} rounds", options.rounds),
+        Some(Mode::OptOuts(_)) => format!("{} listeners", options.listeners),
+        _ => format!("{} listeners, medians of {} rounds", options.listeners, options.rounds),
+    };
     let (name, (table, figures)) = match mode {
         None => ("compare.json", side_by_side::run(&options, &side_by_side, &cores).await?),
         Some(Mode::Campaigns) => ("campaigns.json", campaigns::run(&options, &cores).await?),
         Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
+        Some(Mode::Growth(args)) => ("growth.json", growth::run(&options, &args, &cores).await?),
+        Some(Mode::OptOuts(args)) => ("opt-outs.json", opt_outs::run(&options, &args, &cores).await?),
     };
     let machine = machine::describe()?;
     let json = serde_json::to_string_pretty(&serde_json::json!({
@@ -107,7 +123,7 @@ async fn main() -> Result<()> {
     if options.json {
         println!("{json}");
     } else {
-        println!("{} listeners, medians of {} rounds, on {machine}\n\n{table}", options.listeners, options.rounds);
+        println!("{heading}, on {machine}\n\n{table}");
         eprintln!("As JSON: {}", path.display());
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use comfy_table::Table;
 use comfy_table::presets::ASCII_MARKDOWN;
 use serde::Serialize;
@@ -59,6 +60,13 @@ const ROWS: [(&str, Ratio, Target); 19] = [
 #[derive(Default, Serialize)]
 pub struct Samples(BTreeMap<String, BTreeMap<String, Vec<f64>>>);
 
+/// Figures of segmentd alone, with the order in which they are shown.
+#[derive(Default)]
+pub struct Figures {
+    samples: Samples,
+    measures: Vec<String>,
+}
+
 impl Samples {
     pub fn add(&mut self, measure: &str, who: &str, figure: f64) {
         eprintln!("{measure}: {who}: {}", rounded(figure));
@@ -111,6 +119,31 @@ impl Samples {
         }
         (table.to_string(), rows)
     }
+}
+
+impl Figures {
+    pub fn add(&mut self, measure: &str, figure: f64) {
+        if self.samples.median(measure, SEGMENTD).is_none() {
+            self.measures.push(measure.into());
+        }
+        self.samples.add(measure, SEGMENTD, figure);
+    }
+
+    /// The medians as a table, and every round's figures as JSON.
+    pub fn report(self) -> Result<(String, Value)> {
+        let mut table = table(&["", SEGMENTD]);
+        for measure in &self.measures {
+            table.add_row([measure.clone(), self.samples.median(measure, SEGMENTD).map(rounded).unwrap_or_default()]);
+        }
+        Ok((table.to_string(), serde_json::to_value(self.samples)?))
+    }
+}
+
+/// The least of the figures that this many in a hundred do not exceed. There must be at least one.
+pub fn percentile(figures: &[f64], percent: usize) -> f64 {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() * percent).div_ceil(100) - 1]
 }
 
 /// A Markdown table.

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::thread::CpuSet;
 use segmentd::grpc::client::Target;
 use segmentd::grpc::proto::admin_service_client::AdminServiceClient;
-use segmentd::grpc::proto::{DeliveryState, ReloadRequest};
+use segmentd::grpc::proto::{Delivery, DeliveryState, EraseRequest, ReloadRequest};
 use segmentd::model::Day;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -27,7 +28,7 @@ const TOKEN: &str = "a-token-of-the-usual-length-for-a-benchmark-0123";
 pub struct Site {
     folder: TempDir,
     program: PathBuf,
-    log: PathBuf,
+    cache: PathBuf,
     arguments: Vec<String>,
     /// Whether, from the next start, every lookup must carry a token.
     pub requires_token: bool,
@@ -41,6 +42,8 @@ pub struct Server {
     pub target: Target,
 }
 
+pub type Admin = AdminServiceClient<Channel>;
+
 /// What one scan cost.
 pub struct Scan {
     pub rows: u64,
@@ -52,15 +55,19 @@ pub struct Scan {
 impl Site {
     /// `arguments` are added to those of `serve`.
     pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
-        let (folder, log) = (tempfile::tempdir_in(&options.cache)?, options.cache.join("segmentd.log"));
+        let (folder, cache) = (tempfile::tempdir_in(&options.cache)?, options.cache.clone());
         let site =
-            Site { folder, program: options.segmentd.clone(), log, arguments, requires_token: false, follows: None };
+            Site { folder, program: options.segmentd.clone(), cache, arguments, requires_token: false, follows: None };
         fs::create_dir(site.inbox())?;
         Ok(site)
     }
 
     pub fn inbox(&self) -> PathBuf {
         self.folder.path().join("inbox")
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
     }
 
     /// Replaces the inbox's files. Another link to an earlier day's file would make that one look changed too.
@@ -78,18 +85,20 @@ impl Site {
             Some(published) => command.arg("--follow").arg(published),
             None => command.arg("--inbox").arg(self.inbox()),
         };
-        command.arg("--data").arg(self.folder.path().join("data"));
+        command.arg("--data").arg(self.data());
         if self.requires_token {
             let (path, hash) = (self.folder.path().join("segmentd.toml"), hex::encode(Sha256::digest(TOKEN)));
             fs::write(&path, format!("[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n"))?;
             command.arg("--config").arg(path);
         }
-        let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(&self.log)?), cores)?;
+        // A replica may run beside its loader.
+        let log = self.cache.join(if self.follows.is_some() { "replica.log" } else { "segmentd.log" });
+        let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(&log)?), cores)?;
 
         let mut line = String::new();
         BufReader::new(process.0.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
         let bound: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
-        let see_log = || format!("segmentd did not start; see {}", self.log.display());
+        let see_log = || format!("segmentd did not start; see {}", log.display());
         let address = bound["grpc"].as_str().with_context(see_log)?.to_owned();
         let target = Target::plain(&address).with_token(if self.requires_token { TOKEN } else { "" });
         let serving = async || {
@@ -103,20 +112,24 @@ impl Site {
 }
 
 impl Server {
+    pub async fn admin(&self) -> Result<Admin> {
+        Ok(AdminServiceClient::new(self.target.channel().await?).max_decoding_message_size(usize::MAX))
+    }
+
     /// Has the inbox scanned, and returns once that is durable and served. Every delivery must apply cleanly.
     pub async fn reload(&self) -> Result<u64> {
-        let mut admin = AdminServiceClient::new(self.target.channel().await?).max_decoding_message_size(usize::MAX);
-        let scan = admin.reload(ReloadRequest {}).await?.into_inner();
+        Ok(self.reload_allowing(&[DeliveryState::Applied]).await?.iter().map(|delivery| delivery.rows).sum())
+    }
+
+    /// Like [`Server::reload`], for deliveries that may end in any of these states. It returns all but the taxonomies.
+    pub async fn reload_allowing(&self, states: &[DeliveryState]) -> Result<Vec<Delivery>> {
+        let mut scan = self.admin().await?.reload(ReloadRequest {}).await?.into_inner();
         ensure!(scan.errors.is_empty(), "the scan failed: {:?}", scan.errors);
         for delivery in &scan.deliveries {
-            ensure!(delivery.state() == DeliveryState::Applied && delivery.bad_rows == 0, "not clean: {delivery:?}");
+            ensure!(states.contains(&delivery.state()) && delivery.bad_rows == 0, "not clean: {delivery:?}");
         }
-        Ok(scan
-            .deliveries
-            .iter()
-            .filter(|delivery| !delivery.path.contains("taxonomy"))
-            .map(|delivery| delivery.rows)
-            .sum())
+        scan.deliveries.retain(|delivery| !delivery.path.contains("taxonomy"));
+        Ok(scan.deliveries)
     }
 
     /// Measures [`Server::reload`], which must read this many rows of listeners or pings.
@@ -136,4 +149,12 @@ impl Server {
         // Off this thread, so that the client's connections can close and the server need not wait for them.
         tokio::task::spawn_blocking(|| self.process.stop()).await?
     }
+}
+
+/// Opts listeners out with one call, which must take every id.
+pub async fn erase(mut admin: Admin, ids: Vec<String>) -> Result<()> {
+    let count = ids.len() as u64;
+    let erased = admin.erase(EraseRequest { ids }).await?.into_inner().erased;
+    ensure!(erased == count, "{erased} ids were erased, and not {count}");
+    Ok(())
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::grpc_load::{self, Call, Truth};
-use crate::inputs::{self, KEPT_DAY};
+use crate::inputs::{self, KEPT_DAY, now};
 use crate::machine::{Cores, pin};
 use crate::report::{self, MIB, Samples, rounded};
 use crate::server::{Server, Site};
@@ -276,9 +276,4 @@ impl Case {
         }
         Ok(())
     }
-}
-
-/// The time at which kept files are fresh.
-fn now() -> String {
-    format!("{KEPT_DAY}T23:00:00Z")
 }
