@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{BucketError, Listing, Object, Pointer, check_pointer_size, replaced};
+use super::object::{BucketError, Listing, Object, Pointer, check_pointer_size, replaced};
 use crate::system;
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 //! stores are published to it and followed from it.
 
 mod folder;
+mod object;
 mod ranges;
 mod s3;
 mod s3_error;
@@ -12,9 +13,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use folder::Folder;
+pub use object::{BucketError, Listing, Object, Pointer};
 use s3::S3;
 
 use crate::system::{Step, step};
@@ -22,42 +23,6 @@ use crate::system::{Step, step};
 /// A folder or an S3 prefix. Clones share their connections. Every method but the constructors blocks.
 #[derive(Clone, Debug)]
 pub struct Bucket(Arc<Kind>);
-
-/// What a bucket held when it was listed. A listing is not one snapshot.
-#[derive(Debug, Default)]
-pub struct Listing {
-    /// In order of path. Nothing under a folder whose name starts with a dot is here.
-    pub objects: Vec<Object>,
-    /// A message for each sub-folder or link that could not be read.
-    pub unreadable: Vec<String>,
-}
-
-/// One version of one file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Object {
-    /// Relative to the bucket's root, with `/` between folders.
-    pub path: String,
-    pub size: u64,
-    /// With the size, tells this version from any other: the ETag, or a file's times of modification and change.
-    pub stamp: String,
-    /// When this version arrived. Copying tools set a file's modification time back, so its change time counts too.
-    pub changed: SystemTime,
-}
-
-/// A small object that is only ever replaced on condition, as it stood when it was read or written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pointer {
-    pub bytes: Vec<u8>,
-    version: String,
-}
-
-/// Why a bucket could not be used, in one line.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{location}: {cause}")]
-pub struct BucketError {
-    location: String,
-    cause: String,
-}
 
 impl Bucket {
     /// Reads `DIR` or `s3://BUCKET/PREFIX`, touching neither disk nor network. S3 is reached with the usual AWS
@@ -184,33 +149,8 @@ impl fmt::Display for Bucket {
     }
 }
 
-impl BucketError {
-    fn new(location: impl fmt::Display, cause: impl fmt::Display) -> BucketError {
-        BucketError { location: one_line(location), cause: one_line(cause) }
-    }
-}
-
 #[derive(Debug)]
 enum Kind {
     Folder(Folder),
     S3(S3),
-}
-
-/// A pointer is read into memory, so a wrong file in its place must not be read whole.
-const POINTER_LIMIT_BYTES: u64 = 64 << 20;
-
-fn check_pointer_size(size: u64) -> io::Result<()> {
-    if size > POINTER_LIMIT_BYTES {
-        return Err(io::Error::other(format!("it has {size} bytes, and a pointer has at most {POINTER_LIMIT_BYTES}")));
-    }
-    Ok(())
-}
-
-fn replaced() -> io::Error {
-    io::Error::other("it was replaced or removed while it was read")
-}
-
-/// File names and a server's messages are other people's text, and errors end up in logs and terminals.
-fn one_line(text: impl fmt::Display) -> String {
-    text.to_string().replace(char::is_control, " ")
 }

@@ -10,9 +10,9 @@ use std::time::Duration;
 use aws_sdk_s3::operation::get_object::builders::GetObjectFluentBuilder;
 use aws_sdk_s3::primitives::{ByteStream, DateTime};
 
+use super::object::{one_line, replaced};
 use super::s3_error::{explain, is_missing, root_cause, status};
 use super::task::Task;
-use super::{one_line, replaced};
 
 const RANGE_BYTES: u64 = 8 << 20;
 /// A reader holds at most this many ranges, counting the one being read.

@@ -16,10 +16,10 @@ use aws_sdk_s3::config::{self, RequestChecksumCalculation, ResponseChecksumValid
 use aws_sdk_s3::primitives::{ByteStream, DateTime};
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 
+use super::object::{Listing, Object, Pointer, check_pointer_size};
 use super::ranges::{RangeReader, Source};
 use super::s3_error::{explain, is_missing, root_cause, status};
 use super::task::{Task, run};
-use super::{Listing, Object, Pointer, check_pointer_size};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For one attempt at a request, apart from the body of a download.

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-use super::{Feed, Workload};
+use super::feed::Feed;
+use super::workload::Workload;
 use crate::query::campaigns::Campaign;
 
 /// Campaigns of 2 to 10 terms, shaped as buyers write them: one of these, and one of those, and perhaps not that.

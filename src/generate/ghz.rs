@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Feed, Workload, campaigns};
+use super::campaigns::campaigns;
+use super::feed::Feed;
+use super::workload::Workload;
 
 const BATCH_IDS: usize = 100;
 /// ghz sends the whole file on each stream, and times the stream as one call.

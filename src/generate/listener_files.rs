@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{Feed, Workload};
+use super::feed::Feed;
+use super::workload::Workload;
 use crate::model::Day;
 
 const CHUNK_BYTES: usize = 256 << 10;

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::Feed;
+use super::feed::Feed;
 use crate::model::{IdType, MAX_SEGMENTS};
 
 const MAX_LISTENERS: u64 = 1 << 40;

@@ -11,6 +11,7 @@ mod convert;
 mod incoming;
 mod matches;
 mod outbox;
+pub mod proto;
 mod room;
 mod router;
 mod server;
@@ -19,10 +20,3 @@ mod wire;
 
 pub use admin::MAX_ERASE_IDS;
 pub use server::{MAX_ADMIN_REQUEST_BYTES, serve};
-
-/// What `proto/segmentd.proto` compiles to.
-pub mod proto {
-    tonic::include_proto!("segmentd.v1");
-
-    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-}

@@ -2,6 +2,7 @@
 
 mod chart;
 mod connections;
+mod failure;
 mod guard;
 mod page;
 mod scrape;
@@ -44,9 +45,4 @@ async fn ready(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str
 
 async fn private(response: Response) -> impl IntoResponse {
     ([(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (REFERRER_POLICY, "no-referrer")], response)
-}
-
-fn failed(error: impl std::fmt::Display) -> Response {
-    tracing::error!(%error, "the status cannot be shown");
-    (StatusCode::INTERNAL_SERVER_ERROR, "the status cannot be shown; the log says why\n").into_response()
 }

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::chart::Chart;
-use super::failed;
+use super::failure::failed;
 use crate::model::{Delivery, Finding, dollars};
 use crate::status::{Monitor, Status, Summary};
 

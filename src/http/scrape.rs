@@ -13,7 +13,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::failed;
+use super::failure::failed;
 use crate::metrics::{CODES, LATENCY_BOUNDS_US, Latency, Metrics};
 use crate::status::{FeedStatus, Freshness, MAX_LISTED, Monitor, Summary};
 

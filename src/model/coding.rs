@@ -1,6 +1,7 @@
 //! The bytes of a listener: groups of segment numbers that share a day. Runs and tables both hold them.
 
-use super::{Day, SegmentNo};
+use super::day::Day;
+use super::segment::SegmentNo;
 
 /// The bits of each gap in a block, by the block's 4-bit code. The widest holds any segment number.
 const WIDTHS: [u8; 16] = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20];

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Day, Finding, Kind, Tally};
+use super::day::Day;
+use super::tally::{Finding, Kind, Tally};
 
 /// Deliveries take effect in this order, whatever order they arrive in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! A listener's state, and the one function that applies a record to it.
 
 use super::coding::{Coded, Head, Op, write_group};
-use super::{Day, SegmentNo};
+use super::day::Day;
+use super::segment::SegmentNo;
 
 /// A listener's segments in one dataset: groups with no segment in common, newest first, none of them empty.
 ///

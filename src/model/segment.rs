@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::is_text;
+use super::id::is_text;
 
 pub const MAX_SEGMENT_ID_BYTES: usize = 128;
 /// The most distinct segment ids that one feed may have.

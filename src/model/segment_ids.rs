@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 
-use super::{MAX_SEGMENTS, SegmentNo};
+use super::segment::{MAX_SEGMENTS, SegmentNo};
 
 #[derive(Clone, Debug, Default)]
 pub struct SegmentIds {

@@ -52,7 +52,8 @@ fn no_import_runs_in_a_circle() {
     };
     let pairs = graph.iter().flat_map(|(module, imports)| imports.iter().map(move |imported| (*module, imported)));
     let circles = pairs.filter(|(module, imported)| leads_to(imported, *module));
-    let circles = Vec::from_iter(circles.map(|(module, imported)| format!("{} uses {}", module.join("/"), imported.join("/"))));
+    let circles =
+        Vec::from_iter(circles.map(|(module, imported)| format!("{} uses {}", module.join("/"), imported.join("/"))));
     assert!(circles.is_empty(), "{circles:#?}");
 }
 

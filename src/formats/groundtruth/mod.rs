@@ -6,68 +6,17 @@ mod consent;
 mod countries;
 mod ping;
 mod places;
+mod rules;
 mod shapes;
 mod split;
 #[cfg(test)]
 mod tests;
 
-use std::io::Read;
-
-use xxhash_rust::xxh3::Xxh3;
-
 pub use columns::{Columns, Header};
 pub use ping::{Pings, REPEATED_HEADER, Sighting, breaks_spec, read_pings};
+pub use rules::Rules;
 
 use crate::formats::cells;
-use crate::model::{Day, Segment};
-use countries::Countries;
-use places::Places;
-
-/// A longer silence between two pings at a place ends the visit.
-const MAX_GAP_S: u32 = 30 * 60;
-
-/// The operator's settings for pings: the places, the countries, and whose consent counts.
-pub struct Rules {
-    places: Places,
-    countries: Countries,
-    tcf_vendor_id: Option<u16>,
-}
-
-impl Rules {
-    pub fn new(places_geojson: impl Read, countries: &[String], tcf_vendor_id: Option<u16>) -> Result<Rules, String> {
-        if tcf_vendor_id == Some(0) {
-            return Err("tcf_vendor_id is 0, but vendor ids start at 1".into());
-        }
-        Ok(Rules { countries: Countries::new(countries)?, places: Places::read(places_geojson)?, tcf_vendor_id })
-    }
-
-    /// The taxonomy that the places give. [`Rules::visits`] names a segment by its index here.
-    pub fn segments(&self) -> &[Segment] {
-        &self.places.segments
-    }
-
-    /// Changes when anything that decides a result does, and not with the layout of the places file.
-    pub fn fingerprint(&self) -> u64 {
-        let mut hash = Xxh3::new();
-        hash.update(&self.places.fingerprint.to_le_bytes());
-        hash.update(&self.tcf_vendor_id.unwrap_or(0).to_le_bytes());
-        hash.update(self.countries.codes().join(",").as_bytes());
-        hash.digest()
-    }
-
-    /// Takes all of one listener's sightings in a delivery, as `(place, unix_s)` in any order. Calls `visit` for each
-    /// segment of each visit that lasted long enough, with the day of the visit's last ping.
-    pub fn visits(&self, sightings: &mut [(u32, u32)], mut visit: impl FnMut(u32, Day)) {
-        sightings.sort_unstable();
-        for stay in sightings.chunk_by(|earlier, later| earlier.0 == later.0 && later.1 - earlier.1 <= MAX_GAP_S) {
-            let ((place, first_s), (_, last_s)) = (stay[0], stay[stay.len() - 1]);
-            let place = &self.places.places[place as usize];
-            if last_s - first_s >= place.min_dwell_s {
-                place.segments.iter().for_each(|&segment| visit(segment, Day::of_unix_s(last_s.into())));
-            }
-        }
-    }
-}
 
 /// The number of rows that a `_SUCCESS` file gives, if it holds one number and nothing else.
 pub fn success_count(text: &str) -> Option<u64> {

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use geo::Coord;
 
+use super::columns::Columns;
 use super::consent::{self, NO_CONSENT_STRING};
+use super::rules::Rules;
 use super::split::{Split, number};
-use super::{Columns, Rules};
 use crate::formats::cells;
 use crate::model::{Cause, Day, IdType, Key, Kind, Tally};
 

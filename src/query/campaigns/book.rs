@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rpds::RedBlackTreeMapSync;
 
-use super::{Campaign, CampaignSet, Matcher, read_campaigns};
+use super::matcher::Matcher;
+use super::set::{Campaign, CampaignSet, read_campaigns};
 use crate::query::Directory;
 use crate::query::binding::{Binding, Supply};
 use crate::store::{Store, StoreError};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fee::{Bill, Price};
 use super::index::OpenGates;
-use super::{Campaign, CampaignSet};
+use super::set::{Campaign, CampaignSet};
 use crate::model::{Day, Id, SegmentNo};
 use crate::query::binding::Binding;
 use crate::query::expression::TermNo;

@@ -15,7 +15,8 @@ use winnow::combinator::{alt, delimited, preceded, repeat};
 use winnow::error::EmptyError;
 use winnow::token::{none_of, one_of, take_while};
 
-use super::{Node, Terms};
+use super::terms::Terms;
+use super::tree::Node;
 use crate::model::{MAX_SEGMENT_ID_BYTES, is_text};
 
 /// How deep brackets and NOTs may nest. It bounds every recursion over an expression.
