@@ -37,6 +37,12 @@ impl Role {
         }
     }
 
+    pub(super) fn finish_joining(&self) {
+        if let Role::Publishing(_, publisher) = self {
+            publisher.finish_joining();
+        }
+    }
+
     /// The loader, if this server has one and, where it publishes, `has_caught_up` with what is there.
     pub(super) fn loader(&self, has_caught_up: fn(&Publisher) -> bool) -> Result<&Loader, Refusal> {
         match self {

@@ -104,6 +104,7 @@ impl Node {
 
     /// Makes an operator's change, and returns once it would survive the loss of this server's disk.
     pub fn change<T, E: From<Refusal>>(&self, work: impl FnOnce(&Loader, &Config) -> Result<T, E>) -> Result<T, E> {
+        self.role.finish_joining();
         let result = work(self.loader()?, &self.reread().config)?;
         self.role.publish(Publisher::publish).map_err(|error| unpublished("done", error))?;
         Ok(result)
@@ -111,6 +112,7 @@ impl Node {
 
     /// Opts listeners out for good, without waiting for any feed. It returns the version from which that holds.
     pub fn erase(&self, keys: &[Key]) -> Result<u64, Refusal> {
+        self.role.finish_joining();
         let store = self.role.loader(Publisher::has_log)?.store();
         store.log().erase(keys).map_err(|error| Refusal::Failed(error.to_string()))?;
         let version = store.version().max(store.log().state().version());

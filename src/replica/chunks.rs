@@ -1,9 +1,12 @@
 //! The log's chunks in the bucket. Each is created once, under its number.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
 
 use super::error::{FleetError, Result};
 use super::link::Link;
+use super::transfer::transfer;
 use crate::bucket::{Object, Pointer};
 use crate::store::Chunk;
 
@@ -39,6 +42,17 @@ impl Link {
             Err(error @ FleetError::Damaged { .. }) => Ok(Slot::Spoiled(found, error)),
             Err(error) => Err(error),
         }
+    }
+
+    /// What the bucket has under the number of each of these chunks.
+    pub fn slots_of(&self, chunks: &[Chunk]) -> Result<HashMap<u64, Slot>> {
+        let slots = Mutex::new(HashMap::new());
+        transfer(Vec::from_iter(chunks.iter().map(|chunk| chunk.place.number)), |number| {
+            let slot = self.slot(number)?;
+            slots.lock().insert(number, slot);
+            Ok(())
+        })?;
+        Ok(slots.into_inner())
     }
 
     /// Creates a chunk, or puts it in place of a spoiled one. It returns `false` if something else got there first.

@@ -6,16 +6,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::chunks::{self, Slot};
 use super::error::{FleetError, Result};
 use super::head::{Head, POINTER};
 use super::link::Link;
-use super::transfer::transfer;
 use super::upload::Inventory;
 use crate::bucket::{Object, Pointer};
-use crate::store::Place;
+use crate::store::{Chunk, Place};
 
 /// The pointer is written at least this often, so that it shows that its loader lives and how far the log reaches.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(60);
@@ -84,25 +81,39 @@ impl Claim {
         change(&mut head);
         let is_new = head != self.head;
         self.head = head;
-        self.send(link, is_new).inspect_err(|_| self.written = self.written.take().filter(|_| !is_new))
+        let outcome = self.send(link, is_new);
+        if outcome.is_err() && is_new {
+            self.written = None;
+        }
+        outcome
     }
 
-    /// Sends again each chunk up to `sent` that is missing or damaged. It returns `false`, and sends nothing, if the
-    /// bucket has another loader's chunk in place of one of them.
-    pub fn resend(&mut self, link: &Link, listed: &[Object]) -> Result<bool> {
+    /// The log's chunks up to `last` that have not been found whole in the bucket as they are now listed.
+    pub fn unchecked(&mut self, link: &Link, listed: &[Object], last: u64) -> Vec<Chunk> {
         let (listed, base) = (chunks::among(listed), self.head.base.place.number);
         self.checked
             .retain(|number, stamp| *number > base && listed.get(number).is_some_and(|object| object.stamp == *stamp));
         let mut unchecked = link.store.log().chunks_after(base);
-        unchecked.retain(|own| own.place.number <= self.sent.number && !self.checked.contains_key(&own.place.number));
+        unchecked.retain(|own| own.place.number <= last && !self.checked.contains_key(&own.place.number));
+        unchecked
+    }
 
-        let slots = Mutex::new(HashMap::new());
-        transfer(Vec::from_iter(unchecked.iter().map(|own| own.place.number)), |number| {
-            let slot = link.slot(number)?;
-            slots.lock().insert(number, slot);
-            Ok(())
-        })?;
-        let slots = slots.into_inner();
+    /// Remembers which of the log's chunks the bucket was found to have.
+    pub fn note_whole(&mut self, listed: &[Object], own: &[Chunk], slots: &HashMap<u64, Slot>) {
+        let listed = chunks::among(listed);
+        for (own, number) in own.iter().map(|own| (own, own.place.number)) {
+            if matches!(&slots[&number], Slot::Taken(found) if found == own) {
+                self.checked.extend(listed.get(&number).map(|object| (number, object.stamp.clone())));
+            }
+        }
+    }
+
+    /// Sends again each chunk up to `last` that is missing or damaged. It returns `false`, and sends nothing, if the
+    /// bucket has another loader's chunk in place of one of them.
+    pub fn resend(&mut self, link: &Link, listed: &[Object], last: u64) -> Result<bool> {
+        let unchecked = self.unchecked(link, listed, last);
+        let slots = link.slots_of(&unchecked)?;
+        self.note_whole(listed, &unchecked, &slots);
         if unchecked.iter().any(|own| matches!(&slots[&own.place.number], Slot::Taken(found) if found != own)) {
             return Ok(false);
         }
@@ -110,10 +121,7 @@ impl Claim {
             let is_there = match &slots[&number] {
                 Slot::Free => link.put_chunk(own, None)?,
                 Slot::Spoiled(spoiled, _) => link.put_chunk(own, Some(spoiled))?,
-                Slot::Taken(_) => {
-                    self.checked.extend(listed.get(&number).map(|object| (number, object.stamp.clone())));
-                    true
-                }
+                Slot::Taken(_) => true,
             };
             if !is_there {
                 return Ok(false);
@@ -180,7 +188,7 @@ impl Claim {
         if let Some(base) = base.filter(|base| base.place.number <= self.sent.number) {
             self.head.base = base;
         }
-        if self.resend(link, &listed)? { Ok(()) } else { Err(taken_over(link, self.sent.version)) }
+        if self.resend(link, &listed, self.sent.number)? { Ok(()) } else { Err(taken_over(link, self.sent.version)) }
     }
 }
 

@@ -6,7 +6,7 @@ use super::claim::Claim;
 use super::error::{FleetError, Result};
 use super::head::{Head, POINTER};
 use super::link::Link;
-use super::salvage::GIVE_UP;
+use super::salvage::{FEEDS, GIVE_UP};
 use super::upload::Inventory;
 use crate::bucket::{Object, Pointer};
 use crate::store::{Base, Extent, MANIFEST, Manifest, Place};
@@ -15,6 +15,8 @@ use crate::store::{Base, Extent, MANIFEST, Manifest, Place};
 struct Taken {
     /// The highest number that either has used.
     highest: u64,
+    /// The highest version that the bucket's log can have reached.
+    version: u64,
     /// The bucket has chunks or tables that the store's log did not reach in order.
     has_strays: bool,
 }
@@ -43,12 +45,13 @@ impl Link {
         // No change that is missing from this listing can have been acknowledged.
         let listed = self.list_log()?;
         let is_forked = has_pointer && !self.send_own_chain(&mut claim, &listed)?;
-        let Taken { highest, has_strays } = self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
+        let Taken { highest, version, has_strays } =
+            self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
         let place = log.state().place.clone();
         let starts_anew = has_strays || log.state().opt_outs.count() != place.opt_outs;
         if starts_anew {
-            log.start_chain(highest + 1);
+            log.start_chain(highest + 1, version);
         }
         claim.sent = log.state().place.clone();
         log.mark_sent(claim.sent.number);
@@ -66,7 +69,7 @@ impl Link {
         claim.sent = chunk.place.clone();
         log.take(vec![chunk]);
         claim.send(self, true)?;
-        if self.is_given_up()? {
+        if self.bucket.find(GIVE_UP)?.is_some() {
             self.store.note_location(&self.bucket.to_string())?;
             self.bucket.delete(GIVE_UP)?;
         }
@@ -111,12 +114,14 @@ impl Link {
         // Whoever published feeds of its own here would have them adopted by the store that has the real ones.
         let is_replica = Extent::of(self.store.data()) == Extent::Served && !self.store.is_blank();
         let is_stranger = self.store.location() != Some(self.bucket.to_string());
-        if head.is_placeholder && (is_replica || (is_stranger && !self.is_given_up()?)) {
+        if head.is_placeholder && (is_replica || (is_stranger && !self.is_given_up(FEEDS)?)) {
+            let own = self.store.location().map(|own| format!(" This data folder last published to {own}."));
             return Err(FleetError::Foreign(format!(
-                "the loader of {} has not yet published its feeds, so there is no history to fetch; start that loader. \
-                 If its disk is lost, create the file {} and start on an empty data folder",
+                "the loader of {} has not yet published its feeds, so there is no history to fetch; start that \
+                 loader.{} If its disk is lost, {}, and start on an empty data folder",
                 self.bucket,
-                self.source(GIVE_UP).display()
+                own.unwrap_or_default(),
+                self.how_to_give_up(FEEDS)
             )));
         }
         self.check_identity(&head.manifest).map(|()| head)
@@ -146,30 +151,38 @@ impl Link {
 
     /// Brings the store's log to the end of the published one, if there is a pointer, and salvages what that leaves.
     fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Taken> {
-        let mut fault = None;
-        if let Some(head) = head {
-            let reach = || if is_forked || !self.is_on_chain(head)? { self.move_to(&head.base) } else { Ok(()) };
-            match reach().map(|()| self.read_to_end(head)) {
-                Err(error @ FleetError::Damaged { .. }) => fault = Some(error),
-                // The salvage meets a faulty chunk again, and knows whether it matters.
-                Ok(Ok(()) | Err(FleetError::Damaged { .. })) => {}
-                Err(error) | Ok(Err(error)) => return Err(error),
-            }
-        }
+        let base_fault = head.map(|head| self.follow_chain(head, is_forked)).transpose()?.flatten();
         let reached = self.store.log().state().place.number;
-        let highest = chunks::among(listed).into_keys().chain(head.map(|head| head.end.number)).fold(reached, u64::max);
-        let has_strays = if head.is_some() { highest > reached || fault.is_some() } else { !listed.is_empty() };
-        if has_strays
-            && let Some(fault) = fault.or(self.salvage(listed, head.map(|_| highest))?)
-            && !self.is_given_up()?
-        {
-            return Err(FleetError::NotYet(format!(
-                "{fault}; this loader may lack opt-outs until the file is restored, or sent again by a loader that has \
-                 it. To go on without it, create the file {}, and erase those listeners again",
-                self.source(GIVE_UP).display()
-            )));
+        let end = head.map(|head| head.end.clone()).unwrap_or_default();
+        let highest = chunks::among(listed).into_keys().fold(reached.max(end.number), u64::max);
+        let has_strays = if head.is_some() { highest > reached || base_fault.is_some() } else { !listed.is_empty() };
+        if !has_strays {
+            return Ok(Taken { highest, version: end.version, has_strays });
         }
-        Ok(Taken { highest, has_strays })
+        let salvaged = self.salvage(listed, head)?;
+        if let Some(fault) = base_fault.or(salvaged.fault) {
+            self.excuse(&fault)?;
+        }
+        // Each chunk after the last that could be read took at least one version.
+        let last = if salvaged.last.number > end.number { salvaged.last } else { end };
+        Ok(Taken { highest, version: last.version + (highest - last.number), has_strays })
+    }
+
+    /// Reads as far as the published chain leads in order. It returns the damage that kept it from that chain's base.
+    fn follow_chain(&self, head: &Head, is_forked: bool) -> Result<Option<FleetError>> {
+        // A faulty chunk is passed over here. The salvage meets it again, and knows whether it matters.
+        if !is_forked && head.has_chunks() {
+            damage_in(self.read_on())?;
+        }
+        let is_on_chain = match self.is_on_chain(head) {
+            Err(FleetError::Damaged { .. }) => false,
+            is_on_chain => is_on_chain? && !is_forked,
+        };
+        let base_fault = if is_on_chain { None } else { damage_in(self.move_to(&head.base))? };
+        if base_fault.is_none() {
+            damage_in(self.read_to_end(head))?;
+        }
+        Ok(base_fault)
     }
 
     /// If the published log ends on this store's own chain, sends what the bucket lacks of that. It returns `false` if
@@ -188,10 +201,7 @@ impl Link {
             claim.head.base = base;
             claim.write(self, claim.own_pointer(self)?.as_ref())?;
         }
-        let sent = std::mem::replace(&mut claim.sent, log.state().place.clone());
-        let is_sent = claim.resend(self, listed);
-        claim.sent = sent;
-        is_sent
+        claim.resend(self, listed, log.state().place.number)
     }
 
     /// Publishes the log as a base with no chunk after it.
@@ -200,5 +210,13 @@ impl Link {
         let base = Inventory::of(listed).send_base(self, &claim.head.base)?;
         claim.head.base = base.expect("the log has just been snapshotted past all that is published");
         claim.write(self, claim.own_pointer(self)?.as_ref())
+    }
+}
+
+/// Tells damage from the errors that end a join.
+fn damage_in(outcome: Result<()>) -> Result<Option<FleetError>> {
+    match outcome {
+        Err(damage @ FleetError::Damaged { .. }) => Ok(Some(damage)),
+        other => other.map(|()| None),
     }
 }

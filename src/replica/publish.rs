@@ -21,6 +21,8 @@ use crate::bucket::Bucket;
 use crate::store::{Extent, Part, Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// A fault that waits for an operator is tried ever more rarely, down to once in this time.
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 pub struct Publisher {
     link: Arc<Link>,
@@ -38,6 +40,7 @@ pub struct Publisher {
     sent: Mutex<SentFeeds>,
     /// Held while the log is tidied. It is taken before `claim`.
     log_files: Mutex<Inventory>,
+    log_tidied: Mutex<Instant>,
     /// Each has a message while its lane is owed a round.
     log_owed: (Sender<()>, Receiver<()>),
     feeds_owed: (Sender<()>, Receiver<()>),
@@ -51,12 +54,16 @@ impl Publisher {
         let (log_owed, feeds_owed) = (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
         let (weak, owe) = (Arc::downgrade(&link), feeds_owed.0.clone());
         store.watch(move || {
-            weak.upgrade().inspect(|link| link.feeds_lane.fall_behind());
+            if let Some(link) = weak.upgrade() {
+                link.feeds_lane.fall_behind();
+            }
             let _ = owe.try_send(());
         });
         let (weak, owe) = (Arc::downgrade(&link), log_owed.0.clone());
         store.log().watch(move || {
-            weak.upgrade().inspect(|link| link.log_lane.fall_behind());
+            if let Some(link) = weak.upgrade() {
+                link.log_lane.fall_behind();
+            }
             let _ = owe.try_send(());
         });
         let (reached, has_log, has_feeds, lacks_nothing, claim, sent, log_files) = Default::default();
@@ -70,6 +77,7 @@ impl Publisher {
             claim,
             sent,
             log_files,
+            log_tidied: Mutex::new(Instant::now()),
             log_owed,
             feeds_owed,
         }
@@ -104,9 +112,18 @@ impl Publisher {
         if self.has_feeds() {
             return Ok(());
         }
-        self.with_claim(|_| Ok(()))?;
+        // The first use of the claim takes the location over.
+        self.publish_log()?;
         let _sent = self.sent.lock();
         self.note_feeds(self.adopt())
+    }
+
+    /// A loader that lacks nothing is ready a moment before it has joined. This spares a caller a refusal in between.
+    pub fn finish_joining(&self) {
+        if self.lacks_nothing.load(Ordering::SeqCst) {
+            // A failure shows in the status, and in the refusal.
+            let _ = self.join();
+        }
     }
 
     /// Returns once every earlier opt-out is published.
@@ -137,7 +154,6 @@ impl Publisher {
     /// Sends each chunk and the heartbeats, and tries again after a failure. It returns why this loader must stop.
     pub fn keep_publishing_log(&self) -> FleetError {
         let interval = self.link.confirmation.interval(HEARTBEAT);
-        let mut tidied = Instant::now();
         keep_trying(|| {
             let is_quiet = self.log_owed.1.recv_timeout(interval).is_err();
             let is_base_new = self.with_claim(|claim| {
@@ -151,9 +167,8 @@ impl Publisher {
                 }
                 Ok(log.base().is_some_and(|base| base.place.number > claim.head.base.place.number))
             })?;
-            if is_base_new || tidied.elapsed() >= HEARTBEAT {
+            if is_base_new || self.log_tidied.lock().elapsed() >= HEARTBEAT {
                 self.tidy_log()?;
-                tidied = Instant::now();
             }
             Ok(())
         })
@@ -232,10 +247,14 @@ impl Publisher {
             inventory.take_listing(&listed);
             Ok((listed, inventory.send_base(link, &published)?))
         }))?;
+        // The chunks are read without the claim, so that `resend` has only the faulty ones to read with it.
+        let unchecked = self.with_claim(|claim| Ok(claim.unchecked(link, &listed, claim.sent.number)))?;
+        let slots = link.log_lane.note(link.slots_of(&unchecked))?;
         let published = self.with_claim(|claim| {
+            claim.note_whole(&listed, &unchecked, &slots);
             let base = base.filter(|base| base.place.number >= claim.head.base.place.number);
             claim.publish(link, |head| head.base = base.unwrap_or_else(|| head.base.clone()))?;
-            if !claim.resend(link, &listed)? {
+            if !claim.resend(link, &listed, claim.sent.number)? {
                 return Err(taken_over(link, claim.sent.version));
             }
             Ok(claim.head.base.clone())
@@ -247,6 +266,7 @@ impl Publisher {
             Some(number) => number >= published.place.number,
             None => tables.contains(path),
         });
+        *self.log_tidied.lock() = Instant::now();
         Ok(())
     }
 
@@ -255,7 +275,10 @@ impl Publisher {
         if tidies || !sent.is_listed {
             sent.list(link)?;
         }
-        let (manifest, used) = sent.send(link, tidies).inspect_err(|_| sent.is_listed = false)?;
+        let outcome = sent.send(link, tidies);
+        // An upload that failed may have left anything in the bucket.
+        sent.is_listed &= matches!(outcome, Ok(_) | Err(FleetError::NotYet(_)));
+        let (manifest, used) = outcome?;
         let (is_new, is_in_doubt) = self.with_claim(|claim| {
             let is_new = claim.head.manifest != manifest;
             claim.publish(link, |head| {
@@ -280,11 +303,16 @@ impl Publisher {
 }
 
 fn keep_trying(mut round: impl FnMut() -> Result<()>) -> FleetError {
+    let mut rest = RETRY_AFTER;
     loop {
         match round() {
-            Ok(()) => {}
+            Ok(()) => rest = RETRY_AFTER,
             Err(error @ FleetError::Foreign(_)) => return error,
-            Err(_) => std::thread::sleep(RETRY_AFTER),
+            Err(FleetError::Bucket(_)) => std::thread::sleep(RETRY_AFTER),
+            Err(_) => {
+                std::thread::sleep(rest);
+                rest = LONGEST_REST.min(2 * rest);
+            }
         }
     }
 }

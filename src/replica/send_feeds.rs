@@ -57,10 +57,10 @@ impl SentFeeds {
             let root_paths: HashSet<_> = changed.iter().map(|feed| feed.root().path()).collect();
             let root_names = Vec::from_iter(changed.iter().map(|feed| feed.root_name().to_owned()));
             let (manifest, used) = (view.manifest.clone(), with_used.then(|| Used::by(&view)));
-            // The old tables must be free to go while these files are self.
+            // The old tables must be free to go while these files are sent.
             drop(view);
 
-            // Roots go last, so that one which is in the bucket has had all of its files self.
+            // Roots go last, so that one which is in the bucket has had all of its files sent.
             let (roots, others) = files.into_iter().partition(|(part, _)| root_paths.contains(&part.path()));
             self.inventory.send(link, others)?;
             self.inventory.send(link, roots)?;

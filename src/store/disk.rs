@@ -218,6 +218,12 @@ pub(super) fn replace(folder: &Path, name: &str, bytes: &[u8]) -> Result<File> {
     rename(file, &path)
 }
 
+/// Like [`replace`], but a power cut after it returns leaves the new content.
+pub(super) fn replace_durably(folder: &Path, name: &str, bytes: &[u8]) -> Result<File> {
+    let file = replace(folder, name, bytes)?;
+    system::sync(folder).at("sync", folder).map(|()| file)
+}
+
 /// Removes a file. One that is not there is no error.
 pub(super) fn remove(path: &Path) -> Result<()> {
     match step(Step::Change, path).and_then(|()| fs::remove_file(path)) {

@@ -1,7 +1,7 @@
 //! An open data folder: its current view and its log, and the commit that changes the view.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -38,7 +38,7 @@ pub struct Store {
     turn_ended: Condvar,
     /// A power cut could bring the manifest before this one back, so the files that it names must stay.
     unsynced: AtomicBool,
-    _lock: File,
+    _lock: opening::FolderLock,
 }
 
 /// How much memory and disk the store may take. None of it changes an answer.

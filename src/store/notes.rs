@@ -1,4 +1,5 @@
-//! Small facts that one data folder keeps about itself. They are never published, and losing one is safe.
+//! Small facts that one data folder keeps about itself. They are never published. A server that has lost one
+//! refuses what it can no longer be sure of.
 
 use std::path::Path;
 
@@ -20,5 +21,5 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
 }
 
 pub(super) fn write(data: &Path, name: &str, value: &impl Serialize) -> Result<()> {
-    disk::replace(data, name, &FileKind::Note.seal_json(value)).map(drop)
+    disk::replace_durably(data, name, &FileKind::Note.seal_json(value)).map(drop)
 }

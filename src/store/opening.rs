@@ -75,13 +75,23 @@ pub(super) fn replace_manifest(data: &Path, manifest: Manifest) -> Result<Manife
     disk::replace(data, MANIFEST, &FileKind::Manifest.seal_json(&manifest)).map(|_| manifest)
 }
 
-pub(super) fn lock(data: &Path) -> Result<File> {
+/// Keeps other processes out of a data folder until it is dropped.
+pub(super) struct FolderLock(File);
+
+impl Drop for FolderLock {
+    /// Closing the file is not enough: a child process that is just starting may hold a copy of it.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+pub(super) fn lock(data: &Path) -> Result<FolderLock> {
     let path = data.join("lock");
     let file = fs::create_dir_all(data)
         .and_then(|()| File::options().append(true).create(true).open(&path))
         .at("open", &path)?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(FolderLock(file)),
         Err(TryLockError::WouldBlock) => Err(StoreError::Locked { path: data.to_owned() }),
         Err(TryLockError::Error(error)) => Err(error).at("lock", &path),
     }

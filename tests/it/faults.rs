@@ -203,14 +203,23 @@ fn an_erasure_survives_a_fault_at_each_step() {
         .survives(with_table());
 }
 
+/// The test below goes on past its count, by at most this many kills, until one has interrupted a load.
+const MOST_FURTHER_KILLS: usize = 30;
+
 /// SEGMENTD_TEST_KILLS sets how many. Delivery N adds the segment N to all listeners, or to a few.
 #[test]
 fn random_kills_lose_nothing_and_leave_nothing_half_applied() {
     let kills = std::env::var("SEGMENTD_TEST_KILLS").map_or(6, |count| count.parse().unwrap());
     let (mut site, ids, mut random) = (Site::new(), gaids(3000), fastrand::Rng::with_seed(9));
     let (mut span, mut erased, mut expected) = (None, BTreeSet::new(), vec![BTreeSet::new(); ids.len()]);
-    let (mut loads_cut, mut erasures_cut) = (0, 0);
-    for round in 0..=kills {
+    let mut loads_cut = 0;
+    for round in 0..=kills + MOST_FURTHER_KILLS {
+        if round > kills && loads_cut > 0 {
+            break;
+        }
+        let earlier_files = files(&site.data().join("feeds"));
+        let has_new_file =
+            |site: &Site| files(&site.data().join("feeds")).iter().any(|file| !earlier_files.contains(file));
         let (count, leaving) = (if round % 4 == 0 { ids.len() } else { 100 }, [2 * round, 2 * round + 1]);
         site.deliver(&shoes("aaid", round), rows(count, &round.to_string()));
         // Each move of the clock makes a snapshot due.
@@ -221,17 +230,22 @@ fn random_kills_lose_nothing_and_leave_nothing_half_applied() {
             let load = scope.spawn(|| loader.reload().is_ok());
             let erasure = scope.spawn(|| eraser.erase(leaving.map(|at| ids[at].clone()).into()).is_ok());
             if let Some(span) = span {
-                std::thread::sleep(std::time::Duration::mul_f64(
-                    span,
-                    if round == 1 { 0.0 } else { random.f64().powi(2) },
-                ));
+                // Every other kill comes as soon as the load has written something.
+                let pause = std::time::Duration::mul_f64(span, random.f64().powi(2));
+                while if round % 2 == 0 {
+                    started.elapsed() < pause
+                } else {
+                    !has_new_file(&site) && !load.is_finished()
+                } {
+                    std::thread::yield_now();
+                }
                 victim.signal(Signal::KILL);
             }
             (load.join().unwrap(), erasure.join().unwrap())
         });
         span.get_or_insert(started.elapsed());
-        (loads_cut, erasures_cut) = (loads_cut + usize::from(!is_loaded), erasures_cut + usize::from(!is_erased));
         drop(victim);
+        let had_begun = has_new_file(&site);
 
         let server = restart(&site);
         let shown = || each(&server.client(), SHOES, &ids).unwrap();
@@ -248,10 +262,11 @@ fn random_kills_lose_nothing_and_leave_nothing_half_applied() {
         expected[..count].iter_mut().for_each(|segments| segments.extend([round.to_string()]));
         let after = picture(&expected);
         assert!(found == after || (found == before && !is_loaded), "round {round}");
+        loads_cut += usize::from(had_begun && found != after);
         assert!(server.reload().code == 0 && shown() == after, "round {round}");
     }
-    println!("{kills} kills cut {loads_cut} loads and {erasures_cut} erasures short");
-    assert!(loads_cut + erasures_cut > 0, "no kill interrupted any work, so nothing was shown");
+    println!("{loads_cut} kills came between a load's first write and its commit");
+    assert!(loads_cut > 0, "no kill interrupted any work, so nothing was shown");
 }
 
 #[test]

@@ -18,14 +18,28 @@ fn modules() -> BTreeMap<Vec<String>, String> {
     files(&source).iter().map(|file| file.as_path()).filter(is_code).map(module).collect()
 }
 
-/// The modules that a file's `use` lines name.
+/// Each path that a `use` spells out, with its braces multiplied out.
+fn spelled_out(tree: &str) -> Vec<String> {
+    let Some(close) = tree.find('}') else { return vec![tree.to_owned()] };
+    let open = tree[..close].rfind('{').unwrap();
+    let start = tree[..open].rfind(['{', ',']).map_or(0, |at| at + 1);
+    let items = tree[open + 1..close].split(',').map(|item| format!("{}{item}", &tree[start..open]));
+    let flat = [&tree[..start], &Vec::from_iter(items).join(","), &tree[close + 1..]].concat();
+    if flat.contains('{') { spelled_out(&flat) } else { flat.split(',').map(str::to_owned).collect() }
+}
+
+/// The modules that a file names, in `use` lines or in paths that start at `crate`.
 fn imports(module: &[String], text: &str, all: &BTreeMap<Vec<String>, String>) -> BTreeSet<Vec<String>> {
-    let paths = text.lines().filter_map(|line| {
-        line.strip_prefix("use ").or(line.split_once(" use ").filter(|_| line.starts_with("pub")).map(|split| split.1))
-    });
+    let starts = ["\nuse ", "\npub use ", "\npub(crate) use ", "\npub(super) use "];
+    let trees = starts.iter().flat_map(|start| text.split(start).skip(1)).map(|rest| rest.split(';').next().unwrap());
+    let mut paths =
+        Vec::from_iter(trees.flat_map(|tree| spelled_out(&tree.replace([' ', '\n'], "").replace(",}", "}"))));
+    let code = text.lines().filter(|line| !line.trim_start().starts_with("//") && !line.contains("(in crate"));
+    let words = code.flat_map(|line| line.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)));
+    paths.extend(words.filter(|word| word.starts_with("crate::")).map(str::to_owned));
     let resolve = |path: &str| {
         let mut found = module.to_vec();
-        for part in path.trim_end_matches(';').split("::") {
+        for part in path.split("::") {
             let child = [&found[..], &[part.to_owned()]].concat();
             match part {
                 "crate" => found.clear(),
@@ -36,7 +50,7 @@ fn imports(module: &[String], text: &str, all: &BTreeMap<Vec<String>, String>) -
         }
         found
     };
-    paths.map(resolve).filter(|found| found != module && !found.is_empty()).collect()
+    paths.iter().map(|path| resolve(path)).filter(|found| found != module && !found.is_empty()).collect()
 }
 
 #[test]

@@ -120,8 +120,7 @@ impl LogFile {
         let first = FileKind::Base.seal_json(start);
         let frames = frames([&first[..]].into_iter().chain(chunks.into_iter().map(|chunk| &chunk.bytes[..])));
         let bytes = (FILE_HEADER_BYTES + frames.len()) as u64;
-        let file = disk::replace(data, LOG, &[header(bytes), frames].concat())?;
-        system::sync(data).at("sync", data)?;
+        let file = disk::replace_durably(data, LOG, &[header(bytes), frames].concat())?;
         Ok(LogFile { path: data.join(LOG), file, bytes, synced_bytes: bytes })
     }
 

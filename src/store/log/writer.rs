@@ -129,11 +129,12 @@ impl Log {
     }
 
     /// Starts a new chain at `number` with all the opt-outs that it has. Followers reach it only through its base.
-    pub fn start_chain(&self, number: u64) {
+    /// Its versions follow `published_version` too, which earlier callers may have been given.
+    pub fn start_chain(&self, number: u64, published_version: u64) {
         self.move_to(|state, tail| Place {
             number,
             writer: self.writer.clone(),
-            version: self.version(tail) + 1,
+            version: self.version(tail).max(published_version) + 1,
             commit: tail.last_commit(),
             opt_outs: state.opt_outs.count(),
             ..Place::start(&format!("{} {number}", self.writer))
@@ -338,6 +339,9 @@ impl Tail {
 
     fn sync(&mut self) -> Result<()> {
         let synced = self.file.as_mut().map_or(Ok(()), LogFile::sync);
-        synced.inspect_err(|_| self.file = None)
+        if synced.is_err() {
+            self.file = None;
+        }
+        synced
     }
 }

@@ -248,14 +248,50 @@ fn a_damaged_chunk_is_sent_again_and_stops_a_loader_that_has_no_copy_until_it_is
     assert_eq!(replica.segments(BOB), "");
 
     flip_a_bit(&chunk, 20);
+    fleet.site.write("out/give-up", "another");
     let (first, loader) = (loader, fleet.start_loader("empty"));
-    wait_error(&loader, "To go on without it, create the file");
-    erase(&first, CAT);
+    let name = chunk.file_name().unwrap().to_str().unwrap();
+    wait_error(&loader, &format!("To go on without it, write {name} in the file"));
+    (0..5).for_each(|listener| erase(&first, &uuid(listener)));
+    let last_version = version(&first);
     drop(first);
-    let given_up = fleet.site.write("out/give-up", "");
+    let given_up = fleet.site.write("out/give-up", format!("{name}\n"));
     loader.wait_ready();
     assert!(!given_up.exists());
+    assert!(version(&loader) > last_version, "a version is never given out twice");
     wait_error(&replica, "lacks 1 of this replica's opt-outs");
+}
+
+#[test]
+fn a_loader_that_has_a_lost_chunk_sends_it_again_though_another_loader_has_come_between() {
+    for is_deleted in [false, true] {
+        let fleet = Fleet::in_folder();
+        erase(&fleet.loader("data"), BOB);
+        let chunk = files(&fleet.site.path("out/chunks")).pop().unwrap();
+        drop(fleet.loader("other"));
+        if is_deleted {
+            fs::remove_file(&chunk).unwrap()
+        } else {
+            flip_a_bit(&chunk, 20)
+        }
+        assert_eq!(fleet.loader("data").reload().code, 0);
+        assert_eq!(fleet.replica("replica").segments(BOB), "");
+    }
+}
+
+#[test]
+fn an_erase_is_published_while_the_loader_checks_the_earlier_chunks() {
+    let fleet = Fleet::in_s3();
+    let loader = fleet.loader("data");
+    erase(&loader, BOB);
+    let is_check = |seen: &Seen| seen.is_download() && seen.key.contains("chunks/");
+    fleet.s3.take_requests();
+    fleet.s3.fail_when(Fault::StallBody, usize::MAX, is_check);
+    let client = loader.client();
+    let reload = std::thread::spawn(move || client.reload().is_ok());
+    wait_until("a chunk is being checked", || fleet.s3.take_requests().iter().any(is_check));
+    erase(&loader, CAT);
+    assert!(!reload.is_finished());
 }
 
 #[test]

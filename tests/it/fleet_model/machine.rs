@@ -29,6 +29,9 @@ pub struct Machine {
     pub wiring: Arc<Wiring>,
     /// The listeners whose opt-outs this machine's disk has been seen to have.
     pub has_read: BTreeSet<usize>,
+    /// The test has spoiled a file of this disk. Nothing else may damage one.
+    pub is_spoiled: bool,
+    is_backup_spoiled: bool,
     _watch: Watch,
 }
 
@@ -60,7 +63,15 @@ impl Machine {
         os::unix::fs::symlink("../bucket", folder.join("bucket")).unwrap();
         let (watched, data) = (wiring.clone(), folder.join("data"));
         let _watch = watch(&folder, move |step, _| watched.step(step, &data));
-        Machine { folder, node: None, wiring, has_read: BTreeSet::new(), _watch }
+        Machine {
+            folder,
+            node: None,
+            wiring,
+            has_read: BTreeSet::new(),
+            is_spoiled: false,
+            is_backup_spoiled: false,
+            _watch,
+        }
     }
 
     pub fn data(&self) -> PathBuf {
@@ -100,17 +111,20 @@ impl Machine {
     pub fn lose_disk(&mut self) {
         self.node = None;
         self.has_read.clear();
+        self.is_spoiled = false;
         self.faults().disk_bytes = None;
         let _ = fs::remove_dir_all(self.data());
     }
 
-    pub fn back_up(&self) {
+    pub fn back_up(&mut self) {
+        self.is_backup_spoiled = self.is_spoiled;
         let _ = fs::remove_dir_all(self.folder.join("backup"));
         copy_folder(&self.data(), &self.folder.join("backup"));
     }
 
     pub fn restore(&mut self) {
         self.lose_disk();
+        self.is_spoiled = self.is_backup_spoiled;
         copy_folder(&self.folder.join("backup"), &self.data());
     }
 

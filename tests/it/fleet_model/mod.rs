@@ -58,6 +58,7 @@ struct World {
     loader: usize,
     /// A published file that was spoiled. Until it is mended, the loader's disk has the only copy, and is left alone.
     spoiled: Option<PathBuf>,
+    has_had_two_loaders: bool,
 }
 
 #[test]
@@ -91,7 +92,17 @@ impl World {
         let grace = Duration::from_secs(if random.u8(..4) == 0 { 3600 } else { 0 });
         let promises = Promises { layer: [String::new()].into(), ..Promises::default() };
         let clock = Clock::fixed(1_798_891_200);
-        let mut world = World { machines, root, random, clock, grace, promises, loader: 0, spoiled: None };
+        let mut world = World {
+            machines,
+            root,
+            random,
+            clock,
+            grace,
+            promises,
+            loader: 0,
+            spoiled: None,
+            has_had_two_loaders: false,
+        };
         world.deliver();
         world.must(0, Operation::Start);
         world
@@ -174,12 +185,14 @@ impl World {
             self.settle();
         }
         let (choice, replicas_disk) = (self.random.u8(..4), self.machine(REPLICAS[0]).data());
+        let is_replicas_spoiled = self.machine(REPLICAS[0]).is_spoiled;
         println!("{at} gets disk {choice}");
         let machine = self.machine(at);
         match choice {
             0 => machine.lose_disk(),
             1 if LOADERS.contains(&at) => {
                 machine.lose_disk();
+                machine.is_spoiled = is_replicas_spoiled;
                 copy_folder(&replicas_disk, &machine.data());
             }
             2 if LOADERS.contains(&at) => {}
@@ -197,6 +210,7 @@ impl World {
         }
         let data = self.machine(at).data();
         self.machine(at).node = None;
+        self.machine(at).is_spoiled = true;
         let candidates = [write_once_files(&data), vec![data.join("log"), data.join("manifest")]].concat();
         let file = self.pick(&candidates);
         println!("{file:?} is spoiled");
@@ -235,6 +249,7 @@ impl World {
             let _ = fs::remove_file(file);
         }
         if verify(&self.machine(at).data()).is_ok_and(|verified| !verified.faults.is_empty()) {
+            assert!(self.machine(at).is_spoiled, "the loader has damaged its own disk");
             self.machine(at).lose_disk();
             self.must(at, Operation::Start);
         }
@@ -274,6 +289,7 @@ impl World {
     /// A machine that is down is started in place of the operation. While it is stalled, the others go on.
     fn perform(&mut self, at: usize, operation: Operation) -> Outcome {
         let mut machine = self.machines[at].take().unwrap();
+        self.has_had_two_loaders |= at == LOADERS[1];
         let operation = if machine.node.is_none() { Operation::Start } else { operation };
         let (erased_before, files_before) = (self.promises.erased.keys().copied().collect(), self.promises.files.len());
         match operation {
@@ -313,6 +329,7 @@ impl World {
             }
         }
         if matches!(&outcome, Outcome::Unknown(why) if why.contains("so this one stops")) {
+            assert!(self.has_had_two_loaders, "a loader that was never replaced stopped");
             machine.node = None;
         }
         self.machines[at] = Some(machine);
@@ -387,6 +404,7 @@ impl World {
 fn start(machine: &mut Machine, inbox: Option<&Path>, clock: &Clock, grace: Duration) -> Outcome {
     let mut started = machine.start(inbox, clock, grace);
     if started.as_ref().is_err_and(|error| error.contains("is damaged")) {
+        assert!(machine.is_spoiled, "a server has damaged its own disk: {started:?}");
         machine.lose_disk();
         started = machine.start(inbox, clock, grace);
     }

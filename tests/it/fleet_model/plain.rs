@@ -71,11 +71,11 @@ impl Shown {
         let (directory, mut segments) = (&serving.directory, vec![BTreeSet::new(); LISTENERS]);
         let account = directory.account("all");
         for (listener, found) in segments.iter_mut().enumerate() {
-            account.inspect(|account| {
+            if let Some(account) = account {
                 account.lookup(&[id(listener)], node.clock.today(), &mut Scratch::default(), |_, feed, numbers| {
                     found.extend(numbers.iter().map(|number| feed.catalog.ids.id(*number).parse::<usize>().unwrap()));
-                })
-            });
+                });
+            }
         }
         let layer = match directory.view.layers.get(LAYER) {
             Some(layer) => layer.body.as_ref().ok().map(|body| String::from_utf8_lossy(body).into_owned()),

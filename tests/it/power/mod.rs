@@ -19,7 +19,7 @@ use segmentd::store::{Extent, Store, Tuning, verify};
 use segmentd::system::Step;
 
 use crate::asking::{SHOES, gaid, rows, shoes};
-use crate::harness::{Site, files, uuid};
+use crate::harness::{Site, copy_folder, files, uuid};
 use crate::steps::{Watch, scratch, watch};
 use disk::{Image, Recording, SyncSite, lay_out};
 
@@ -45,7 +45,8 @@ struct Story {
 
 #[test]
 fn a_power_cut_loses_nothing_acknowledged_and_every_sync_is_needed_for_that() {
-    let mut stories = [a_loaders_disk(), a_backlog(), a_replicas_disk(), a_shared_folder()];
+    let mut stories =
+        [a_loaders_disk(), a_backlog(), many_feeds(), a_migration(), a_replicas_disk(), a_shared_folder()];
     for story in &mut stories {
         assert_eq!(story.first_harm(None), None);
     }
@@ -119,6 +120,28 @@ fn a_backlog() -> Story {
     story
 }
 
+/// So many feeds are listed in pages, beside the manifest.
+fn many_feeds() -> Story {
+    let site = Site::new();
+    (0..130).for_each(|feed| site.deliver(&shoes("aaid", 1).replace("shoes", &format!("hats{feed}")), rows(1, "a")));
+    let prepare = |root: &Path| drop(loader(&site, open(&root.join("data")).unwrap()).scan(&Config::default()));
+    let mut story = Story::after(prepare, show_store);
+    let server = loader(&site, open(&story.root.path().join("data")).unwrap());
+    site.deliver(&shoes("aaid", 1), rows(3, "a"));
+    story.recording.lock().unwrap().skips_writes = true;
+    story.step("a|a|a ", || assert!(server.scan(&Config::default()).errors.is_empty()));
+    assert!(!files(&story.root.path().join("data/pages")).is_empty());
+    story
+}
+
+fn a_migration() -> Story {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
+    let mut story = Story::after(|root| copy_folder(&sample, &root.join("data")), show_counts);
+    let (data, whole) = (story.root.path().join("data"), story.allowed[0][0].clone());
+    story.step(&whole, || drop(open(&data).unwrap()));
+    story
+}
+
 fn a_replicas_disk() -> Story {
     let (site, mut story) = (Site::new(), Story::new(show_replica));
     // It was first started as a loader, with nothing to load. So it needs no base, and syncs no folder for one.
@@ -159,7 +182,15 @@ fn a_shared_folder() -> Story {
 
 impl Story {
     fn new(show: fn(&Path) -> Shown) -> Story {
-        let root = scratch();
+        Story { allowed: vec![vec![BLANK.into()]], ..Story::after(|_| {}, show) }
+    }
+
+    /// What `prepare` leaves in the folder counts as durable.
+    fn after(prepare: impl FnOnce(&Path), show: fn(&Path) -> Shown) -> Story {
+        let (root, copy) = (scratch(), scratch());
+        prepare(root.path());
+        copy_folder(root.path(), copy.path());
+        let allowed = vec![Vec::from_iter(show(copy.path()).unwrap())];
         let (recording, fault) =
             (Arc::new(Mutex::new(Recording::new(root.path()))), Arc::<Mutex<Option<Fault>>>::default());
         let (recorder, faults) = (recording.clone(), fault.clone());
@@ -170,7 +201,7 @@ impl Story {
             recorder.lock().unwrap().record(step, path);
             Ok(())
         });
-        Story { root, recording, fault, allowed: vec![vec![BLANK.into()]], show, seen: HashMap::new(), _watch }
+        Story { root, recording, fault, allowed, show, seen: HashMap::new(), _watch }
     }
 
     /// Records an operation that leads to `after`, and that is acknowledged when it returns.
@@ -265,12 +296,19 @@ fn answers(store: &Store) -> Shown {
         found.join(",")
     });
     let layers =
-        directory.view.layers.values().map(|layer| String::from_utf8(layer.body.clone().unwrap().into()).unwrap());
+        directory.view.layers.values().map(|layer| String::from_utf8_lossy(layer.body.as_ref().unwrap()).into_owned());
     Ok(Some(format!("{} {}", Vec::from_iter(segments).join("|"), String::from_iter(layers))))
 }
 
 fn show_store(root: &Path) -> Shown {
     answers(&*open(&root.join("data"))?)
+}
+
+/// It is enough for a store that must not change: `answers` verifies every file.
+fn show_counts(root: &Path) -> Shown {
+    let store = open(&root.join("data"))?;
+    answers(&store)?;
+    Ok(Some(format!("{} feeds, {} opt-outs", store.view().feeds.size(), store.log().state().opt_outs.count())))
 }
 
 fn show_replica(root: &Path) -> Shown {
