@@ -44,7 +44,8 @@ fn parsers(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("parse");
 
     let (text, segment_ids, mut parser) = (inflated(&files[1]), Mutex::default(), Parser::default());
-    let file = ListenerFile { rows: Rows::Full, id_type: &IdType::Gaid, segment_ids: &segment_ids };
+    let file =
+        ListenerFile { rows: Rows::Full, id_type: &IdType::Gaid, segment_ids: &segment_ids, is_listed: &|_| false };
     group.throughput(Throughput::Elements(ROWS)).bench_function("listener rows", |bencher| {
         bencher.iter(|| {
             let mut records = 0;

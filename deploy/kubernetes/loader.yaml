@@ -26,6 +26,8 @@ metadata:
 spec:
   # A loader that starts takes over from the one before it, so two would keep stopping each other.
   replicas: 1
+  # With the default policy, a pod that never becomes ready is never replaced by one with mended settings.
+  podManagementPolicy: Parallel
   serviceName: segmentd-loader
   selector:
     matchLabels:

@@ -19,9 +19,9 @@ tests:
   - name: a held delivery alerts until it is released, and a rejected one later
     interval: 1m
     input_series:
-      - {series: 'segmentd_deliveries{job="s", instance="a", state="HELD"}', values: 2x10 0x30}
-      - {series: 'segmentd_deliveries{job="s", instance="a", state="REJECTED"}', values: 1x40}
-      - {series: 'segmentd_deliveries{job="s", instance="a", state="APPLIED"}', values: 9x40}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="delivery_held"}', values: 2x10 0x30}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="delivery_rejected"}', values: 1x40}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="delivery_unrecognized"}', values: 0x40}
     alert_rule_test:
       - {alertname: SegmentdDeliveryHeld, eval_time: 4m}
       - alertname: SegmentdDeliveryHeld
@@ -35,16 +35,16 @@ tests:
       - alertname: SegmentdDeliveryRefused
         eval_time: 31m
         exp_alerts:
-          - exp_labels: {job: s, state: REJECTED, severity: warning}
+          - exp_labels: {job: s, kind: delivery_rejected, severity: warning}
             exp_annotations:
-              summary: "Deliveries REJECTED: 1. `segmentd status` says what to tell the partner."
+              summary: "Deliveries refused: 1. `segmentd status` says what to tell the partner."
 
   - name: damage alerts at once, and errors only if they last
     interval: 1m
     input_series:
       - {series: 'segmentd_feed_damaged{instance="a", feed="liveramp/shoes"}', values: 0 1x20}
-      - {series: 'segmentd_errors{instance="a"}', values: 1x20}
-      - {series: 'segmentd_errors{instance="b"}', values: 1x9 0 1x10}
+      - {series: 'segmentd_concerns{instance="a", kind="error"}', values: 1x20}
+      - {series: 'segmentd_concerns{instance="b", kind="error"}', values: 1x9 0 1x10}
     alert_rule_test:
       - {alertname: SegmentdFeedDamaged, eval_time: 0m}
       - alertname: SegmentdFeedDamaged
@@ -53,10 +53,11 @@ tests:
           - exp_labels: {instance: a, feed: liveramp/shoes, severity: critical}
             exp_annotations:
               summary: a does not serve liveramp/shoes. `segmentd status` names the damaged file.
+      - {alertname: SegmentdErrors, eval_time: 14m}
       - alertname: SegmentdErrors
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {instance: a, severity: warning}
+          - exp_labels: {instance: a, kind: error, severity: warning}
             exp_annotations:
               summary: a has errors, such as an inbox that is away. `segmentd status` lists them.
 
@@ -133,3 +134,76 @@ tests:
           - exp_labels: {instance: a, method: Lookup, severity: critical}
             exp_annotations:
               summary: Over 1% of Lookup calls take more than 10 ms on a.
+
+  - name: a dead server alerts whatever its job is called, and another program's does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ads", instance="a"}', values: 1x4 0x20}
+      - {series: 'segmentd_ready{job="ads", instance="a"}', values: 1x4 stale}
+      - {series: 'up{job="segmentd", instance="never-started"}', values: _x4 0x20}
+      - {series: 'up{job="other", instance="c"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: SegmentdDown, eval_time: 5m}
+      - alertname: SegmentdDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: ads, instance: a, severity: critical}
+            exp_annotations:
+              summary: a does not answer. Look at its log, and start it again.
+          - exp_labels: {job: segmentd, instance: never-started, severity: critical}
+            exp_annotations:
+              summary: never-started does not answer. Look at its log, and start it again.
+      - {alertname: SegmentdAbsent, eval_time: 8m}
+      - alertname: SegmentdAbsent
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No segmentd server gives metrics. Check that one runs, and that Prometheus scrapes it.
+
+  - name: each further concern alerts once it has lasted, and a short start does not
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="not_ready"}', values: 1x70}
+      - {series: 'segmentd_concerns{job="s", instance="b", kind="not_ready"}', values: 1x10 0x60}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="loader_silent"}', values: 0x9 1x60}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="campaign_paused"}', values: 0x9 2x60}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="no_taxonomy"}', values: 1x70}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="place_abroad"}', values: 0x70}
+      - {series: 'segmentd_concerns{job="s", instance="a", kind="delivery_waiting"}', values: 3x70}
+    alert_rule_test:
+      - {alertname: SegmentdNotReady, eval_time: 14m}
+      - alertname: SegmentdNotReady
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: s, instance: a, kind: not_ready, severity: critical}
+            exp_annotations:
+              summary: a is not ready for lookups. `segmentd status` says why.
+      - {alertname: SegmentdLoaderSilent, eval_time: 14m}
+      - alertname: SegmentdLoaderSilent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: s, severity: critical}
+            exp_annotations:
+              summary: The replicas no longer hear from their loader, so no delivery or opt-out can arrive. Start it again.
+      - {alertname: SegmentdCampaignPaused, eval_time: 14m}
+      - alertname: SegmentdCampaignPaused
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: s, severity: warning}
+            exp_annotations:
+              summary: "Accounts with paused campaigns: 2. `segmentd status` says why, and what to do."
+      - {alertname: SegmentdFeedUnusable, eval_time: 59m}
+      - alertname: SegmentdFeedUnusable
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {job: s, kind: no_taxonomy, severity: warning}
+            exp_annotations:
+              summary: Some loaded data serves nobody (no_taxonomy). `segmentd status` names it, and says what to do.
+      - {alertname: SegmentdDeliveryWaiting, eval_time: 59m}
+      - alertname: SegmentdDeliveryWaiting
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {job: s, severity: warning}
+            exp_annotations:
+              summary: "Deliveries that have waited too long: 3. `segmentd status waiting` says what they lack."

@@ -1,8 +1,48 @@
-# Prometheus alerts for segmentd. Every server of a fleet reports the same feeds and deliveries, so those alerts are
-# grouped by job. alerts.test.yaml tests them: promtool test rules alerts.test.yaml
+# Prometheus alerts for segmentd. Those on segmentd_concerns cover all that `segmentd status` says needs attention. Every
+# server of a fleet has the same feeds, deliveries and campaigns, so alerts on those are grouped by job.
+# alerts.test.yaml tests them: promtool test rules alerts.test.yaml
 groups:
   - name: segmentd
     rules:
+      # A target is segmentd's if its job's name says so, or if it has given segmentd's metrics in the last week.
+      - alert: SegmentdDown
+        expr: |
+          up{job=~".*segmentd.*"} == 0
+            or (up == 0 and on (job, instance) last_over_time(segmentd_ready[1w]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Look at its log, and start it again."
+
+      - alert: SegmentdAbsent
+        expr: absent(segmentd_ready)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No segmentd server gives metrics. Check that one runs, and that Prometheus scrapes it.
+
+      - alert: SegmentdNotReady
+        expr: segmentd_concerns{kind="not_ready"} > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready for lookups. `segmentd status` says why."
+
+      - alert: SegmentdLoaderSilent
+        expr: max by (job) (segmentd_concerns{kind="loader_silent"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The replicas no longer hear from their loader, so no delivery or opt-out can arrive. Start it again.
+
+      - alert: SegmentdCampaignPaused
+        expr: max by (job) (segmentd_concerns{kind="campaign_paused"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Accounts with paused campaigns: {{ $value }}. `segmentd status` says why, and what to do."
+
+      # These two name the feed. They stand for segmentd_concerns of feed_stale, id_type_stale, feed_empty and feed_damaged.
       - alert: SegmentdFeedStale
         expr: max by (job, feed) (segmentd_feed_stale) == 1
         for: 1h
@@ -16,22 +56,36 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not serve {{ $labels.feed }}. `segmentd status` names the damaged file."
 
+      - alert: SegmentdFeedUnusable
+        expr: max by (job, kind) (segmentd_concerns{kind=~"no_taxonomy|place_abroad"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Some loaded data serves nobody ({{ $labels.kind }}). `segmentd status` names it, and says what to do."
+
       - alert: SegmentdDeliveryHeld
-        expr: max by (job) (segmentd_deliveries{state="HELD"}) > 0
+        expr: max by (job) (segmentd_concerns{kind="delivery_held"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Deliveries held: {{ $value }}. `segmentd status held` says why; release or replace them."
 
       - alert: SegmentdDeliveryRefused
-        expr: max by (job, state) (segmentd_deliveries{state=~"REJECTED|UNRECOGNIZED"}) > 0
+        expr: max by (job, kind) (segmentd_concerns{kind=~"delivery_rejected|delivery_unrecognized"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Deliveries {{ $labels.state }}: {{ $value }}. `segmentd status` says what to tell the partner."
+          summary: "Deliveries refused: {{ $value }}. `segmentd status` says what to tell the partner."
+
+      - alert: SegmentdDeliveryWaiting
+        expr: max by (job) (segmentd_concerns{kind="delivery_waiting"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Deliveries that have waited too long: {{ $value }}. `segmentd status waiting` says what they lack."
 
       - alert: SegmentdErrors
-        expr: segmentd_errors > 0
+        expr: segmentd_concerns{kind="error"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -45,8 +45,9 @@ impl Folder {
         fs::read_dir(&self.root)?;
         let mut listing = Listing::default();
         let walk = WalkDir::new(&self.root).follow_links(true).into_iter().filter_entry(|entry| {
-            let dotted = entry.file_name().as_encoded_bytes().starts_with(b".");
-            !(entry.depth() > 0 && dotted && entry.file_type().is_dir())
+            // A volume's `lost+found` can be read only by root, and must not count as a folder that is out of sight.
+            let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".") || entry.file_name() == "lost+found";
+            !(entry.depth() > 0 && is_hidden && entry.file_type().is_dir())
         });
         for entry in walk {
             match entry {
@@ -164,7 +165,7 @@ fn open(path: &Path) -> io::Result<File> {
 fn object(path: &str, file: &Metadata) -> Object {
     let (seconds, nanoseconds) = (file.mtime(), file.mtime_nsec()).max((file.ctime(), file.ctime_nsec()));
     let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-    Object { path: path.to_owned(), size: file.len(), stamp: stamp(file), changed }
+    Object { path: path.to_owned(), size: file.len(), stamp: stamp(file), changed, is_dated_by_start: false }
 }
 
 fn stamp(file: &Metadata) -> String {

@@ -22,6 +22,8 @@ pub struct Object {
     pub stamp: String,
     /// When this version arrived. Copying tools set a file's modification time back, so its change time counts too.
     pub changed: SystemTime,
+    /// It came in parts, and `changed` is when the first was sent.
+    pub is_dated_by_start: bool,
 }
 
 /// A small object that is only ever replaced on condition, as it stood when it was read or written.

@@ -36,7 +36,7 @@ pub struct RangeReader {
     ahead: VecDeque<Task<io::Result<Vec<u8>>>>,
     requested_bytes: u64,
     /// Reading on after a failure would skip a range.
-    failure: Option<String>,
+    failure: Option<(io::ErrorKind, String)>,
 }
 
 impl RangeReader {
@@ -68,10 +68,10 @@ impl Read for RangeReader {
             && let Err(error) = self.advance()
         {
             self.ahead.clear();
-            self.failure = Some(one_line(error));
+            self.failure = Some((error.kind(), one_line(error)));
         }
         match &self.failure {
-            Some(failure) => Err(io::Error::other(failure.clone())),
+            Some((kind, failure)) => Err(io::Error::new(*kind, failure.clone())),
             None => self.current.read(buffer),
         }
     }

@@ -5,30 +5,22 @@ use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::OnceLock;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use aws_config::meta::region::RegionProviderChain;
 use aws_sdk_s3::Client;
-use aws_sdk_s3::config::retry::RetryConfig;
-use aws_sdk_s3::config::timeout::TimeoutConfig;
-use aws_sdk_s3::config::{self, RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig};
+use aws_sdk_s3::config::Region;
 use aws_sdk_s3::primitives::{ByteStream, DateTime};
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use parking_lot::Mutex;
 
+use super::location::Access;
 use super::object::{Listing, Object, Pointer, check_pointer_size};
 use super::ranges::{RangeReader, Source};
-use super::s3_error::{explain, is_missing, root_cause, status};
+use super::s3_client::{self, FIRST_BACKOFF, for_uploads, with_limits};
+use super::s3_error::{Elsewhere, explain, is_missing, root_cause, status};
 use super::task::{Task, run};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For one attempt at a request, apart from the body of a download.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-/// For one attempt at sending a part, or at joining the parts.
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
-/// How long the body of a download may stand still before it counts as broken.
-const STALL_TIMEOUT: Duration = Duration::from_secs(5);
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const CONFLICT_ATTEMPTS: u32 = 5;
 
 const PART_BYTES: u64 = 8 << 20;
@@ -44,27 +36,40 @@ pub struct S3 {
     bucket: String,
     /// Empty, or ends in `/`.
     prefix: String,
-    client: OnceLock<Client>,
+    access: Access,
+    /// It is made on first use, because finding a region can take a request.
+    client: Arc<Mutex<Option<Client>>>,
 }
 
 impl S3 {
     /// Reads `BUCKET/PREFIX`.
-    pub fn new(location: &str, client: Option<&Client>) -> Result<S3, &'static str> {
+    pub fn new(location: &str, access: Access, client: Option<&Client>) -> Result<S3, &'static str> {
         let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
         if bucket.is_empty() || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
             return Err("give s3://BUCKET/PREFIX, with a bucket name of letters, digits, dots and hyphens; \
-                        another server's address goes in AWS_ENDPOINT_URL");
+                        another server's address goes in ?endpoint=URL or AWS_ENDPOINT_URL");
         }
         let prefix = match prefix.trim_matches('/') {
             "" => String::new(),
             folder => format!("{folder}/"),
         };
-        let client = client.map_or_else(OnceLock::new, |client| with_limits(client.config().to_builder()).into());
-        Ok(S3 { bucket: bucket.to_owned(), prefix, client })
+        let client = client.map(|client| with_limits(client.config().to_builder()));
+        Ok(S3 { bucket: bucket.to_owned(), prefix, access, client: Arc::new(Mutex::new(client)) })
     }
 
-    pub fn inner(&self, name: &str) -> io::Result<S3> {
-        Ok(S3 { bucket: self.bucket.clone(), prefix: self.key(name) + "/", client: self.client()?.clone().into() })
+    pub fn inner(&self, name: &str) -> S3 {
+        let S3 { bucket, access, client, .. } = self;
+        S3 { bucket: bucket.clone(), prefix: self.key(name) + "/", access: access.clone(), client: client.clone() }
+    }
+
+    /// Makes a call. If the answer is that the bucket is in another region, this call and all later ones go there.
+    pub fn in_its_region<T>(&self, call: impl Fn(&S3) -> io::Result<T>) -> io::Result<T> {
+        let outcome = call(self);
+        let elsewhere = outcome.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref::<Elsewhere>());
+        let Some(Elsewhere(region)) = elsewhere else { return outcome };
+        let config = self.client()?.config().to_builder().region(Region::new(region.clone()));
+        *self.client.lock() = Some(Client::from_conf(config.build()));
+        call(self)
     }
 
     pub fn list(&self) -> io::Result<Listing> {
@@ -192,13 +197,12 @@ impl S3 {
         format!("{}{path}", self.prefix)
     }
 
-    /// The client is made on first use, because finding the region can take a request.
-    fn client(&self) -> io::Result<&Client> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
+    fn client(&self) -> io::Result<Client> {
+        let mut client = self.client.lock();
+        if let Some(client) = &*client {
+            return Ok(client.clone());
         }
-        let client = run(client_from_environment())?;
-        Ok(self.client.get_or_init(|| client))
+        Ok(client.insert(run(s3_client::from_environment(self.access.clone()))?).clone())
     }
 }
 
@@ -208,41 +212,15 @@ impl fmt::Display for S3 {
     }
 }
 
-async fn client_from_environment() -> Client {
-    let region = RegionProviderChain::default_provider().or_else("us-east-1");
-    let shared = aws_config::from_env().region(region).load().await;
-    let custom_endpoint = shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-    with_limits(config::Builder::from(&shared).force_path_style(custom_endpoint))
-}
-
-/// Bounds every wait. The SDK's optional checksums are off: other servers refuse them, a range has none, and what we
-/// upload carries its own.
-fn with_limits(config: config::Builder) -> Client {
-    let stalls = StalledStreamProtectionConfig::enabled().upload_enabled(false).grace_period(STALL_TIMEOUT);
-    let config = config
-        .timeout_config(timeouts(REQUEST_TIMEOUT))
-        .retry_config(RetryConfig::standard().with_initial_backoff(FIRST_BACKOFF))
-        .stalled_stream_protection(stalls.build())
-        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-        .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
-    Client::from_conf(config.build())
-}
-
-fn for_uploads() -> config::Builder {
-    config::Builder::new().timeout_config(timeouts(UPLOAD_TIMEOUT))
-}
-
-fn timeouts(attempt: Duration) -> TimeoutConfig {
-    TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(attempt).build()
-}
-
 fn object(path: &str, size: Option<i64>, e_tag: Option<&str>, modified: Option<DateTime>) -> Object {
     let stamp = match e_tag.map(|e_tag| e_tag.trim_matches('"')) {
         Some(e_tag) if !e_tag.is_empty() => e_tag.to_owned(),
         _ => format!("{TIME_STAMP}{}", modified.map_or(0, |time| time.as_nanos())),
     };
     let changed = modified.and_then(|time| SystemTime::try_from(time).ok()).unwrap_or(UNIX_EPOCH);
-    Object { path: path.to_owned(), size: size.unwrap_or(0).unsigned_abs(), stamp, changed }
+    // The ETag of a multipart upload ends in a hyphen and the number of parts.
+    let is_dated_by_start = stamp.rsplit_once('-').is_some_and(|(_, parts)| parts.parse::<u16>().is_ok());
+    Object { path: path.to_owned(), size: size.unwrap_or(0).unsigned_abs(), stamp, changed, is_dated_by_start }
 }
 
 fn pointer_version(e_tag: Option<String>) -> io::Result<String> {

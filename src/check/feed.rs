@@ -11,12 +11,12 @@ use super::locate::Located;
 use super::report::Effect::{LosesData, Tolerated};
 use super::report::{Checked, Review};
 use super::runs;
+use crate::formats::container::GZIP_MAGIC;
 use crate::formats::groundtruth::Rules;
 use crate::formats::layout::{Content, Rows};
-use crate::formats::text::GZIP_MAGIC;
 use crate::ingest::{Arrival, Config, Contents, Reader, Verdict, first_skipped};
 use crate::model::DeliveryState::{Applied, Held, Rejected, Waiting};
-use crate::model::{Day, Kind, SegmentIds, SegmentNo};
+use crate::model::{Day, IdType, Kind, SegmentIds, SegmentNo};
 use crate::settings::{FeedSettings, Full};
 use crate::store::{Folder, OptOuts, Pack, Taxonomy};
 
@@ -39,6 +39,7 @@ struct SoFar {
     segment_ids: Mutex<SegmentIds>,
     /// The ids in its taxonomies. There is none while the feed's taxonomies may lie outside what is checked.
     taxonomy: Option<BTreeSet<String>>,
+    id_types: BTreeSet<IdType>,
 }
 
 /// A delivery that has been read. Its runs last until it is dropped.
@@ -54,7 +55,12 @@ impl FeedCheck<'_> {
         let scratch = tempfile::tempdir().context("no temporary folder can be made; set TMPDIR")?;
         let feed = &arrivals[0].named.feed;
         let taxonomy = self.located.whole_feeds.contains(feed).then(BTreeSet::new);
-        let mut so_far = SoFar { folder: Folder::new(scratch.path().into()), segment_ids: Mutex::default(), taxonomy };
+        let mut so_far = SoFar {
+            folder: Folder::new(scratch.path().into()),
+            segment_ids: Mutex::default(),
+            taxonomy,
+            id_types: BTreeSet::new(),
+        };
 
         // Taxonomies come first, and a day's full volumes of one id type together.
         let mut units = BTreeMap::<_, Vec<&Arrival>>::new();
@@ -86,16 +92,30 @@ impl FeedCheck<'_> {
     }
 
     fn read<'a>(&self, arrival: &'a Arrival, so_far: &mut SoFar) -> Result<Reading<'a>> {
-        let SoFar { folder, segment_ids, taxonomy } = so_far;
+        let SoFar { folder, segment_ids, taxonomy, id_types } = so_far;
         let known_ids = segment_ids.lock().count();
         let (opt_outs, sort_bytes) = (&OptOuts::default(), self.config.tuning().sort_bytes);
-        let reader =
-            Reader { folder, opt_outs, segment_ids, rules: Some(self.rules), sort_bytes, progress: self.progress };
+        let none = BTreeSet::new();
+        let reader = Reader {
+            folder,
+            opt_outs,
+            segment_ids,
+            taxonomy: taxonomy.as_ref().unwrap_or(&none),
+            id_types,
+            settings: &self.settings,
+            rules: Some(self.rules),
+            sort_bytes,
+            progress: self.progress,
+        };
         let Contents { tally, payload, verdict, .. } = reader.read(arrival).map_err(|cause| anyhow!(cause))?;
         let good_rows = tally.rows - tally.count(Kind::Bad) - tally.count(Kind::Skipped);
         let (state, reason) = match verdict {
             Verdict::Good => (Applied, String::new()),
             Verdict::Suspect(reason) => (Held, reason),
+            Verdict::Archived(reason) => {
+                let checked = Checked::of(arrival.report().with(Held, reason));
+                return Ok(Reading { arrival, checked, runs: vec![], run_bytes: 0 });
+            }
             Verdict::Faulty(reason) => (Rejected, reason),
         };
         let mut checked = Checked::of(arrival.report().counted(tally).with(state, reason));
@@ -136,7 +156,9 @@ impl FeedCheck<'_> {
             };
             checked.remark(effect, missing.len() as u64, cause, "send a taxonomy file that has it", &missing);
         }
-        if state != Applied {
+        if state == Applied {
+            id_types.extend(payload.runs.iter().map(|(id_type, _)| id_type.clone()));
+        } else {
             ids.truncate(known_ids);
         }
         judge_packaging(arrival, &mut checked)?;
@@ -193,8 +215,10 @@ impl FeedCheck<'_> {
         let fault = refused.map(|volume| format!("{} cannot be applied", volume.checked.path)).or(skipped.clone());
         if let Some(fault) = fault.filter(|_| self.settings.full == Full::ReplaceAll) {
             for Reading { checked, .. } in volumes.iter_mut().filter(|volume| volume.checked.state == Applied) {
-                (checked.state, checked.reason) =
-                    (Held, format!("a day's full files replace all together, and {fault}"));
+                (checked.state, checked.reason) = (
+                    Held,
+                    format!("a day's full files replace all together, and {fault}; have the partner send it again"),
+                );
             }
         } else if let (Some(cause), Some(last)) = (skipped, volumes.last_mut()) {
             last.checked.remark(Tolerated, 1, &cause, "number a day's volumes from 1, and send them all", &[]);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::bucket::{Bucket, BucketError, Object};
+use crate::bucket::{Bucket, BucketError, Location, Object};
 use crate::formats::layout::{Content, Layout, recognize, recognize_alone};
 use crate::ingest::Arrivals;
 use crate::model::{Day, Delivery, DeliveryState, Environment};
@@ -115,7 +115,9 @@ impl Source {
     /// A location that cannot be meant is wrong usage. One that cannot be read now adds to `errors`.
     fn open(location: &str, errors: &mut Vec<String>) -> Result<Option<Source>, SettingsError> {
         let usage = |error: BucketError| SettingsError(error.to_string());
-        let (bucket, key) = (Bucket::open(location).map_err(usage)?, location.split_once("://").map(|split| split.1));
+        let bucket = Bucket::open(location).map_err(usage)?;
+        let (location, options) = location.split_at(Location::parse(location).map_err(SettingsError)?.place.len());
+        let key = location.split_once("://").map(|split| split.1);
         let is_file = match key {
             Some(_) => false,
             None => {
@@ -141,7 +143,7 @@ impl Source {
         }
         let (given, name) = location.split_at(location.rfind('/').map_or(0, |slash| slash + 1));
         let folder = if given.is_empty() { "." } else { given };
-        let bucket = Bucket::open(folder).map_err(usage)?;
+        let bucket = Bucket::open(&format!("{folder}{options}")).map_err(usage)?;
         let Ok(object) = bucket.find(name).map_err(failed) else { return Ok(None) };
         let objects = Vec::from_iter(object);
         Ok(Some(Source { bucket, objects, is_folder: false, given: given.into(), above: above(folder) }))

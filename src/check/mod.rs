@@ -32,6 +32,7 @@ pub fn check(locations: &[String], config: &Config, today: Day, bars: &MultiProg
     let located = Located::find(locations, config.settings.environment, today)?;
     let mut review =
         Review { errors: located.arrivals.errors.clone(), notes: located.notes.clone(), ..Review::default() };
+    review.notes.extend(rules.warning().map(|warning| format!("In the places, {warning}.")));
     for (feed, arrivals) in &located.arrivals.feeds {
         let settings = config.settings.feed(feed);
         let check = FeedCheck { config, settings, rules: &rules, today, located: &located, progress: bars };

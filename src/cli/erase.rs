@@ -11,13 +11,15 @@ use serde::Serialize;
 use super::output::{Output, counted, exit};
 use super::report;
 use crate::formats::cells::{bare, header_name, lines};
+use crate::formats::exported::unquoted;
 use crate::formats::text::{Chunk, Text};
 use crate::grpc::MAX_ERASE_IDS;
 use crate::grpc::client::{Client, Target};
-use crate::model::{Cause, Finding, Id, IdError, Kind, Tally};
+use crate::model::{Cause, Finding, Id, IdError, IdType, Kind, Tally};
 
 const SEVERAL: &str = "the line has more than one cell";
 const REMEDY: &str = "write one id on each line, as TYPE:VALUE";
+const CHECK: &str = "check the type and the value, and erase again";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("listeners").required(true).multiple(true))]
@@ -37,6 +39,10 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Outcome {
     erased: u64,
+    /// How many of those some feed had. A server of release 0.1.0 does not say.
+    found: Option<u64>,
+    /// How many of those may have missed their listener.
+    doubtful: u64,
     version: u64,
     unreadable: u64,
     findings: Vec<Finding>,
@@ -44,7 +50,8 @@ struct Outcome {
 
 struct Eraser {
     client: Client,
-    batch: Vec<String>,
+    /// Each id with its line.
+    batch: Vec<(String, u64)>,
     tally: Tally,
     outcome: Outcome,
 }
@@ -61,12 +68,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outcome =
         Outcome { unreadable: eraser.tally.count(Kind::Bad), findings: eraser.tally.findings, ..eraser.outcome };
     args.output.print(&outcome, |outcome| {
-        let mut lines = vec![format!("Erased {}.", counted(outcome.erased, "id"))];
+        let mut lines = vec![format!("Erased {}.", counted(outcome.erased - outcome.doubtful, "id"))];
+        lines.extend(outcome.found.map(|found| format!("Found in some feed: {}.", counted(found, "id"))));
         lines.extend(outcome.findings.iter().map(report::finding));
         lines.extend((outcome.unreadable > 0).then(|| format!("The bad ones are NOT erased: {REMEDY}.")));
+        let doubtful = counted(outcome.doubtful, "more id");
+        lines.extend(
+            (outcome.doubtful > 0).then(|| format!("Recorded {doubtful}, which may NOT be the listener's: {CHECK}.")),
+        );
         lines
     })?;
-    Ok(exit(outcome.unreadable > 0))
+    Ok(exit(outcome.unreadable > 0 || outcome.doubtful > 0))
 }
 
 impl Eraser {
@@ -85,7 +97,17 @@ impl Eraser {
 
     fn take(&mut self, line: &[u8], number: u64) -> Result<()> {
         let text = String::from_utf8_lossy(line);
-        let id = bare(bare(&text).trim_end_matches([',', ';']));
+        let id = unquoted(bare(&text).trim_end_matches([',', ';']));
+        // The quotes may be around the value alone.
+        let id = &id.split_once(':').map_or(id.into(), |(id_type, value)| match bare(id_type) {
+            id_type
+                if IdType::parse(id_type.as_bytes())
+                    .is_some_and(|id_type| id_type.is_mobile() || id_type == IdType::Ip) =>
+            {
+                format!("{id_type}:{}", unquoted(value))
+            }
+            id_type => format!("{id_type}:{}", bare(value)),
+        });
         if id.is_empty() || (!id.contains(':') && matches!(&*header_name(id), "id" | "ids" | "listenerid")) {
             return Ok(());
         }
@@ -94,15 +116,22 @@ impl Eraser {
         let parsed = if str::from_utf8(line).is_ok() { Id::parse(id.as_bytes()) } else { Err(IdError::NotText) };
         let kind = |error| if error == IdError::Placeholder { Kind::Skipped } else { Kind::Bad };
         match checked.and(parsed.map_err(|error| (kind(error), error.cause()))) {
-            Ok(_) => self.batch.push(id.to_owned()),
+            Ok(_) => self.batch.push((id.to_owned(), number)),
             Err((kind, cause)) => self.tally.note(Cause::new(kind, cause, REMEDY), number, b""),
         }
         if self.batch.len() == MAX_ERASE_IDS { self.send() } else { Ok(()) }
     }
 
     fn send(&mut self) -> Result<()> {
-        let answer = self.client.erase(std::mem::take(&mut self.batch))?;
-        (self.outcome.erased, self.outcome.version) = (self.outcome.erased + answer.erased, answer.version);
+        let (ids, lines): (Vec<_>, Vec<_>) = std::mem::take(&mut self.batch).into_iter().unzip();
+        let (answer, outcome) = (self.client.erase(ids)?, &mut self.outcome);
+        outcome.erased += answer.erased;
+        outcome.found = answer.found.map(|found| found + outcome.found.unwrap_or(0));
+        outcome.doubtful += answer.doubtful.len() as u64;
+        outcome.version = answer.version;
+        for doubt in answer.doubtful {
+            self.tally.note_words(Kind::Warning, &doubt.cause, CHECK, lines[doubt.index as usize], b"");
+        }
         Ok(())
     }
 }

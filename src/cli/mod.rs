@@ -75,8 +75,8 @@ enum Command {
     Release(operate::OnDelivery),
     /// Load a feed again from the inbox
     Rebuild(operate::Rebuild),
-    /// Withdraw a whole feed and delete its data
-    Drop(operate::OnFeed),
+    /// Withdraw a whole feed, or one of its id types, and delete that data
+    Drop(operate::DropFeed),
     /// Opt listeners out for good
     Erase(erase::Args),
     /// Check every stored file of a data folder
@@ -121,7 +121,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Withdraw(args) => args.withdraw(),
         Command::Release(args) => args.release(),
         Command::Rebuild(args) => args.run(),
-        Command::Drop(args) => args.drop_feed(),
+        Command::Drop(args) => args.run(),
         Command::Erase(args) => erase::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Token(args) => token::run(args),

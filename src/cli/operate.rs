@@ -24,7 +24,7 @@ pub struct OnDelivery {
 }
 
 #[derive(clap::Args)]
-pub struct OnFeed {
+struct OnFeed {
     /// The feed, such as triton/Acme/12345
     feed: String,
     #[command(flatten)]
@@ -36,6 +36,15 @@ pub struct Rebuild {
     /// Go on though deliveries that still matter can no longer be read from the inbox
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    on: OnFeed,
+}
+
+#[derive(clap::Args)]
+pub struct DropFeed {
+    /// Retire only this id type. The feed then excludes no id of it from any campaign
+    #[arg(long, value_name = "TYPE")]
+    id_type: Option<String>,
     #[command(flatten)]
     on: OnFeed,
 }
@@ -64,9 +73,12 @@ impl OnDelivery {
     }
 }
 
-impl OnFeed {
-    pub fn drop_feed(self) -> Result<ExitCode> {
-        self.asking.ask(|client| client.drop_feed(&self.feed))
+impl DropFeed {
+    pub fn run(self) -> Result<ExitCode> {
+        self.on.asking.ask(|client| match &self.id_type {
+            Some(id_type) => client.drop_id_type(&self.on.feed, id_type),
+            None => client.drop_feed(&self.on.feed),
+        })
     }
 }
 

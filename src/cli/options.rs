@@ -75,7 +75,13 @@ pub fn buckets(locations: &[String]) -> Result<Vec<Bucket>, SettingsError> {
     locations.iter().map(|location| bucket(location)).collect()
 }
 
-pub fn bucket(location: &str) -> Result<Bucket, SettingsError> {
+/// The place that a store is published to, or followed from.
+pub fn published(location: &str) -> Result<Bucket, SettingsError> {
+    let wrong = || SettingsError(format!("{location}: only an inbox takes the option at"));
+    Some(bucket(location)?).filter(|bucket| !bucket.is_inside_layout()).ok_or_else(wrong)
+}
+
+fn bucket(location: &str) -> Result<Bucket, SettingsError> {
     Bucket::open(location).map_err(|error| SettingsError(error.to_string()))
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::logging::PROGRESS;
-use super::options::{Configured, bucket, buckets, positive_duration};
+use super::options::{Configured, buckets, positive_duration, published};
 use crate::access::Exposure;
 use crate::ingest::{Config, Loader};
 use crate::node::{Node, Role, Setup};
@@ -19,7 +19,7 @@ use crate::settings::parse_duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where partners drop their files. It may repeat
+    /// Where partners drop their files. It may repeat, and take options: ?at=prod/Acme&role=ARN
     #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", required_unless_present = "follow")]
     inbox: Vec<String>,
     /// Where the store is kept. It is made if need be
@@ -94,18 +94,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Args {
     fn role(&self, config: &Config) -> Result<Role> {
-        Ok(match (self.follow.as_deref().map(bucket).transpose()?, self.publish.as_deref().map(bucket).transpose()?) {
-            (Some(followed), _) => {
-                let store = self.configured.open_replica(config, &self.data)?;
-                Role::Replica(Box::new(Follower::new(store, followed, self.poll_interval, self.max_lag.0)?))
-            }
-            (None, Some(published)) => {
-                let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
-                let publisher = Publisher::new(store.clone(), published, self.publish_grace, self.max_lag.0);
-                Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher))
-            }
-            (None, None) => Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?),
-        })
+        Ok(
+            match (
+                self.follow.as_deref().map(published).transpose()?,
+                self.publish.as_deref().map(published).transpose()?,
+            ) {
+                (Some(followed), _) => {
+                    let store = self.configured.open_replica(config, &self.data)?;
+                    Role::Replica(Box::new(Follower::new(store, followed, self.poll_interval, self.max_lag.0)?))
+                }
+                (None, Some(published)) => {
+                    let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
+                    let publisher = Publisher::new(store.clone(), published, self.publish_grace, self.max_lag.0);
+                    Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher))
+                }
+                (None, None) => Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?),
+            },
+        )
     }
 }
 

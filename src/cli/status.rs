@@ -10,7 +10,7 @@ use super::report;
 use crate::grpc::client::Target;
 use crate::grpc::proto::StatusRequest;
 use crate::model::Day;
-use crate::status::{AccountCampaigns, FeedStatus, PausedCampaign, SegmentStatus, Status, Summary};
+use crate::status::{AccountCampaigns, Concern, FeedStatus, PausedCampaign, SegmentStatus, Status, Summary};
 
 /// How many applied deliveries and segments the text shows. `--json` has more.
 const ROWS_SHOWN: usize = 10;
@@ -47,8 +47,14 @@ fn summary(summary: &Summary) -> Vec<String> {
     let mut lines =
         vec![format!("segmentd {release} is {phase}: version {version}, {listeners}, {opt_outs}, on {today}.")];
     lines.extend(summary.fleet.iter().map(|fleet| format!("{fleet}.")));
-    let concerns = Some(summary.concerns()).filter(|concerns| !concerns.is_empty());
-    lines.extend(concerns.map(|concerns| format!("Needs attention: {}.", concerns.join(", "))));
+    lines.extend(summary.headline().map(|headline| format!("Needs attention: {headline}.")));
+    let (concerns, others) = summary.further_concerns(ROWS_SHOWN);
+    lines.extend(
+        concerns
+            .iter()
+            .map(|Concern { subject, problem, remedy, .. }| format!("  {subject}: {problem}. What to do: {remedy}")),
+    );
+    lines.extend((others > 0).then(|| format!("  … and {} more; --json lists them", HumanCount(others as u64))));
     lines.extend(summary.errors.iter().map(|error| format!("{:<13}{error}", "ERROR")));
     lines
 }

@@ -3,7 +3,7 @@
 use crate::model::{Cause, IdError, Kind};
 
 /// The lines of a text, each ended by LF, CRLF, CR or the text's end. Empty ones are given too, so they can be counted.
-pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || {
         if text.is_empty() {
             return None;

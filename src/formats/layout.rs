@@ -73,7 +73,8 @@ pub fn recognize(path: &str, environment: Environment) -> Layout {
         _ => {
             let closest = closest(path).replace("ENVIRONMENT", environment.name());
             Layout::Unrecognized(format!(
-                "the path fits no partner's layout; from the inbox's root, the closest is {closest}"
+                "the path fits no partner's layout; from the inbox's root, the closest is {closest}. If the \
+                 inbox lies inside that layout, say where, as in --inbox 'LOCATION?at=prod/Acme'"
             ))
         }
     }

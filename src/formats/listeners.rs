@@ -3,11 +3,13 @@
 use parking_lot::Mutex;
 
 use super::cells::{bare, header_name, id_cause, is_space, lines};
+use super::exported::{spoiled_number, unquoted};
+use super::id_shape::{flaw, is_uuid_or_hash};
 use super::layout::Rows;
 use super::segment_cache::SegmentCache;
+use super::segment_list::{self, is_unbalanced};
 use crate::model::{
-    Cause, IdError, IdType, Key, Kind, MAX_SEGMENT_ID_BYTES, Op, SegmentIds, SegmentNo, Tally, TooManySegments,
-    is_segment_id, sort_distinct, uuid_digits,
+    Cause, IdError, IdType, Key, Kind, Op, SegmentIds, SegmentNo, Tally, TooManySegments, sort_distinct, uuid_digits,
 };
 
 pub const NOT_TEXT: Cause =
@@ -18,8 +20,6 @@ const SEMICOLON: Cause = Cause::new(Kind::Bad, "the separator after the id is a 
 const PIPE: Cause = Cause::new(Kind::Bad, "the separator after the id is a pipe, not a tab", SEPARATE);
 const ID_ALONE: Cause = Cause::new(Kind::Bad, "nothing follows the id", SEPARATE);
 const THIRD_COLUMN: Cause = Cause::new(Kind::Bad, "the row has a third column", SEPARATE);
-const SPACED_SEGMENT: Cause = Cause::new(Kind::Bad, "a segment id has a space in it", SEPARATE);
-const LONG_SEGMENT: Cause = Cause::new(Kind::Bad, "a segment id is longer than 128 bytes", "use shorter segment ids");
 const NO_SIGN: Cause = Cause::new(
     Kind::Bad,
     "the row does not start with + or -",
@@ -36,6 +36,8 @@ pub struct ListenerFile<'a> {
     pub rows: Rows,
     pub id_type: &'a IdType,
     pub segment_ids: &'a Mutex<SegmentIds>,
+    /// Whether the feed's taxonomy has a segment id.
+    pub is_listed: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
 /// One thread's parser, for one file.
@@ -43,6 +45,8 @@ pub struct ListenerFile<'a> {
 pub struct Parser {
     cache: SegmentCache,
     numbers: Vec<SegmentNo>,
+    /// About the row in hand.
+    warnings: Vec<Cause>,
 }
 
 /// What a chunk held, beside its records. Line numbers count from the chunk's start.
@@ -114,6 +118,9 @@ impl Parser {
                 Row::Record(key, op) => {
                     sort_distinct(&mut self.numbers);
                     record(key, op, &self.numbers);
+                    while let Some(warning) = self.warnings.pop() {
+                        counts.tally.note(warning, counts.lines, line);
+                    }
                 }
                 Row::Amiss(cause) => counts.tally.note(cause, counts.lines, line),
                 Row::None => continue,
@@ -146,6 +153,11 @@ impl Parser {
         }
         let key = file.id_type.key(id).ok()?;
         self.cache.read_list(text, tab + 1, len, &mut self.numbers)?;
+        match flaw(file.id_type, id) {
+            None => {}
+            Some(warning) if warning.kind == Kind::Warning => self.warnings.push(warning),
+            Some(_) => return None,
+        }
         Some(Row::Record(key, op))
     }
 
@@ -163,7 +175,7 @@ impl Parser {
             return Ok(Row::None);
         }
         *signed += u64::from(bare(first).starts_with(['+', '-']));
-        let (key, op, ids) = match read_cells(file, line) {
+        let (key, op, ids) = match read_cells(file, line, &mut self.warnings) {
             Ok(cells) => cells,
             Err(cause) => return Ok(Row::Amiss(cause)),
         };
@@ -194,10 +206,29 @@ pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
                 && !first.contains(|c: char| c.is_ascii_digit())
         })
     };
-    match lines(first_chunk).take(MAX_TITLE_LINES).any(is_swapped) {
-        true => Err("the header has the segment ids before the listener id; swap the two columns"),
-        false => Ok(()),
+    let has_index = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.strip_prefix('\t')
+            .and_then(|rest| rest.split_once('\t'))
+            .is_some_and(|(first, rest)| is_header(first, rest))
+    };
+    let mut first_lines = lines(first_chunk).take(MAX_TITLE_LINES);
+    if first_lines.clone().any(is_swapped) {
+        Err("the header has the segment ids before the listener id; swap the two columns")
+    } else if first_lines.any(has_index) {
+        Err("the first column has no name, and looks like row numbers; save without it, in pandas with index=False")
+    } else {
+        Ok(())
     }
+}
+
+/// The ids of the first rows, if most of them are UUIDs or hashes.
+pub fn first_uuids_or_hashes(first_chunk: &[u8]) -> Vec<String> {
+    let id = |line: &[u8]| split(&String::from_utf8_lossy(line)).map(|(first, _)| bare(first).to_owned());
+    let mut ids = Vec::from_iter(lines(first_chunk).filter_map(id).take(MAX_TITLE_LINES));
+    let count = ids.len();
+    ids.retain(|id| is_uuid_or_hash(id.as_bytes()));
+    if ids.len() * 2 >= count { ids } else { vec![] }
 }
 
 /// Whether every first row is numbers and then one UUID. Read as it stands, that would store raw ids as segment ids.
@@ -216,7 +247,8 @@ pub fn looks_swapped(first_chunk: &[u8]) -> bool {
 fn read_cells<'a>(
     file: &ListenerFile,
     line: &'a str,
-) -> Result<(Key, Op, impl Iterator<Item = &'a str> + use<'a>), Cause> {
+    warnings: &mut Vec<Cause>,
+) -> Result<(Key, Op, Vec<&'a str>), Cause> {
     let cells = split(line);
     if !line.contains('\t') {
         match cells.map_or(line, |cells| cells.0).matches([',', ';', '|']).next() {
@@ -234,16 +266,21 @@ fn read_cells<'a>(
     let id = bare(id);
     let op = file.op(id.bytes().next()).ok_or(NO_SIGN)?;
     let id = if file.rows == Rows::Incremental { bare(&id[1..]) } else { id };
+    let id = if file.id_type.is_mobile() { unquoted(id) } else { id };
     let key = file.id_type.key(id.as_bytes()).map_err(|error| match error {
         IdError::NotMobile | IdError::NotIp if id.starts_with(['+', '-']) && file.rows != Rows::Incremental => SIGNED,
-        _ => id_cause(error),
+        _ => spoiled_number(id.as_bytes()).unwrap_or(id_cause(error)),
     })?;
-    let ids = list.split(',').map(bare).filter(|id| !id.is_empty());
-    match ids.clone().find(|id| !is_segment_id(id)) {
-        Some(id) if id.len() > MAX_SEGMENT_ID_BYTES && !id.contains(is_space) => Err(LONG_SEGMENT),
-        Some(_) => Err(SPACED_SEGMENT),
-        None => Ok((key, op, ids)),
+    let id_flaw = flaw(file.id_type, id.as_bytes());
+    if let Some(cause) = id_flaw.filter(|cause| cause.kind == Kind::Bad) {
+        return Err(cause);
     }
+    // What a feed already has goes on loading, but for the pieces of a list.
+    let is_known =
+        |id: &str| (file.is_listed)(id) || (!is_unbalanced(id) && file.segment_ids.lock().number(id).is_some());
+    let (ids, warning) = segment_list::read(list, is_known)?;
+    warnings.extend(id_flaw.into_iter().chain(warning));
+    Ok((key, op, ids))
 }
 
 /// A line's first cell and the rest. In a line with no tab, the first run of spaces after the id serves as one.
@@ -279,13 +316,24 @@ fn is_header(first: &str, rest: &str) -> bool {
         let stem = ["identifier", "address", "id"].iter().find_map(|ending| name.strip_suffix(ending));
         !name.is_empty() && (NAMES.contains(&name) || stem.is_some_and(|stem| NAMES.contains(&stem)))
     };
-    if first.len() > 32 || first.contains(|c: char| c.is_ascii_digit()) {
-        return false;
-    }
     // With spaces for tabs, "listener id" is split; a title such as "User export" must not pass for a header.
     let (name, second) = (header_name(first), header_name(rest));
+    if matches!((&*name, &*second), ("column0", "column1") | ("col0", "col1") | ("c0", "c1")) {
+        return true;
+    }
+    // No id is a short word, but a column's name may have the digits of a hash's name.
+    let word = ["sha256", "sha1", "md5", "v4", "v6", "id5", "uid2"]
+        .iter()
+        .fold(name.clone(), |name, part| name.replace(part, ""));
+    if first.len() > 32 || word.contains(|c: char| c.is_ascii_digit()) {
+        return false;
+    }
     let plainly = matches!(&*name, "id" | "listenerid");
-    plainly || (second.contains("seg") && names_an_id(&name)) || matches!(&*second, "segmentids" | "segments")
+    let names_segments = ["segment", "audience"]
+        .iter()
+        .filter_map(|stem| second.strip_prefix(stem))
+        .any(|ending| matches!(ending, "" | "s" | "id" | "ids" | "list"));
+    plainly || (second.contains("seg") && (names_an_id(&name) || word != name)) || names_segments
 }
 
 #[cfg(test)]
@@ -297,7 +345,7 @@ mod tests {
     /// Each row as `OP SEGMENTS`, then each cause with its lines.
     fn read(rows: Rows, id_type: IdType, text: &str) -> Vec<String> {
         let segment_ids = Mutex::default();
-        let file = ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids };
+        let file = ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids, is_listed: &|_| false };
         let (text, mut found) = (text.replace("@", ID), vec![]);
         let counts =
             Parser::default().parse(&file, text.as_bytes(), file.title_lines(text.as_bytes()), |key, op, numbers| {

@@ -1,10 +1,14 @@
 //! Partners' paths and files. It is synchronous, and knows nothing of where bytes come from or go to.
 
 pub mod cells;
+pub mod container;
+pub mod exported;
 pub mod groundtruth;
+pub mod id_shape;
 pub mod layout;
 pub mod listeners;
 pub mod price;
 mod segment_cache;
+pub mod segment_list;
 pub mod taxonomy;
 pub mod text;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use super::cells::{header_name, is_space, lines};
+use super::exported::{DECIMAL, SCIENTIFIC, is_null, spoiled_number};
 use super::price::parse_micros;
 use super::text::{Chunk, Text, TextError};
 use crate::model::{Cause, Kind, MAX_SEGMENTS, Segment, Tally, TooManySegments, is_segment_id};
@@ -23,6 +24,7 @@ const FLAWED_INACTIVE: Cause = Cause::new(
     "an Inactive row has no readable name or price, and takes effect all the same",
     "give every segment a name and a price",
 );
+const DECIMAL_ID: Cause = Cause { kind: Kind::Warning, ..DECIMAL };
 const REPEATED: Cause =
     Cause::new(Kind::Warning, "a segment id is repeated, and its last row counts", "list each segment once");
 /// Lines above a header are titles only this far into a file.
@@ -68,6 +70,7 @@ struct Rows {
 
 impl Rows {
     fn take(&mut self, mut cells: Vec<String>, line: u64) -> Result<(), TextError> {
+        cells.iter_mut().filter(|cell| is_null(cell.as_bytes())).for_each(String::clear);
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         if cells.is_empty() || self.take_header(&cells)? {
             return Ok(());
@@ -78,7 +81,10 @@ impl Rows {
             Dialect::LiveRamp => self.liveramp(&cells).map(|segment| (segment, None)),
         };
         let amiss = match segment {
-            Ok((segment, flaw)) => self.segments.insert(segment.id.clone(), segment).map(|_| REPEATED).or(flaw),
+            Ok((segment, flaw)) => {
+                let flaw = flaw.or(spoiled_number(segment.id.as_bytes()).map(|_| DECIMAL_ID));
+                self.segments.insert(segment.id.clone(), segment).map(|_| REPEATED).or(flaw)
+            }
             Err(cause) => Some(cause),
         };
         if let Some(cause) = amiss {
@@ -239,6 +245,9 @@ fn unquoted(cell: &str) -> String {
 
 fn valid_id(id: &str) -> Result<String, Cause> {
     let id = id.trim_matches('"');
+    if spoiled_number(id.as_bytes()) == Some(SCIENTIFIC) {
+        return Err(SCIENTIFIC);
+    }
     let valid = is_segment_id(id) && !id.contains([',', char::REPLACEMENT_CHARACTER]);
     valid.then(|| id.to_owned()).ok_or(BAD_ID)
 }

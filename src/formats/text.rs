@@ -2,22 +2,26 @@
 
 use std::io::{self, BufReader, Cursor, Read};
 
-use flate2::bufread::MultiGzDecoder;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::container::{GZIP_MAGIC, Members, TrailingBytes, foreign_format};
 use crate::model::decoded;
 
 /// Small enough that a chunk is still in the core's cache when it is parsed.
 const CHUNK_BYTES: usize = 512 << 10;
 const MAX_LINE_BYTES: usize = 1 << 20;
-pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
     /// The bytes could not be fetched. Another try may work.
     #[error("{0}")]
     Unreachable(String),
-    /// The bytes are at fault.
+    /// The bytes are in an archive's cold storage, until someone restores them.
+    #[error("{0}")]
+    Archived(String),
+    #[error("the gzip or zip data is cut short; send the file again")]
+    CutShort,
+    /// The bytes are at fault in another way.
     #[error("{0}")]
     Faulty(String),
 }
@@ -30,6 +34,8 @@ pub struct Text<'a> {
     /// How many more bytes it may inflate to.
     allowance: u64,
     ended: bool,
+    /// The last byte so far.
+    last_byte: Option<u8>,
 }
 
 /// A buffer for [`Text::next_chunk`], kept so that it is zeroed only once.
@@ -65,10 +71,10 @@ impl<'a> Text<'a> {
             ));
         }
         let reader: Box<dyn Read + Send> = match first.starts_with(&GZIP_MAGIC) {
-            true => Box::new(decoded(MultiGzDecoder::new(BufReader::with_capacity(128 << 10, bytes)))),
+            true => Box::new(decoded(Members::new(BufReader::with_capacity(128 << 10, bytes)))),
             false => Box::new(decoded(bytes)),
         };
-        Ok(Text { reader, carry: vec![], hash: Xxh3Default::new(), allowance, ended: false })
+        Ok(Text { reader, carry: vec![], hash: Xxh3Default::new(), allowance, ended: false, last_byte: None })
     }
 
     /// Fills `chunk` with the next lines. It returns false at the end.
@@ -94,6 +100,19 @@ impl<'a> Text<'a> {
         Ok(*len > 0)
     }
 
+    /// Ends the chunk that was just read at `len`, so that the lines after that begin the next. The last stays whole.
+    pub fn give_back(&mut self, chunk: &mut Chunk, len: usize) {
+        if !self.ended && len > 0 {
+            self.carry.splice(..0, chunk.text()[len..].iter().copied());
+            chunk.len = len;
+        }
+    }
+
+    /// Whether the text so far stops with no line ending, as a file that is still being written may.
+    pub fn ends_mid_line(&self) -> bool {
+        self.last_byte.is_some_and(|byte| byte != b'\n' && byte != b'\r')
+    }
+
     /// The hash of the text so far.
     pub fn content(&self) -> u128 {
         self.hash.digest128()
@@ -110,6 +129,12 @@ impl<'a> Text<'a> {
             self.ended = count == 0;
             filled += count;
         }
+        if self.last_byte.is_none()
+            && let Some(format) = foreign_format(&room[..filled])
+        {
+            return Err(TextError::Faulty(format!("it is {format}; send the text itself, plain or in one gzip")));
+        }
+        self.last_byte = room[..filled].last().copied().or(self.last_byte);
         self.hash.update(&room[..filled]);
         let too_large = || TextError::Faulty("it inflates past both 1 GiB and 200 times its size; split it".into());
         self.allowance = self.allowance.checked_sub(filled as u64).ok_or_else(too_large)?;
@@ -125,17 +150,28 @@ impl Chunk {
 
 impl<R: Read> Read for Fetched<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| io::Error::other(TextError::Unreachable(error.to_string())))
+        self.0.read(buffer).map_err(|error| io::Error::other(TextError::of_fetch(&error)))
+    }
+}
+
+impl TextError {
+    /// A reader tells of an archived file by the kind `ResourceBusy`.
+    pub fn of_fetch(error: &io::Error) -> TextError {
+        match error.kind() {
+            io::ErrorKind::ResourceBusy => TextError::Archived(error.to_string()),
+            _ => TextError::Unreachable(error.to_string()),
+        }
     }
 }
 
 impl From<io::Error> for TextError {
     fn from(error: io::Error) -> TextError {
-        error.downcast().unwrap_or_else(|error| {
-            TextError::Faulty(match error.kind() {
-                io::ErrorKind::UnexpectedEof => "the gzip or zip data is cut short; send the file again".into(),
-                _ => format!("the gzip or zip data is corrupt ({error}); send the file again"),
-            })
+        error.downcast().unwrap_or_else(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => TextError::CutShort,
+            _ if error.get_ref().is_some_and(|cause| cause.is::<TrailingBytes>()) => {
+                TextError::Faulty(error.to_string())
+            }
+            _ => TextError::Faulty(format!("the gzip or zip data is corrupt ({error}); send the file again")),
         })
     }
 }

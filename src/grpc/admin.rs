@@ -10,8 +10,9 @@ use super::convert::deliveries;
 use super::proto::admin_service_server::AdminService;
 use super::proto::*;
 use crate::ingest::{Config, Loader, Refusal};
-use crate::model::{Id, Report};
+use crate::model::{IdType, Report};
 use crate::node::Node;
+use crate::query::erasure::Erasure;
 use crate::status::Monitor;
 
 pub const MAX_ERASE_IDS: usize = 100_000;
@@ -58,6 +59,14 @@ impl AdminService for Admin {
         Ok(Response::new(DropFeedResponse { deliveries, version }))
     }
 
+    async fn drop_id_type(&self, request: Request<DropIdTypeRequest>) -> Reply<DropIdTypeResponse> {
+        let DropIdTypeRequest { feed, id_type } = request.into_inner();
+        let id_type = IdType::parse(id_type.as_bytes()).ok_or(Status::invalid_argument("id_type is no type's name"))?;
+        let (deliveries, version) =
+            self.undo(move |loader, config| loader.drop_id_type(config, &feed, &id_type)).await?;
+        Ok(Response::new(DropIdTypeResponse { deliveries, version }))
+    }
+
     async fn set_campaigns(&self, request: Request<SetCampaignsRequest>) -> Reply<SetCampaignsResponse> {
         let set = |node: &Node| campaigns::set(node, request.into_inner());
         self.blocking(set).await.map(Response::new)
@@ -73,9 +82,17 @@ impl AdminService for Admin {
             return Err(Status::invalid_argument(format!("this call takes at most {MAX_ERASE_IDS} ids")));
         }
         let erase = move |node: &Node| {
-            let keys: Vec<_> = ids.iter().filter_map(|id| Id::parse(id.as_bytes()).ok()).map(|id| id.key).collect();
+            let Erasure { keys, ids: erased, found, doubts } = Erasure::of(&ids, &node.store().view());
+            let doubtful =
+                doubts.into_iter().map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.into() });
             let version = node.erase(&keys)?;
-            Ok(EraseResponse { erased: keys.len() as u64, version, ignored: ignored(&ids) })
+            Ok(EraseResponse {
+                erased,
+                version,
+                ignored: ignored(&ids),
+                found: Some(found),
+                doubtful: doubtful.collect(),
+            })
         };
         self.blocking(erase).await.map(Response::new)
     }

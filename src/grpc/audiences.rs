@@ -111,7 +111,9 @@ fn reach(scope: &Scope, request: ReachRequest, budget: Budget) -> Result<ReachRe
     if let Some(feed) = terms.feeds().iter().find(|feed| !scope.setup.config.settings.sees(&account.name, feed)) {
         return Err(Status::invalid_argument(format!("{feed:?} is not a feed that the account sees")));
     }
-    let (tree, binding) = (expression.tree(), Binding::to(&terms, &Supply::of(&terms, Some(account))));
+    let (tree, settings) = (expression.tree(), &scope.setup.config.settings);
+    let supplies = Supply::of(&terms, &tree.negated().into_iter().collect(), Some(account), settings, today);
+    let binding = Binding::to(&terms, &supplies);
     let counts = Audience { account, tree, terms: &terms, binding: &binding, today }.count(budget).ok_or_else(gone)?;
     let counts = counts.into_iter().map(|reach| ReachCount {
         id_type: reach.id_type.into(),

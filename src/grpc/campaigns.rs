@@ -23,7 +23,7 @@ pub fn set(node: &Node, request: SetCampaignsRequest) -> Result<SetCampaignsResp
     })?;
     let ListCampaignsResponse { mut campaigns, version } = list(node, &account)?;
     let count = campaigns.len() as u32;
-    campaigns.retain(|campaign| !campaign.unavailable_segments.is_empty());
+    campaigns.retain(|campaign| !campaign.unavailable_segments.is_empty() || !campaign.paused.is_empty());
     let paused = campaigns.iter().filter(|campaign| !campaign.paused.is_empty()).count() as u32;
     let hindered = campaigns.len() as u32;
     campaigns.truncate(HINDERED_SHOWN);

@@ -133,6 +133,12 @@ impl Client {
         Ok(report(answer.deliveries, answer.version, vec![]))
     }
 
+    pub fn drop_id_type(&self, feed: &str, id_type: &str) -> Result<Report> {
+        let request = DropIdTypeRequest { feed: feed.into(), id_type: id_type.into() };
+        let answer = self.wait(self.admin().drop_id_type(self.request(request)))?;
+        Ok(report(answer.deliveries, answer.version, vec![]))
+    }
+
     pub fn erase(&self, ids: Vec<String>) -> Result<EraseResponse> {
         self.wait(self.admin().erase(self.request(EraseRequest { ids })))
     }

@@ -28,11 +28,7 @@ impl Call<'_> {
                     matcher.find_terms(feed.name(), numbers, terms);
                 });
                 self.count(account, &buffers.ids, known);
-                let has_lapsed = matcher.lapsed_for(&buffers.ids, self.today);
-                matcher.matches(terms, self.today, scratch, |found| {
-                    if has_lapsed(found.campaign) {
-                        return;
-                    }
+                matcher.matches_listener(&buffers.ids, terms, self.today, scratch, |found| {
                     write_nested(&mut out, 1, |out| {
                         write_text(out, 1, &set.campaigns()[found.campaign].id);
                         write_number(out, 2, found.cpm_micros);

@@ -57,6 +57,7 @@ const METHODS: &[(&str, Handler)] = &[
     ("AdminService/Release", Handler::Generated(Need::Admin)),
     ("AdminService/Rebuild", Handler::Generated(Need::Admin)),
     ("AdminService/DropFeed", Handler::Generated(Need::Admin)),
+    ("AdminService/DropIdType", Handler::Generated(Need::Admin)),
     ("AdminService/Erase", Handler::Generated(Need::Admin)),
 ];
 

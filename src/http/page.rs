@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use super::chart::Chart;
 use super::failure::failed;
 use crate::model::{Delivery, Finding, dollars};
-use crate::status::{Monitor, Status, Summary};
+use crate::status::{Concern, Monitor, Status, Summary};
 
 const STYLE: &str = include_str!("page.css");
 const APPLIED_SHOWN: usize = 50;
@@ -40,7 +40,8 @@ pub struct Asked {
 struct Page<'a> {
     status: &'a Status,
     summary: &'a Summary,
-    concerns: Vec<String>,
+    headline: Option<String>,
+    concerns: Vec<&'a Concern>,
     chart: Chart,
     unapplied: &'a [Delivery],
     applied: &'a [Delivery],
@@ -60,8 +61,8 @@ impl<'a> Page<'a> {
     fn new(status: &'a Status) -> Page<'a> {
         let (summary, (unapplied, applied, more_deliveries)) =
             (&status.summary, status.split_deliveries(APPLIED_SHOWN));
-        let (concerns, chart) = (summary.concerns(), Chart::new(&summary.expiry));
-        Page { status, summary, concerns, chart, unapplied, applied, more_deliveries }
+        let (concerns, chart) = (summary.further_concerns(usize::MAX).0, Chart::new(&summary.expiry));
+        Page { status, summary, headline: summary.headline(), concerns, chart, unapplied, applied, more_deliveries }
     }
 
     fn count(&self, count: &u64) -> HumanCount {

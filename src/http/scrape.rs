@@ -72,6 +72,8 @@ impl Scrape {
         ] {
             gauges(out, name, help, value.map(|value| ([], value)))?;
         }
+        let concerns = summary.concern_counts.iter().map(|(kind, count)| ([("kind", kind.as_str())], *count as f64));
+        gauges(out, "concerns", "What needs attention, by kind.", concerns)?;
         let feeds = summary.feed_counts.iter().map(|(state, count)| ([("state", state.name())], *count as f64));
         gauges(out, "feeds", "Feeds by state.", feeds)?;
         let deliveries =

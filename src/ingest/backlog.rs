@@ -7,7 +7,8 @@ use super::arrival::Arrival;
 use super::decide::Occasion;
 use super::load::{Load, policy};
 use super::relevance::Relevance;
-use super::row::{Row, State};
+use super::row::{ARCHIVED, Row, State};
+use crate::formats::layout::Content;
 use crate::model::{Day, DeliveryState, shell_word};
 use crate::settings::Full;
 
@@ -25,6 +26,14 @@ impl Load<'_> {
             .filter(|arrival| arrival.too_early(today).is_none() && arrival.named.content.has_listeners());
         let newest = dated.map(|arrival| arrival.order().day).max().unwrap_or_default().min(today);
         let passed_over = self.pass_over(arrivals, newest);
+        // Listeners are judged against the taxonomy, so all of that comes first.
+        let (units, taxonomies): (Vec<_>, Vec<_>) =
+            self.units(arrivals).into_iter().partition(|unit| unit[0].named.content.has_listeners());
+        for unit in taxonomies {
+            if let Some(occasion) = occasion(self, &unit) {
+                self.load_unit(&unit, occasion);
+            }
+        }
 
         let policy = policy(self.config, self.feed());
         let (mut fold_before, mut last_day, mut last_handled) = (newest.minus(policy.history_days), Day::default(), 0);
@@ -32,7 +41,7 @@ impl Load<'_> {
         if !self.is_listing_whole {
             fold_before = Day::default();
         }
-        for unit in self.units(arrivals) {
+        for unit in units {
             let day = unit[0].order().day;
             if day > last_day && self.handled.len() > last_handled {
                 let folded = self.draft.fold_backlog(fold_before.min(day));
@@ -53,6 +62,28 @@ impl Load<'_> {
                 fold_before = fold_before.min(day);
             }
         }
+        self.pass_over_archived(arrivals, newest);
+    }
+
+    fn pass_over_archived(&mut self, arrivals: &[Arrival], newest: Day) {
+        let is_archived = |row: &Row| row.state.refused_by() == Some(ARCHIVED) && row.state.once_applied().is_none();
+        let archived =
+            Vec::from_iter(arrivals.iter().filter(|arrival| self.row(arrival.path()).is_some_and(is_archived)));
+        if !archived.is_empty() {
+            let relevance = self.relevance_with(arrivals, newest);
+            let cannot_matter = |arrival: &&Arrival| relevance.matters(&arrival.named) == Some(false);
+            archived.into_iter().filter(cannot_matter).for_each(|arrival| self.set_expired(arrival));
+        }
+    }
+
+    /// The feed has had the file's id type, just as if the file had been read and had then expired.
+    fn set_expired(&mut self, arrival: &Arrival) {
+        if let Content::Listeners(_, named) = &arrival.named.content
+            && (named.is_well_known() || self.settings.id_types.contains_key(named))
+        {
+            self.draft.remember_id_type(self.settings.id_type(named));
+        }
+        self.set_row(arrival, State::Expired);
     }
 
     /// Records as expired the new arrivals that cannot matter, and returns the paths of all that are not to be read.
@@ -81,7 +112,7 @@ impl Load<'_> {
         let new =
             Vec::from_iter(new.into_iter().filter(cannot_matter).filter(|arrival| !self.is_too_late(&arrival.named)));
         if new.len() > EXPIRED_READ {
-            new.iter().for_each(|arrival| self.set_row(arrival, State::Expired));
+            new.iter().for_each(|arrival| self.set_expired(arrival));
             passed_over.extend(new);
         }
         passed_over.into_iter().map(Arrival::path).collect()

@@ -45,6 +45,9 @@ impl Config {
             }
             _ => Arc::new(Rules::new(&bytes[..], &groundtruth.countries, groundtruth.tcf_vendor_id).map_err(faulty)?),
         };
+        if let Some(warning) = rules.warning().filter(|_| earlier.places_hash != places_hash) {
+            tracing::warn!(warning, "a place can have no visit");
+        }
         Ok(Config { settings, rules: Some(rules), settings_hash: 0, places_hash })
     }
 

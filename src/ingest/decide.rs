@@ -93,19 +93,21 @@ pub(super) fn decide(facts: &Facts) -> Decision {
 
     let verdicts: Vec<Verdict> = judged.iter().map(|&at| members[at].verdict()).collect();
     let released = is_release || judged.iter().any(|&at| members[at].was_released());
-    let suspicion = match &facts.whole_day {
-        Some(day) if !released && !judged.is_empty() => {
-            let refused = judged.iter().zip(&verdicts).find(|(_, verdict)| **verdict != Verdict::Good);
-            match (fault_of_day(members, day, refused.map(|(&at, _)| &members[at]), comes_back), day.dropped) {
-                (Some(fault), _) => Some(fault),
-                (None, None) => return Decision::CountDropped(judged),
-                (None, Some((dropped, all))) => (dropped * 2 > all).then(|| {
-                    format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half")
-                }),
-            }
-        }
-        _ => None,
-    };
+    let usable =
+        Vec::from_iter(judged.iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_usable()).map(|(&at, _)| at));
+    let day = facts.whole_day.as_ref().filter(|_| !usable.is_empty() && (is_release || !released));
+    if day.is_some_and(|day| day.dropped.is_none()) {
+        return Decision::CountDropped(usable);
+    }
+    let dropped = day.and_then(|day| day.dropped);
+    let suspicion = day.filter(|_| !released).and_then(|day| {
+        let refused = judged.iter().zip(&verdicts).find(|(_, verdict)| **verdict != Verdict::Good);
+        let (dropped, all) = dropped?;
+        let drops_most =
+            || format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half");
+        fault_of_day(members, day, refused.map(|(&at, _)| &members[at]), comes_back)
+            .or((dropped * 2 > all).then(drops_most))
+    });
 
     let unchanged = those(&|member| member.is_wanted).into_iter().filter(|at| judged.binary_search(at).is_err());
     let mut next: Vec<_> = unchanged.map(|at| members[at].unchanged(at, is_release)).collect();
@@ -115,7 +117,7 @@ pub(super) fn decide(facts: &Facts) -> Decision {
             (Verdict::Good, Some(reason)) => Verdict::Suspect(reason.clone()),
             (verdict, _) => verdict,
         };
-        next.push(members[at].judged(at, verdict, released));
+        next.push(members[at].judged(at, verdict, released, dropped));
     }
     Decision::Record(next)
 }
@@ -130,7 +132,7 @@ fn fault_of_day(members: &[Member], day: &WholeDay, refused: Option<&Member>, co
         Some(member) => format!("{} cannot be applied", member.named.order.path),
         None => format!("volume {} is missing", first_skipped(&arrived.chain(day.stored_volumes.clone()).collect())?),
     };
-    Some(format!("a day's full files replace all together, and {fault}"))
+    Some(format!("a day's full files replace all together, and {fault}; have the partner send it again"))
 }
 
 impl Member<'_> {
@@ -143,7 +145,7 @@ impl Member<'_> {
     }
 
     fn is_readable(&self) -> bool {
-        !matches!(self.found, Some((_, Verdict::Faulty(_))))
+        self.found.as_ref().is_none_or(|(_, verdict)| verdict.is_usable())
     }
 
     fn has_content(&self, hash: &str) -> bool {
@@ -196,21 +198,30 @@ impl Member<'_> {
         Next { member, state, applies: false }
     }
 
-    fn judged(&self, member: usize, verdict: Verdict, released: bool) -> Next {
-        let reading = self.found.as_ref().map(|(reading, _)| reading.clone()).unwrap_or_default();
+    /// `dropped` is how many listeners its day would drop, and of how many, if it replaces all.
+    fn judged(&self, member: usize, verdict: Verdict, released: bool, dropped: Option<(u64, u64)>) -> Next {
+        let dropped = dropped.map(|(dropped, all)| format!("{dropped} of {all} unexpired listeners"));
+        let mut reading = self.found.as_ref().map(|(reading, _)| reading.clone()).unwrap_or_default();
         let stays = if self.row.is_some_and(Row::is_in_effect) { " Its earlier self stays." } else { "" };
         let aside = match verdict {
             Verdict::Good => {
+                reading.judged_by.clear();
+                reading.notes.extend(dropped.filter(|_| released).map(|dropped| format!("its day dropped {dropped}")));
                 let state = State::Applied { reading, released, is_final: false, correction: None };
                 return Next { member, state, applies: true };
             }
             Verdict::Suspect(reason) => {
                 let path = shell_word(&self.named.order.path);
-                Aside::Held {
-                    reading,
-                    reason: format!("{reason}.{stays} To apply it as it is, run: segmentd release {path}"),
-                }
+                let cost = dropped.map(|dropped| format!(" which would drop {dropped},")).unwrap_or_default();
+                let reason = format!("{reason}.{stays} To apply it as it is,{cost} run: segmentd release {path}");
+                Aside::Held { reading, reason }
             }
+            Verdict::Archived(cause) => Aside::Held {
+                reading,
+                reason: format!(
+                    "{cause}.{stays} It loads by itself once it is restored; to do without it, withdraw it"
+                ),
+            },
             Verdict::Faulty(reason) => {
                 let reason = if stays.is_empty() { reason } else { format!("{reason}.{stays}") };
                 Aside::Rejected { reading, reason, released: released && self.is_readable() }

@@ -22,6 +22,9 @@ impl Load<'_> {
     pub fn forget_departed(&mut self, arrivals: &[Arrival], is_daily: bool) -> BTreeSet<Day> {
         let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
         let (ledger, checkpoints) = (self.ledger.clone(), is_daily.then(|| self.checkpoints()).flatten());
+        if !ledger.first_listed.is_empty() {
+            self.ledger_mut().first_listed.retain(|path, _| present.contains(path.as_str()));
+        }
         let mut days = BTreeSet::new();
         for row in ledger.rows().filter(|row| !present.contains(row.path())) {
             let is_refused = row.state.is_refused();

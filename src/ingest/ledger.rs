@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::format1;
 use super::row::{Row, State};
+use crate::model::{Day, IdType};
 use crate::store::Feed;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +19,12 @@ pub struct Ledger {
     /// By path.
     #[serde(serialize_with = "write_rows", deserialize_with = "read_rows")]
     pub(super) rows: BTreeMap<String, Row>,
+    /// By path, for multipart uploads that wait to settle: the version, and when it was first listed in Unix seconds.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) first_listed: BTreeMap<String, (String, u64)>,
+    /// For GroundTruth: each retired id type, with the last day whose pings of that type are left out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) retired: BTreeMap<IdType, Day>,
     /// It could not be read, so it is unknown what was applied and what was withdrawn.
     #[serde(skip)]
     pub(super) is_lost: bool,
@@ -41,6 +48,10 @@ impl Ledger {
         self.rows.values()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.first_listed.is_empty()
+    }
+
     /// Gives a path's row, if it has one, the state that `next` makes of its present one.
     pub(super) fn change(&mut self, path: &str, next: impl FnOnce(State) -> State) {
         if let Some(row) = self.rows.get_mut(path) {
@@ -50,7 +61,7 @@ impl Ledger {
 
     fn parse(json: &str) -> Result<Ledger, String> {
         match format1::read(json)? {
-            Some(format1::Ledger { rules, notice, rows }) => Ok(Ledger { rules, notice, rows, is_lost: false }),
+            Some(format1::Ledger { rules, notice, rows }) => Ok(Ledger { rules, notice, rows, ..Ledger::default() }),
             None => serde_json::from_str(json).map_err(|error| error.to_string()),
         }
     }

@@ -1,23 +1,28 @@
 //! One feed's share of a scan or of an operator's command: it reads deliveries, has each unit decided, and writes the
 //! result in the feed's draft and ledger.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indicatif::MultiProgress;
 use roaring::RoaringBitmap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::arrival::Arrival;
 use super::config::Config;
 use super::decide::{Decision, Facts, Member, Next, Occasion, WholeDay, decide};
 use super::ledger::Ledger;
 use super::reader::{Contents, Reader, Verdict};
-use super::row::{Reading, Row, State};
+use super::row::{ARCHIVED, Reading, Row, State};
 use crate::formats::layout::{Content, Named, Rows};
 use crate::model::{Day, Delivery, DeliveryState, IdType, Kind, Partner, Report, SAMPLES, SegmentNo};
 use crate::settings::{FeedSettings, Full};
 use crate::store::{Annex, Draft, Folded, Payload, Policy, Sorter, Store, StoreError};
+
+pub(super) const BEING_WRITTEN: &str =
+    "it may still be being written, so it waits until it stops changing; `segmentd reload` reads it at once";
 
 pub(super) struct Load<'a> {
     pub draft: Draft<'a>,
@@ -33,10 +38,20 @@ pub(super) struct Load<'a> {
     pub errors: Vec<String>,
     /// No inbox or folder was out of sight when the arrivals were listed.
     pub is_listing_whole: bool,
+    /// For a timed scan: the time between two.
+    pub scan_interval: Option<Duration>,
+    /// The taxonomy's segment ids and their hash. They are found on first use, so taxonomies must be loaded first.
+    taxonomy: OnceCell<Result<(BTreeSet<String>, u64), String>>,
     /// The segments that each delivery which this load applied has named, by path.
     applied: BTreeMap<String, RoaringBitmap>,
     sort_bytes: u64,
     progress: &'a MultiProgress,
+}
+
+/// Why a unit that was to be read is left for a later scan.
+enum Delay {
+    Failed(String),
+    BeingWritten,
 }
 
 /// How the store is to treat a feed's runs.
@@ -68,6 +83,8 @@ impl<'a> Load<'a> {
             waiting: vec![],
             errors: vec![],
             is_listing_whole: false,
+            scan_interval: None,
+            taxonomy: OnceCell::new(),
             applied: BTreeMap::new(),
             sort_bytes: store.tuning().sort_bytes / workers as u64,
             progress,
@@ -100,6 +117,7 @@ impl<'a> Load<'a> {
     pub fn set_row(&mut self, arrival: &Arrival, state: State) {
         let row = Row { named: arrival.named.clone(), inbox: arrival.inbox, seen: arrival.identity(), state };
         self.handled.insert(arrival.path().to_owned());
+        self.ledger_mut().first_listed.remove(arrival.path());
         self.ledger_mut().rows.insert(arrival.path().to_owned(), row);
     }
 
@@ -153,8 +171,9 @@ impl<'a> Load<'a> {
         if reason_to_wait.is_none() {
             let (known_ids, applied_before) = (self.draft.segment_ids().lock().count(), self.applied.len());
             match self.judge(unit, occasion) {
-                Ok((decided, payloads)) => self.record(unit, decided, payloads),
-                Err(cause) => {
+                Ok((decided, payloads)) => self.record(unit, decided, payloads, occasion),
+                Err(Delay::BeingWritten) => reason_to_wait = Some(BEING_WRITTEN.into()),
+                Err(Delay::Failed(cause)) => {
                     self.errors.push(format!("{}: {cause}", unit[0].path()));
                     reason_to_wait = Some(cause);
                 }
@@ -202,7 +221,7 @@ impl<'a> Load<'a> {
     /// Has the store apply the runs, notes in the ledger what they did, and hands the ledger over.
     fn prepare_commit(&mut self) -> Result<(), StoreError> {
         let base = self.draft.base();
-        let has_nothing = !self.draft.state().exists && self.ledger.rows.is_empty() && base.state.annex.is_none();
+        let has_nothing = !self.draft.state().exists && self.ledger.is_empty() && base.state.annex.is_none();
         if has_nothing || (!self.draft.needs_commit() && self.ledger == Ledger::of(base)) {
             return Ok(());
         }
@@ -231,34 +250,37 @@ impl<'a> Load<'a> {
         match (self.row(arrival.path()).map(Row::outcome), occasion) {
             (Some(DeliveryState::Expired), _) | (Some(DeliveryState::Held), Occasion::Departure) => true,
             (Some(outcome), Occasion::Release) if outcome != DeliveryState::Applied => true,
-            _ => arrival.is_new(self.row(arrival.path())),
+            _ => arrival.is_new(self.row(arrival.path())) || self.deserves_another_look(arrival),
         }
     }
 
-    fn reason_to_wait(&self, unit: &[&Arrival], occasion: Occasion) -> Option<String> {
-        let (first, settle) = (unit[0], self.settings.settle);
-        let is_settling = || {
-            let mut files = unit.iter().flat_map(|arrival| &arrival.files);
-            files.any(|(_, object)| object.changed.elapsed().unwrap_or_default() < settle)
+    fn deserves_another_look(&self, arrival: &Arrival) -> bool {
+        let refused_by = self.row(arrival.path()).and_then(|row| row.state.refused_by());
+        refused_by.is_some_and(|earlier| self.grounds().is_ok_and(|now| now != earlier))
+    }
+
+    /// A digest of what a verdict on listeners depends on, beside their bytes.
+    fn grounds(&self) -> Result<String, String> {
+        let grounds = format!("{} {:?} {:?}", self.taxonomy()?.1, self.settings.id_types, self.id_types());
+        Ok(format!("{:016x}", xxh3_64(grounds.as_bytes())))
+    }
+
+    fn taxonomy(&self) -> Result<&(BTreeSet<String>, u64), String> {
+        let find = || {
+            let ids = self.draft.taxonomy_ids().map_err(|error| error.to_string())?;
+            let hash = ids.iter().map(|id| xxh3_64(id.as_bytes())).fold(0, u64::wrapping_add);
+            Ok((ids, hash))
         };
-        if let Some(reason) = first.too_early(self.draft.today()) {
-            Some(reason)
-        } else if let Some(lack) = first.lacks() {
-            Some(lack.into())
-        } else if first.named.content == Content::Pings && self.config.rules.is_none() {
-            Some("no places are set; name a GeoJSON file under [groundtruth] in the settings".into())
-        } else if self.replaces_all(&first.named.content).is_some() && occasion != Occasion::Release && is_settling() {
-            Some(format!(
-                "a day's full files replace all, so they wait until none has changed for {} s",
-                settle.as_secs()
-            ))
-        } else {
-            None
-        }
+        self.taxonomy.get_or_init(find).as_ref().map_err(Clone::clone)
+    }
+
+    /// Those that the feed has had, before a rebuild too.
+    fn id_types(&self) -> BTreeSet<IdType> {
+        self.draft.state().id_types().into_iter().chain(self.draft.base().state.id_types()).cloned().collect()
     }
 
     /// Finds the facts that the decision asks for. It also returns what each member that was read would bring.
-    fn judge(&self, unit: &[&Arrival], occasion: Occasion) -> Result<(Vec<Next>, Vec<Payload>), String> {
+    fn judge(&self, unit: &[&Arrival], occasion: Occasion) -> Result<(Vec<Next>, Vec<Payload>), Delay> {
         let (replaced, day) = (self.replaces_all(&unit[0].named.content), unit[0].order().day);
         let members = unit.iter().map(|arrival| Member {
             named: &arrival.named,
@@ -284,7 +306,7 @@ impl<'a> Load<'a> {
                     let new = Vec::from_iter(members.iter().map(|&at| (unit[at].order(), &payloads[at].runs[0].1)));
                     let (id_type, whole_day) = replaced.zip(facts.whole_day.as_mut()).expect("only a day is counted");
                     let dropped = self.draft.would_drop(id_type, day, &new);
-                    whole_day.dropped = Some(dropped.map_err(|error| error.to_string())?);
+                    whole_day.dropped = Some(dropped.map_err(|error| Delay::Failed(error.to_string()))?);
                 }
                 Decision::Record(decided) => return Ok((decided, payloads)),
             }
@@ -297,33 +319,53 @@ impl<'a> Load<'a> {
         runs.filter(|run| run.order.day == day && !run.order.incremental).map(|run| run.order.volume).collect()
     }
 
-    fn read(&self, arrival: &Arrival, occasion: Occasion) -> Result<((Reading, Verdict), Payload), String> {
+    fn read(&self, arrival: &Arrival, occasion: Occasion) -> Result<((Reading, Verdict), Payload), Delay> {
         // A file that is too late is read only for its hash, to see if it is what was applied or to record its release.
         let was_applied = self.row(arrival.path()).is_some_and(|row| row.state.once_applied().is_some());
         if self.is_too_late(&arrival.named) && !was_applied && occasion != Occasion::Release {
             return Ok(Default::default());
         }
         let (folder, opt_outs, segment_ids) = (self.draft.folder(), self.draft.opt_outs(), self.draft.segment_ids());
-        let rules = self.config.rules.as_deref();
-        let reader =
-            Reader { folder, opt_outs, segment_ids, rules, sort_bytes: self.sort_bytes, progress: self.progress };
-        let Contents { hash: content, tally, mut payload, visits, verdict } = reader.read(arrival)?;
+        let (is_listeners, none) = (matches!(arrival.named.content, Content::Listeners(..)), BTreeSet::new());
+        let reader = Reader {
+            folder,
+            opt_outs,
+            segment_ids,
+            taxonomy: if is_listeners { &self.taxonomy().map_err(Delay::Failed)?.0 } else { &none },
+            id_types: &self.id_types(),
+            settings: &self.settings,
+            rules: self.config.rules.as_deref(),
+            sort_bytes: self.sort_bytes,
+            progress: self.progress,
+        };
+        let Contents { hash: content, tally, mut payload, visits, verdict, stops_short } =
+            reader.read(arrival).map_err(Delay::Failed)?;
+        if stops_short && self.may_be_continued(arrival) {
+            return Err(Delay::BeingWritten);
+        }
+        payload
+            .runs
+            .retain(|(id_type, _)| self.ledger.retired.get(id_type).is_none_or(|last| arrival.order().day > *last));
         if let Some(id_type) = self.replaces_all(&arrival.named.content) {
             payload.floor = true;
             // A file with no rows still replaces all, so it needs a run.
-            if payload.runs.is_empty() && !matches!(verdict, Verdict::Faulty(_)) {
+            if payload.runs.is_empty() && verdict.is_usable() {
                 let empty = Sorter::new(folder, opt_outs, 0, None).finish();
-                payload.runs.push((id_type.clone(), empty.map_err(|error| error.to_string())?));
+                payload.runs.push((id_type.clone(), empty.map_err(|error| Delay::Failed(error.to_string()))?));
             }
         }
-        let (rows, bad_rows) = (tally.rows, tally.count(Kind::Bad));
-        Ok((
-            (Reading { content, rows, bad_rows, findings: tally.findings, visits, ..Reading::default() }, verdict),
-            payload,
-        ))
+        let judged_by = match verdict {
+            Verdict::Archived(_) => ARCHIVED.into(),
+            Verdict::Suspect(_) | Verdict::Faulty(_) if is_listeners && !content.is_empty() => {
+                self.grounds().map_err(Delay::Failed)?
+            }
+            _ => String::new(),
+        };
+        let (rows, bad_rows, findings) = (tally.rows, tally.count(Kind::Bad), tally.findings);
+        Ok(((Reading { content, rows, bad_rows, findings, visits, judged_by, ..Reading::default() }, verdict), payload))
     }
 
-    fn record(&mut self, unit: &[&Arrival], decided: Vec<Next>, mut payloads: Vec<Payload>) {
+    fn record(&mut self, unit: &[&Arrival], decided: Vec<Next>, mut payloads: Vec<Payload>, occasion: Occasion) {
         for Next { member, mut state, applies } in decided {
             let (arrival, payload) = (unit[member], std::mem::take(&mut payloads[member]));
             if applies && let State::Applied { reading, .. } = &mut state {
@@ -331,7 +373,12 @@ impl<'a> Load<'a> {
                 self.applied.insert(arrival.path().to_owned(), payload.named.clone());
                 self.draft.put(arrival.order(), payload);
             }
-            self.set_row(arrival, state);
+            // An archived file is tried at every scan, which is no news.
+            let is_as_before =
+                self.row(arrival.path()).is_some_and(|row| row.state == state && row.seen == arrival.identity());
+            if applies || occasion == Occasion::Release || !is_as_before {
+                self.set_row(arrival, state);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use indicatif::MultiProgress;
 use parking_lot::Mutex;
@@ -100,10 +101,15 @@ impl Loader {
 
     /// Returns once lookups show everything that could be applied.
     pub fn scan(&self, config: &Config) -> Report {
+        self.scan_every(config, None)
+    }
+
+    /// The same. If it is one of the scans that come at an `interval`, files that may still be being written wait.
+    pub fn scan_every(&self, config: &Config, interval: Option<Duration>) -> Report {
         let mut fold = self.fold.lock();
         self.last_scan.lock().running = true;
         let progress = &mut *fold;
-        let (report, unfolded) = self.in_background(|| self.scan_feeds(config, progress));
+        let (report, unfolded) = self.in_background(|| self.scan_feeds(config, progress, interval));
         let is_unsettled =
             |delivery: &&Delivery| matches!(delivery.state, DeliveryState::Waiting | DeliveryState::Unrecognized);
         let unsettled = report.deliveries.iter().filter(is_unsettled).cloned().collect();
@@ -125,6 +131,13 @@ impl Loader {
         self.last_scan.lock().unsettled.retain(|delivery| !paths.contains(&delivery.path));
     }
 
+    /// The feed has been made anew, so what the last scan had to say of it no longer holds.
+    pub(super) fn forget_errors(&self, feed: &str) {
+        let (mut scan, start) = (self.last_scan.lock(), format!("{feed}: "));
+        scan.errors.retain(|error| !error.starts_with(&start));
+        scan.unfolded.retain(|unfolded| unfolded != feed);
+    }
+
     /// Runs work on a thread that gives way to lookups, and then returns its memory to the kernel.
     pub(super) fn in_background<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let lowly = || {
@@ -139,7 +152,12 @@ impl Loader {
     }
 
     /// It also returns the feeds that the daily fold has yet to reach.
-    fn scan_feeds(&self, config: &Config, fold: &mut FoldProgress) -> (Report, Vec<String>) {
+    fn scan_feeds(
+        &self,
+        config: &Config,
+        fold: &mut FoldProgress,
+        interval: Option<Duration>,
+    ) -> (Report, Vec<String>) {
         self.store.fill_reserve();
         let mut arrivals = Arrivals::list(&self.inboxes, config.settings.environment);
         let mut errors = Vec::from_iter(self.store.turn_day().err().map(|error| error.to_string()));
@@ -161,7 +179,7 @@ impl Loader {
         let work = || {
             while let Some(feed) = { queue.lock().next() } {
                 let is_daily = is_folding && !fold.reached.contains(feed);
-                let outcome = self.scan_feed(config, feed, &arrivals, workers, is_daily);
+                let outcome = self.scan_feed(config, feed, &arrivals, workers, is_daily, interval);
                 outcomes.lock().insert(feed, outcome);
             }
         };
@@ -179,14 +197,22 @@ impl Loader {
             errors.extend(self.store.end_fold().err().map(|error| error.to_string()));
         }
         // A first start that could not read all that is there must not serve empty answers.
-        if !arrivals.any_away && errors.is_empty() {
+        if arrivals.errors.is_empty() && errors.is_empty() {
             errors.extend(self.store.mark_scanned().err().map(|error| error.to_string()));
         }
         (Report { deliveries, version: self.store.version(), errors: [arrivals.errors, errors].concat() }, unfolded)
     }
 
     /// It also returns whether it did the feed's part of the daily fold.
-    fn scan_feed(&self, config: &Config, feed: &str, all: &Arrivals, workers: usize, is_daily: bool) -> (Report, bool) {
+    fn scan_feed(
+        &self,
+        config: &Config,
+        feed: &str,
+        all: &Arrivals,
+        workers: usize,
+        is_daily: bool,
+        interval: Option<Duration>,
+    ) -> (Report, bool) {
         let (mut load, arrivals) = (self.begin(config, feed, workers), all.of(feed));
         load.is_listing_whole = all.errors.is_empty();
         if let Some(damage) = load.damage() {
@@ -203,6 +229,7 @@ impl Loader {
             load.fail(notice);
         }
 
+        load.scan_interval = interval;
         let departed = if load.is_listing_whole { load.forget_departed(arrivals, is_daily) } else { BTreeSet::new() };
         load.load_all(arrivals, |load, unit| {
             // While the inbox that owns a path may be out of sight, another inbox's file of that path is no correction.

@@ -16,6 +16,7 @@ mod rebuild;
 mod relevance;
 mod row;
 mod undo;
+mod waiting;
 
 pub use arrival::{Arrival, Arrivals, first_skipped};
 pub use config::Config;

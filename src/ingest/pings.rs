@@ -12,10 +12,10 @@ use zip::result::ZipError;
 
 use super::arrival::Arrival;
 use super::reader::{Contents, Reader, Stop, Verdict, fetch, judge};
-use crate::formats::groundtruth::{Columns, REPEATED_HEADER, Rules, read_pings, success_count};
+use crate::formats::groundtruth::{Columns, REPEATED_HEADER, Rules, last_record_start, read_pings, success_count};
 use crate::formats::layout::{is_clutter, is_success};
 use crate::formats::text::{Chunk, Text, TextError, allowance, peek};
-use crate::model::{Coded, Day, IdType, Kind, Op, SegmentNo, Tally, coalesce, decoded, write_group};
+use crate::model::{Coded, Day, IdType, Kind, Op, SegmentNo, Tally, coalesce, decoded, printable, write_group};
 use crate::store::{BatchBuilder, Payload, Sorter};
 use crate::system::in_order;
 
@@ -63,10 +63,7 @@ impl Reader<'_> {
             } else {
                 self.part(&mut parts, name, bytes, allowance(file.1.size))
             };
-            read.map_err(|stop| match stop {
-                Stop::Faulty(reason) => Stop::Faulty(format!("{name}: {reason}")),
-                retry => retry,
-            })?;
+            read.map_err(|stop| stop.within(name))?;
         }
 
         // Only `check` reads parts that have no `_SUCCESS` beside them.
@@ -81,7 +78,7 @@ impl Reader<'_> {
             rules.segments().iter().zip(&visits).map(|(segment, count)| (segment, count.load(Ordering::Relaxed)));
         let visits: BTreeMap<_, _> =
             counted.filter(|(_, count)| *count > 0).map(|(segment, count)| (segment.id.clone(), count)).collect();
-        Ok(Contents { hash: format!("{:032x}", hash.digest128()), tally, payload, visits, verdict })
+        Ok(Contents { hash: format!("{:032x}", hash.digest128()), tally, payload, visits, verdict, stops_short: false })
     }
 
     fn part(&self, parts: &mut Parts, name: &str, bytes: impl Read + Send, mut allowance: u64) -> Result<(), Stop> {
@@ -98,9 +95,11 @@ impl Reader<'_> {
             let entry = archive.by_index(index).map_err(faulty)?;
             let inner = String::from_utf8_lossy(entry.name_raw()).into_owned();
             if !entry.is_dir() && !is_clutter(inner.trim_start_matches("./")) && !is_success(&inner) {
-                let mut text = Text::open(&inner, entry, allowance)?;
-                parts.read(&format!("{name}/{inner}"), &mut text)?;
-                allowance = text.allowance_left();
+                let read = || {
+                    let mut text = Text::open(&inner, entry, allowance)?;
+                    parts.read(&format!("{name}/{inner}"), &mut text).map(|()| text.allowance_left())
+                };
+                allowance = read().map_err(|stop| stop.within(&format!("its member {}", printable(&inner))))?;
             }
         }
         Ok(())
@@ -123,12 +122,19 @@ impl Parts<'_> {
         lines += header.lines;
         let mut first = Some(first);
         in_order(
-            |(chunk, _): &mut (Chunk, [BatchBuilder; 3])| match first.take() {
-                Some(first) => {
-                    *chunk = first;
-                    Ok::<_, Stop>(Some(header.bytes))
+            |(chunk, _): &mut (Chunk, [BatchBuilder; 3])| {
+                let start = match first.take() {
+                    Some(first) => {
+                        *chunk = first;
+                        header.bytes
+                    }
+                    None if text.next_chunk(chunk)? => 0,
+                    None => return Ok::<_, Stop>(None),
+                };
+                if let Some(end) = last_record_start(&chunk.text()[start..], &header.columns) {
+                    text.give_back(chunk, start + end);
                 }
-                None => Ok(text.next_chunk(chunk)?.then_some(0)),
+                Ok(Some(start))
             },
             |(chunk, batches), start| {
                 let pings = read_pings(&chunk.text()[start..], &header.columns, rules, *day);

@@ -1,6 +1,6 @@
 //! What reading any kind of delivery needs and gives, and what its share of bad rows means.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,7 +11,8 @@ use crate::bucket::{Bucket, Object};
 use crate::formats::groundtruth::Rules;
 use crate::formats::listeners::NOT_TEXT;
 use crate::formats::text::{Fetched, TextError};
-use crate::model::{Kind, SegmentIds, Tally, TooManySegments, printable};
+use crate::model::{IdType, Kind, SegmentIds, Tally, TooManySegments, printable};
+use crate::settings::FeedSettings;
 use crate::store::{Folder, OptOuts, Payload, StoreError};
 
 /// A smaller delivery is read before a bar could be seen.
@@ -22,6 +23,11 @@ pub struct Reader<'a> {
     pub opt_outs: &'a OptOuts,
     /// New ids are added as they come. If the delivery is not applied, the caller takes them back.
     pub segment_ids: &'a Mutex<SegmentIds>,
+    /// The segment ids in the feed's taxonomy.
+    pub taxonomy: &'a BTreeSet<String>,
+    /// The id types that the feed has had.
+    pub id_types: &'a BTreeSet<IdType>,
+    pub settings: &'a FeedSettings,
     pub rules: Option<&'a Rules>,
     pub sort_bytes: u64,
     pub progress: &'a MultiProgress,
@@ -36,6 +42,8 @@ pub struct Contents {
     /// For GroundTruth: visits by segment id.
     pub visits: BTreeMap<String, u64>,
     pub verdict: Verdict,
+    /// It stops in the middle of a row or of its gzip.
+    pub stops_short: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,10 +54,14 @@ pub enum Verdict {
     Suspect(String),
     /// To be rejected, for this reason.
     Faulty(String),
+    /// To be held until its bytes can be had, for this reason.
+    Archived(String),
 }
 
 pub(super) enum Stop {
     Retry(String),
+    Archived(String),
+    CutShort(String),
     Faulty(String),
 }
 
@@ -66,7 +78,7 @@ impl Reader<'_> {
 }
 
 pub(super) fn fetch((bucket, object): &(Bucket, Object), bar: &ProgressBar) -> Result<impl Read + Send + use<>, Stop> {
-    let bytes = bucket.read(object).map_err(|error| TextError::Unreachable(error.to_string()))?;
+    let bytes = bucket.read(object).map_err(|error| TextError::of_fetch(&error))?;
     Ok(Fetched(bar.wrap_read(bytes)))
 }
 
@@ -89,10 +101,29 @@ pub(super) fn judge(tally: &Tally) -> Verdict {
     }
 }
 
+impl Verdict {
+    /// Whether there is content that an operator could let in.
+    pub fn is_usable(&self) -> bool {
+        matches!(self, Verdict::Good | Verdict::Suspect(_))
+    }
+}
+
+impl Stop {
+    /// Names the part of a delivery that is at fault.
+    pub fn within(self, part: &str) -> Stop {
+        match self {
+            Stop::Faulty(reason) | Stop::CutShort(reason) => Stop::Faulty(format!("{part}: {reason}")),
+            other => other,
+        }
+    }
+}
+
 impl From<TextError> for Stop {
     fn from(error: TextError) -> Stop {
         match error {
             TextError::Unreachable(cause) => Stop::Retry(format!("it cannot be read from the inbox: {cause}")),
+            TextError::Archived(cause) => Stop::Archived(cause),
+            TextError::CutShort => Stop::CutShort(error.to_string()),
             TextError::Faulty(reason) => Stop::Faulty(reason),
         }
     }

@@ -50,6 +50,7 @@ impl Load<'_> {
         if !self.errors.is_empty() {
             return Err(Refusal::Failed(self.errors.join("; ")));
         }
+        self.keep_id_types();
         let lost = needed.iter().filter(|path| !self.row(path).is_some_and(has_rows));
         refuse(lost, "can no longer be applied as they are", &forced)
     }
@@ -72,6 +73,17 @@ impl Load<'_> {
             self.ledger_mut().rules = Some(fingerprint);
         }
         Ok(())
+    }
+
+    /// Exclusions go by the id types that a feed has had, so a rebuild loses none, unless `id_types` has renamed it.
+    fn keep_id_types(&mut self) {
+        let before = self.draft.base().state.clone();
+        let mut kept: BTreeSet<_> =
+            before.id_types().into_iter().filter(|had| !self.draft.state().id_types().contains(had)).collect();
+        kept.extend(before.final_id_types());
+        for id_type in kept.into_iter().filter(|had| self.settings.id_type(had) == *had) {
+            self.draft.remember_id_type(id_type);
+        }
     }
 
     fn places_fingerprint(&self) -> Option<String> {

@@ -75,7 +75,13 @@ pub(super) struct Reading {
     pub visits: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// For listeners who were refused: a digest of the taxonomy and id types that they were read with, or [`ARCHIVED`].
+    /// They are read again once it is not the present one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub judged_by: String,
 }
+
+pub(super) const ARCHIVED: &str = "archived";
 
 impl Row {
     pub fn path(&self) -> &str {
@@ -167,6 +173,12 @@ impl State {
     /// Whether its newest content is held or rejected.
     pub fn is_refused(&self) -> bool {
         matches!(self.aside(), Some(Aside::Held { .. } | Aside::Rejected { .. }))
+    }
+
+    /// What its newest content was refused by, if something else could give another verdict.
+    pub fn refused_by(&self) -> Option<&str> {
+        let judged_by = &self.aside().filter(|_| self.is_refused())?.reading().judged_by;
+        (!judged_by.is_empty()).then_some(judged_by)
     }
 
     /// Whether an operator took it back, whatever has been refused since.

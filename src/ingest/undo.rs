@@ -7,8 +7,8 @@ use super::load::Load;
 use super::loader::Loader;
 use super::rebuild::Refusal;
 use super::row::{Aside, Reading, Row, State};
-use crate::formats::layout::{Named, named};
-use crate::model::{DeliveryState, Report, shell_word};
+use crate::formats::layout::{Content, Named, named};
+use crate::model::{DeliveryState, IdType, Report, shell_word};
 
 impl Loader {
     /// Takes a delivery back, as if it had never come. It stays out until its content changes or it is released.
@@ -60,7 +60,7 @@ impl Loader {
             let arrivals = self.list(config)?;
             load.is_listing_whole = arrivals.errors.is_empty();
             load.rebuild(arrivals.of(feed), force)?;
-            self.conclude(load)
+            self.conclude_anew(load)
         })
     }
 
@@ -82,6 +82,34 @@ impl Loader {
                 load.ledger_mut().change(&path, State::withdrawn);
                 load.handled.insert(path);
             }
+            self.conclude_anew(load)
+        })
+    }
+
+    /// Withdraws every delivery of one id type, and deletes its data. A later delivery brings the type back.
+    pub fn drop_id_type(&self, config: &Config, feed: &str, id_type: &IdType) -> Result<Report, Refusal> {
+        self.in_background(|| {
+            let mut load = self.begin_feed(config, feed)?;
+            refuse_damaged(&load)?;
+            let is_of_type = |row: &&Row| {
+                matches!(&row.named.content, Content::Listeners(_, named) if load.settings.id_type(named) == id_type)
+            };
+            let paths = Vec::from_iter(load.ledger.rows().filter(is_of_type).map(|row| row.path().to_owned()));
+            let had = load.draft.state().id_types();
+            if paths.is_empty() && !had.contains(id_type) && !load.ledger.retired.contains_key(id_type) {
+                let had = Vec::from_iter(had.into_iter().map(IdType::name)).join(", ");
+                return Err(Refusal::Unknown(format!("{feed} has no id type {id_type}; it has had: {had}")));
+            }
+            load.draft.remove_id_type(id_type);
+            for path in paths {
+                load.ledger_mut().change(&path, State::withdrawn);
+                load.handled.insert(path);
+            }
+            // A day of pings has several types, so it cannot be withdrawn for one.
+            let days = load.ledger.rows().filter(|row| row.named.content == Content::Pings).map(|row| row.named.order.day);
+            if let Some(last) = days.max() {
+                load.ledger_mut().retired.insert(id_type.clone(), last);
+            }
             self.conclude(load)
         })
     }
@@ -95,9 +123,7 @@ impl Loader {
         let meant = named(path, config.settings.environment).filter(|named| named.order.path == path);
         let meant = meant.ok_or_else(unknown)?;
         let load = self.begin(config, &meant.feed, 1);
-        if let Some(damage) = load.damage() {
-            return Err(Refusal::NotNow(format!("the feed is not served: {damage}")));
-        }
+        refuse_damaged(&load)?;
         load.row(path).ok_or_else(unknown)?;
         if load.replaces_all(&meant.content).is_none() {
             return Ok((load, vec![meant]));
@@ -119,6 +145,13 @@ impl Loader {
         if arrivals.any_away { Err(Refusal::Failed(arrivals.errors.join("; "))) } else { Ok(arrivals) }
     }
 
+    fn conclude_anew(&self, load: Load) -> Result<Report, Refusal> {
+        let feed = load.feed().to_owned();
+        let report = self.conclude(load)?;
+        self.forget_errors(&feed);
+        Ok(report)
+    }
+
     fn conclude(&self, load: Load) -> Result<Report, Refusal> {
         let handled = load.handled.clone();
         let (mut report, committed) = load.finish();
@@ -131,6 +164,10 @@ impl Loader {
             .retain(|delivery| handled.contains(&delivery.path) || delivery.state == DeliveryState::Waiting);
         Ok(Report { version: self.store().version(), ..report })
     }
+}
+
+fn refuse_damaged(load: &Load) -> Result<(), Refusal> {
+    load.damage().map_or(Ok(()), |damage| Err(Refusal::NotNow(format!("the feed is not served: {damage}"))))
 }
 
 impl Load<'_> {

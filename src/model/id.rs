@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 const MAX_OPAQUE_BYTES: usize = 256;
 const MAX_TYPE_BYTES: usize = 64;
+/// The advertising ids of Roku, Samsung, Vizio, LG and Fire TV, and hashed email addresses.
+const WELL_KNOWN: [&str; 6] = ["rida", "tifa", "vida", "lgudid", "amazon_advertising_id", "email_sha256"];
 const MOBILE_SEED: u64 = const_xxh3::xxh3_64(b"maid");
 const IP_SEED: u64 = const_xxh3::xxh3_64(b"ip");
 const COOKIE_SEED: u64 = const_xxh3::xxh3_64(b"cookie");
@@ -122,6 +124,16 @@ impl IdType {
     #[inline]
     pub fn is_mobile(&self) -> bool {
         matches!(self, IdType::Gaid | IdType::Idfa | IdType::Maid)
+    }
+
+    /// Whether it is a type that ad servers are known to ask by, and so no partner's own word for another.
+    pub fn is_well_known(&self) -> bool {
+        !matches!(self, IdType::Other(name) if !WELL_KNOWN.contains(&&**name))
+    }
+
+    /// The well-known types that have no variant of their own.
+    pub fn other_well_known() -> impl Iterator<Item = IdType> {
+        WELL_KNOWN.into_iter().map(|name| IdType::Other(name.into()))
     }
 
     /// Whether a lookup by this type finds listeners stored under `stored`.
@@ -251,11 +263,28 @@ fn opaque_key(value: &[u8], seed: u64) -> Result<Key, IdError> {
 }
 
 fn refuse_blank(value: &[u8]) -> Result<(), IdError> {
-    const WORDS: [&[u8]; 6] = [b"null", b"none", b"unknown", b"undefined", b"0.0.0.0", b"::"];
+    // Among these are the nulls that databases and data frames write.
+    const WORDS: [&[u8]; 15] = [
+        b"null",
+        b"none",
+        b"unknown",
+        b"undefined",
+        b"0.0.0.0",
+        b"::",
+        b"\\N",
+        b"nan",
+        b"NA",
+        b"N/A",
+        b"<NA>",
+        b"#N/A",
+        b"nil",
+        b"(null)",
+        b"<null>",
+    ];
     let zeros = || value[0] == b'0' && value.iter().all(|byte| matches!(byte, b'0' | b'-'));
     if value.is_empty() {
         Err(IdError::Empty)
-    } else if zeros() || WORDS.iter().any(|word| value.eq_ignore_ascii_case(word)) {
+    } else if zeros() || (value.len() <= 9 && WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))) {
         Err(IdError::Placeholder)
     } else {
         Ok(())

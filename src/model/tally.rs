@@ -71,7 +71,12 @@ impl Cause {
 impl Tally {
     /// Counts one finding at a line.
     pub fn note(&mut self, cause: Cause, line: u64, text: &[u8]) {
-        let finding = self.finding(cause.kind, cause.cause, cause.remedy);
+        self.note_words(cause.kind, cause.cause, cause.remedy, line, text);
+    }
+
+    /// The same for a cause that another program has put in words.
+    pub fn note_words(&mut self, kind: Kind, cause: &str, remedy: &str, line: u64, text: &[u8]) {
+        let finding = self.finding(kind, cause, remedy);
         finding.count += 1;
         if finding.places.len() < SAMPLES {
             let text = String::from_utf8_lossy(&text[..text.len().min(SAMPLE_TEXT_BYTES)]).into_owned();

@@ -1,6 +1,7 @@
 //! Where a server's data comes from: its own inboxes, or what a loader has published.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::Report;
@@ -92,12 +93,12 @@ impl Role {
     }
 
     /// Takes in what is new: in the inboxes, or for a replica in the bucket. `taken` is called before that is published.
-    pub(super) fn scan(&self, config: &Config, taken: impl FnOnce()) -> Report {
+    pub(super) fn scan(&self, config: &Config, interval: Option<Duration>, taken: impl FnOnce()) -> Report {
         let errors = match self {
             Role::Publishing(_, publisher) if let Err(error) = publisher.join() => vec![error.to_string()],
             Role::Alone(loader) | Role::Publishing(loader, _) => {
                 self.mend();
-                let mut report = loader.scan(config);
+                let mut report = loader.scan_every(config, interval);
                 taken();
                 let published = self.publish(Publisher::publish_and_tidy);
                 report.errors.extend(published.err().map(|error| format!("not yet published: {error}")));

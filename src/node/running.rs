@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use arc_swap::Guard;
 use parking_lot::Mutex;
@@ -170,6 +171,11 @@ impl Node {
         });
     }
 
+    /// It must be called often, since time and opt-outs change which campaigns are paused. It may scan a table.
+    pub fn review_campaigns(&self) {
+        self.current.review_campaigns();
+    }
+
     /// Why the settings on disk are not those in force.
     pub fn settings_error(&self) -> Option<String> {
         self.settings_error.lock().clone()
@@ -185,7 +191,13 @@ impl Node {
 
     /// Rereads the settings, scans the inboxes, and publishes.
     pub fn scan(&self) -> Report {
-        let mut report = self.role.scan(&self.reread().config, || {
+        self.scan_every(None)
+    }
+
+    /// The same. If it is one of the scans that come at an `interval`, files that may still be being written wait.
+    pub fn scan_every(&self, interval: Option<Duration>) -> Report {
+        let mut report = self.role.scan(&self.reread().config, interval, || {
+            self.review_campaigns();
             self.has_started.store(true, Ordering::SeqCst);
             self.review_phase();
         });

@@ -40,8 +40,9 @@ pub struct Setup {
 pub(super) struct Current {
     store: Arc<Store>,
     serving: ArcSwap<Serving>,
-    /// Held while a directory and its campaigns are made, which may take long.
-    building: Mutex<()>,
+    /// Held while a directory and its campaigns are made, which may take long. It has the number of opt-outs that the
+    /// campaigns were last reviewed for.
+    building: Mutex<u64>,
     /// Held only for the swap, so that an opt-out never waits for that.
     swapping: Mutex<()>,
 }
@@ -56,7 +57,7 @@ impl Setup {
 impl Current {
     pub fn new(store: Arc<Store>, setup: Setup, confirmation: Arc<Confirmation>, metrics: &Metrics) -> Current {
         let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, metrics);
-        let campaigns = Book::default().with_all(&directory);
+        let campaigns = Book::default().with_all(&directory, &setup.config.settings, store.clock().today());
         let (setup, version) = (Arc::new(setup), directory.version());
         let serving =
             ArcSwap::from_pointee(Serving { directory, campaigns, setup, version, ready: false, confirmation });
@@ -79,7 +80,8 @@ impl Current {
         let changes = view.changes_since(&directory.view);
         directory.view = view;
         let accounts = directory.update(&changes.feeds, &setup.config.settings, metrics);
-        let campaigns = campaigns.with_changes(&directory, accounts, &changes.layers);
+        let today = self.store.clock().today();
+        let campaigns = campaigns.with_changes(&directory, &setup.config.settings, today, accounts, &changes.layers);
         let old = self.swap(|serving| {
             serving.directory = directory;
             serving.campaigns = campaigns;
@@ -93,13 +95,25 @@ impl Current {
         let Serving { mut directory, mut campaigns, setup: old, .. } = Serving::clone(&self.get());
         if !Arc::ptr_eq(&setup.config.settings, &old.config.settings) {
             directory = directory.with_contracts(&setup.config.settings, metrics);
-            campaigns = campaigns.with_all(&directory);
+            campaigns = campaigns.with_all(&directory, &setup.config.settings, self.store.clock().today());
         }
         self.swap(|serving| {
             serving.directory = directory;
             serving.campaigns = campaigns;
             serving.setup = Arc::new(setup);
         });
+    }
+
+    /// Pauses or resumes campaigns for a new day, and for opt-outs that may have emptied an excluded segment.
+    pub fn review_campaigns(&self) {
+        let mut reviewed_opt_outs = self.building.lock();
+        let (serving, today) = (self.get().clone(), self.store.clock().today());
+        let (Serving { directory, campaigns, setup, .. }, opt_outs) = (&*serving, &serving.directory.log.opt_outs);
+        if campaigns.day() != today || (*reviewed_opt_outs != opt_outs.count() && campaigns.is_undermined(opt_outs)) {
+            let campaigns = campaigns.clone().with_all(directory, &setup.config.settings, today);
+            self.swap(|serving| serving.campaigns = campaigns);
+        }
+        *reviewed_opt_outs = opt_outs.count();
     }
 
     pub fn become_ready(&self) {

@@ -3,12 +3,15 @@
 pub mod binding;
 pub mod campaigns;
 mod directory;
+pub mod erasure;
 mod explain;
 pub mod expression;
 mod lookup;
 pub mod reach;
 mod served;
 pub mod sizes;
+mod supply;
+mod witnesses;
 
 pub use directory::{Account, Directory, Holdings};
 pub use explain::{Explained, Hidden};

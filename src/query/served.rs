@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::witnesses::Witnesses;
 use crate::model::{Partner, SegmentNo, write_varint};
 use crate::store::{Catalog, Feed};
 
@@ -16,6 +17,7 @@ const LONG: u8 = u8::MAX;
 pub struct ServedFeed {
     feed: Arc<Feed>,
     pub served: Arc<Served>,
+    pub(super) witnesses: Arc<Witnesses>,
 }
 
 pub struct Served {
@@ -36,7 +38,8 @@ impl ServedFeed {
     /// It reuses `earlier` if the feed's segments and taxonomy are the same.
     pub(super) fn new(feed: &Arc<Feed>, earlier: Option<&Arc<Served>>) -> ServedFeed {
         let earlier = earlier.filter(|earlier| Arc::ptr_eq(&earlier.catalog, &feed.catalog));
-        ServedFeed { feed: feed.clone(), served: earlier.cloned().unwrap_or_else(|| Arc::new(Served::new(feed))) }
+        let served = earlier.cloned().unwrap_or_else(|| Arc::new(Served::new(feed)));
+        ServedFeed { feed: feed.clone(), served, witnesses: Arc::default() }
     }
 }
 
@@ -72,6 +75,10 @@ impl Served {
     #[inline]
     pub fn serves(&self, number: SegmentNo) -> bool {
         self.slots[number.index()][SLOT_BYTES - 1] != 0
+    }
+
+    pub fn serves_unlisted(&self) -> bool {
+        self.serves_unlisted
     }
 
     pub fn serves_id(&self, id: &str) -> bool {

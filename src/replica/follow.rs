@@ -31,6 +31,7 @@ pub struct Follower {
     last_read: Mutex<Option<(Pointer, Head)>>,
     /// The newest manifest whose log the store has.
     wanted: Mutex<Option<Manifest>>,
+    loader_seen_unix_s: Mutex<Option<i64>>,
     /// Held while feeds are fetched.
     fetching: Mutex<()>,
     /// Has a message when `wanted` has been looked at anew.
@@ -55,6 +56,7 @@ impl Follower {
             link,
             last_read: Mutex::default(),
             wanted: Mutex::default(),
+            loader_seen_unix_s: Mutex::default(),
             fetching: Mutex::default(),
             polled: crossbeam_channel::bounded(1),
             has_looked: AtomicBool::new(false),
@@ -71,7 +73,7 @@ impl Follower {
     }
 
     pub fn status(&self) -> FleetStatus {
-        self.link.status("replica")
+        FleetStatus { loader_seen_unix_s: *self.loader_seen_unix_s.lock(), ..self.link.status("replica") }
     }
 
     /// Whether a replica that is starting may answer from what it has.
@@ -135,6 +137,7 @@ impl Follower {
             };
             let head = self.read_head(last_read)?;
             link.check_identity(&head.manifest)?;
+            *self.loader_seen_unix_s.lock() = Some(head.written_unix_s).filter(|unix_s| *unix_s > 0);
             let has_all = link.is_on_chain(head).inspect_err(|error| self.note_trouble(error))?;
             if !has_all {
                 self.knows_of_more.store(true, Ordering::SeqCst);

@@ -58,6 +58,7 @@ impl Link {
             lag_s: self.log_lane.lag_s().max(self.feeds_lane.lag_s()),
             confirmed_unix_s: self.confirmation.unix_s(),
             max_lag_s: self.confirmation.max_lag_s(),
+            loader_seen_unix_s: None,
             errors,
         }
     }

@@ -18,6 +18,8 @@ pub struct FleetStatus {
     /// When the opt-outs were last known to be all that are published.
     pub confirmed_unix_s: Option<i64>,
     pub max_lag_s: Option<u64>,
+    /// On a replica: when the loader last wrote the pointer, if it is a loader that says.
+    pub loader_seen_unix_s: Option<i64>,
     /// Why the last tries at publishing or following failed.
     pub errors: Vec<String>,
 }

@@ -79,6 +79,7 @@ async fn serve(
         async move { anyhow::Ok(spawn_blocking(move || lane(&node)).await??) }
     };
     tokio::spawn(keep_reviewing(node.clone()));
+    tokio::spawn(keep_reviewing_campaigns(node.clone()));
     tokio::spawn(keep_tidying(node.clone()));
     tokio::select! {
         Err(error) = keep_in_step(Node::keep_log_in_step) => return Err(error),
@@ -103,11 +104,20 @@ async fn serve(
 async fn keep_scanning(node: Arc<Node>, interval: Duration, mut hangup: Signal) -> Result<()> {
     let starting = node.clone();
     spawn_blocking(move || starting.start()).await?;
+    let mut is_timed = false;
     loop {
         let node = node.clone();
         // A panic has been logged, and has committed nothing. Lookups must outlive it.
-        let _ = spawn_blocking(move || node.scan()).await;
-        let _ = timeout(interval, hangup.recv()).await;
+        let _ = spawn_blocking(move || node.scan_every(is_timed.then_some(interval))).await;
+        is_timed = timeout(interval, hangup.recv()).await.is_err();
+    }
+}
+
+async fn keep_reviewing_campaigns(node: Arc<Node>) {
+    loop {
+        sleep(TICK).await;
+        let node = node.clone();
+        let _ = spawn_blocking(move || node.review_campaigns()).await;
     }
 }
 

@@ -5,12 +5,12 @@ mod pattern;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::model::{Environment, decoded, owner};
+use crate::model::{Environment, IdType, decoded, owner};
 pub use pattern::Pattern;
 use pattern::Patterns;
 
@@ -54,11 +54,15 @@ pub struct Client {
 pub struct TokenHash(pub [u8; 32]);
 
 /// What holds for one feed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FeedSettings {
     pub ttl_days: u16,
     pub full: Full,
     pub settle: Duration,
+    /// What a partner's own names for id types mean.
+    pub id_types: Arc<BTreeMap<IdType, IdType>>,
+    /// The segments that pause no campaign for having no listeners.
+    pub may_be_empty: Arc<BTreeSet<String>>,
 }
 
 /// What a Triton full file means for the listeners that it does not name.
@@ -107,6 +111,15 @@ struct FeedOverrides {
     full: Option<Full>,
     #[serde(deserialize_with = "some_duration")]
     settle: Option<Duration>,
+    id_types: Option<Arc<BTreeMap<IdType, IdType>>>,
+    may_be_empty: Option<Arc<BTreeSet<String>>>,
+}
+
+impl FeedSettings {
+    /// The type that the ids in a file of this named type are stored under.
+    pub fn id_type<'a>(&'a self, named: &'a IdType) -> &'a IdType {
+        self.id_types.get(named).unwrap_or(named)
+    }
 }
 
 impl Settings {
@@ -147,12 +160,19 @@ impl Settings {
         let overrides = self.overrides.get_or_init(|| Patterns::new(self.feeds.clone().into_iter().collect()));
         let mut matching = overrides.matching(feed);
         matching.sort_by_key(|(pattern, _)| (pattern.precedence(), pattern));
-        let defaults =
-            FeedSettings { ttl_days: 35, full: Full::OverwriteListeners, settle: Duration::from_secs(15 * 60) };
+        let defaults = FeedSettings {
+            ttl_days: 35,
+            full: Full::OverwriteListeners,
+            settle: Duration::from_secs(15 * 60),
+            id_types: Arc::default(),
+            may_be_empty: Arc::default(),
+        };
         matching.into_iter().fold(defaults, |settings, (_, set)| FeedSettings {
             ttl_days: set.ttl_days.unwrap_or(settings.ttl_days),
             full: set.full.unwrap_or(settings.full),
             settle: set.settle.unwrap_or(settings.settle),
+            id_types: set.id_types.clone().unwrap_or(settings.id_types),
+            may_be_empty: set.may_be_empty.clone().unwrap_or(settings.may_be_empty),
         })
     }
 
@@ -182,6 +202,10 @@ impl Settings {
         }
         if self.memory.sort_mib == 0 {
             return Err("memory.sort_mib must be at least 1".into());
+        }
+        let mut renamed = self.feeds.values().filter_map(|set| set.id_types.as_deref()).flat_map(BTreeMap::keys);
+        if let Some(built_in) = renamed.find(|name| !matches!(name, IdType::Other(_))) {
+            return Err(format!("id_types is for a partner's own names, and {built_in} already has a meaning"));
         }
         let mut owners = BTreeMap::new();
         for (name, client) in &self.clients {

@@ -35,6 +35,11 @@ impl<'a> Deliveries<'a> {
         counts.filter(|counted| *counted != (Expired, 0)).collect()
     }
 
+    /// Those that wait, or that someone has to act on.
+    pub fn unapplied(&self) -> impl Iterator<Item = Delivery> {
+        self.0.iter().filter(|known| known.state().is_problem() || known.state() == Waiting).map(Known::shortened)
+    }
+
     /// Those that match, the most urgent state first and then the newest, with how many were left out.
     pub fn list(mut self, search: &Search) -> (Vec<Delivery>, usize) {
         self.0.retain(|known| search.finds(&known.words()));

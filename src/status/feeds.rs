@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ingest::Ledger;
-use crate::model::Day;
+use crate::formats::layout::Content;
+use crate::ingest::{Ledger, Row};
+use crate::model::{Day, IdType, Partner};
+use crate::query::serves_id;
+use crate::settings::FeedSettings;
 use crate::store::{Dataset, Feed};
 
 const EXPIRY_DAYS: u16 = 35;
@@ -25,12 +28,26 @@ pub struct FeedStatus {
     /// Unexpired ids. Those who opted out count until their entries are off the disk.
     pub listeners: u64,
     pub listeners_by_id_type: BTreeMap<String, u64>,
+    /// Each id type that it has had, until that is retired.
+    #[serde(default)]
+    pub id_types: Vec<IdTypeStatus>,
+    /// It has listeners, and serves none because it needs a taxonomy for that.
+    #[serde(default)]
+    pub lacks_taxonomy: bool,
     /// Distinct segment ids that its deliveries have named.
     pub segments: usize,
     pub table_bytes: u64,
     pub live_bytes: u64,
     pub damage: Option<String>,
     pub notice: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct IdTypeStatus {
+    pub id_type: String,
+    pub newest_delivery: Option<Day>,
+    pub stale_after_days: u16,
+    pub stale: bool,
 }
 
 /// The worst comes first.
@@ -52,7 +69,7 @@ pub struct Expiry {
 }
 
 impl FeedStatus {
-    pub(super) fn new(feed: &Feed, ledger: &Ledger, today: Day) -> FeedStatus {
+    pub(super) fn new(feed: &Feed, ledger: &Ledger, settings: &FeedSettings, today: Day) -> FeedStatus {
         // A taxonomy makes no feed fresh.
         let of_listeners = ledger.rows().filter(|row| row.is_in_effect() && row.named.content.has_listeners());
         let delivered = &of_listeners.map(|row| row.named.order.day).collect::<BTreeSet<_>>();
@@ -62,12 +79,16 @@ impl FeedStatus {
         let unexpired = |dataset: &Dataset| dataset.days().range(feed.cutoff(today)..).map(|(_, count)| count).sum();
         let listeners_by_id_type: BTreeMap<_, u64> =
             feed.datasets.iter().map(|dataset| (dataset.id_type.to_string(), unexpired(dataset))).collect();
+        let of_type = |id_type| IdTypeStatus::new(id_type, feed, ledger, settings, stale_after_days, today);
+        let id_types = Vec::from_iter(feed.state.id_types().into_iter().map(of_type));
+        let listeners = listeners_by_id_type.values().sum();
+        let needs_taxonomy = listeners > 0 && Partner::of(feed.name()) == Some(Partner::Triton);
         FeedStatus {
             name: feed.name().to_owned(),
             state: match age_days {
                 _ if feed.damage.is_some() => Freshness::Damaged,
                 None => Freshness::Empty,
-                Some(age) if age > stale_after_days => Freshness::Stale,
+                Some(age) if age > stale_after_days || id_types.iter().any(|of_type| of_type.stale) => Freshness::Stale,
                 Some(_) => Freshness::Fresh,
             },
             newest_delivery,
@@ -75,8 +96,10 @@ impl FeedStatus {
             stale_after_days,
             ttl_days,
             served_through: feed.served_through(),
-            listeners: listeners_by_id_type.values().sum(),
+            listeners,
             listeners_by_id_type,
+            id_types,
+            lacks_taxonomy: needs_taxonomy && !feed.catalog.ids.iter().any(|(_, id)| serves_id(feed, id)),
             segments: feed.catalog.ids.in_use(),
             table_bytes: feed.datasets.iter().map(Dataset::table_bytes).sum(),
             live_bytes: feed.datasets.iter().map(Dataset::live_bytes).sum(),
@@ -97,6 +120,29 @@ impl FeedStatus {
             Some(1) => "yesterday".into(),
             Some(days) => format!("{days} days ago"),
         }
+    }
+}
+
+impl IdTypeStatus {
+    /// A type is held to its own pace, but never to a quicker one than its feed, which is stale after `feed_days`.
+    fn new(
+        id_type: &IdType,
+        feed: &Feed,
+        ledger: &Ledger,
+        settings: &FeedSettings,
+        feed_days: u16,
+        today: Day,
+    ) -> IdTypeStatus {
+        let is_of_type = |row: &&Row| matches!(&row.named.content, Content::Listeners(_, named) if settings.id_type(named) == id_type);
+        let named = ledger.rows().filter(|row| row.is_in_effect()).filter(is_of_type).map(|row| row.named.order.day);
+        // A day of pings does not name its types, but has a run for each.
+        let history = feed.state.datasets.get(id_type).into_iter();
+        let stored = history.flat_map(|history| history.active().map(|run| &run.order).chain(&history.folded_through));
+        let delivered: BTreeSet<Day> = named.chain(stored.map(|order| order.day)).collect();
+        let newest_delivery = delivered.last().copied();
+        let stale_after_days = stale_after_days(&delivered, feed.state.ttl_days).max(feed_days);
+        let stale = newest_delivery.is_none_or(|day| today > day.plus(stale_after_days));
+        IdTypeStatus { id_type: id_type.to_string(), newest_delivery, stale_after_days, stale }
     }
 }
 

@@ -1,6 +1,8 @@
 //! One value that describes the server. The status page, `segmentd status` and the metrics all show parts of it.
 
 mod campaigns;
+mod concern;
+mod concerns;
 mod deliveries;
 mod feeds;
 mod memo;
@@ -10,7 +12,8 @@ mod segments;
 mod summary;
 
 pub use campaigns::{AccountCampaigns, PausedCampaign};
-pub use feeds::{Expiry, FeedStatus, Freshness};
+pub use concern::{Concern, KINDS};
+pub use feeds::{Expiry, FeedStatus, Freshness, IdTypeStatus};
 pub use monitor::Monitor;
 pub use search::MAX_LISTED;
 pub use segments::SegmentStatus;

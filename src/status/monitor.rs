@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::campaigns::{self, AccountCampaigns};
+use super::concerns::Concerns;
 use super::deliveries::Deliveries;
 use super::feeds::{FeedStatus, Freshness, expiry};
 use super::search::{MAX_LISTED, Search, cap};
@@ -131,7 +132,10 @@ impl Monitor {
         let environment = view.manifest.environment;
         let (phase, today, fleet) = (*node.phase().borrow(), node.clock.today(), node.fleet());
         let existing = view.feeds.values().zip(ledgers).filter(|(feed, _)| feed.state.exists);
-        let mut feeds: Vec<_> = existing.map(|(feed, ledger)| FeedStatus::new(feed, ledger, today)).collect();
+        let config = &serving.setup.config;
+        let mut feeds: Vec<_> = existing
+            .map(|(feed, ledger)| FeedStatus::new(feed, ledger, &config.settings.feed(feed.name()), today))
+            .collect();
         feeds.sort_by_key(|feed| feed.state);
         let deliveries = Deliveries::new(ledgers, &scan.unsettled);
         let campaigns = campaigns::by_account(&serving.campaigns, today);
@@ -142,7 +146,7 @@ impl Monitor {
         errors.extend(scan.errors.iter().cloned());
         let count = |state| feeds.iter().filter(|feed| feed.state == state).count() as u64;
         let time = |unix_s| Timestamp::from_second(unix_s).unwrap_or_default();
-        let summary = Summary {
+        let mut summary = Summary {
             version: serving.version,
             release: env!("CARGO_PKG_VERSION").into(),
             environment,
@@ -150,6 +154,8 @@ impl Monitor {
             phase: format!("{phase:?}").to_lowercase(),
             now: time(node.clock.unix_s()),
             today,
+            concerns: vec![],
+            concern_counts: Default::default(),
             errors,
             scanning: scan.running,
             last_scan: scan.ended_unix_s.map(time),
@@ -160,6 +166,7 @@ impl Monitor {
                 lag_s: fleet.lag_s,
                 opt_outs_confirmed: fleet.confirmed_unix_s.map(time),
                 max_lag_s: fleet.max_lag_s,
+                loader_seen: fleet.loader_seen_unix_s.map(time),
             }),
             listeners: feeds.iter().map(|feed| feed.listeners).sum(),
             bytes: feeds.iter().map(FeedStatus::bytes).sum(),
@@ -170,6 +177,14 @@ impl Monitor {
             paused_campaign_count: campaigns.iter().map(|account| account.paused).sum(),
             expiry: expiry(view.feeds.values().map(|feed| &**feed), today),
         };
+
+        let mut concerns = Concerns::default();
+        concerns.add_server(&summary, config.rules.as_ref().and_then(|rules| rules.warning()));
+        feeds.iter().for_each(|feed| concerns.add_feed(feed));
+        let has_listeners = |name: &str| view.feeds.get(name).is_some_and(|feed| feed.served_through() >= Some(today));
+        concerns.add_deliveries(&deliveries, &summary, has_listeners);
+        campaigns.iter().for_each(|account| concerns.add_campaigns(account));
+        (summary.concerns, summary.concern_counts) = concerns.finish();
         Survey { summary, feeds, deliveries, campaigns }
     }
 }

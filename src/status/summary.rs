@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::campaigns::{AccountCampaigns, PausedCampaign};
+use super::concern::{Concern, KINDS, phrase};
 use super::feeds::{Expiry, FeedStatus, Freshness};
 use super::segments::SegmentStatus;
 use crate::model::{Day, Delivery, DeliveryState, Environment};
@@ -38,6 +39,11 @@ pub struct Summary {
     pub phase: String,
     pub now: Timestamp,
     pub today: Day,
+    /// All that needs attention, with the count of each kind.
+    #[serde(default)]
+    pub concerns: Vec<Concern>,
+    #[serde(default)]
+    pub concern_counts: BTreeMap<String, u64>,
     pub errors: Vec<String>,
     pub scanning: bool,
     pub last_scan: Option<Timestamp>,
@@ -63,6 +69,8 @@ pub struct Fleet {
     pub opt_outs_confirmed: Option<Timestamp>,
     #[serde(default)]
     pub max_lag_s: Option<u64>,
+    #[serde(default)]
+    pub loader_seen: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -88,19 +96,21 @@ impl Status {
 }
 
 impl Summary {
-    /// What someone should look at, each in a few words. It is empty if all is well.
-    pub fn concerns(&self) -> Vec<String> {
-        let phrase = |count: u64, kind: &str, one, many| {
-            let words = format!("{} {kind} {}", indicatif::HumanCount(count), if count == 1 { one } else { many });
-            (count > 0).then(|| words.to_lowercase())
+    /// The concerns of each kind, in a few words. It is `None` if all is well.
+    pub fn headline(&self) -> Option<String> {
+        let mut counts = Vec::from_iter(self.concern_counts.iter().filter(|(_, count)| **count > 0));
+        counts.sort_by_key(|(kind, _)| KINDS.iter().position(|known| known == kind));
+        // An account's paused campaigns are one concern.
+        let told = |(kind, count): (&String, &u64)| {
+            phrase(kind, if kind == "campaign_paused" { self.paused_campaign_count } else { *count })
         };
-        let mut all = vec![phrase(self.errors.len() as u64, "current", "error", "errors")];
-        let feeds = self.feed_counts.iter().filter(|(state, _)| **state != Freshness::Fresh);
-        all.extend(feeds.map(|(state, count)| phrase(*count, state.name(), "feed", "feeds")));
-        let deliveries = self.delivery_counts.iter().filter(|(state, _)| state.is_problem());
-        all.extend(deliveries.map(|(state, count)| phrase(*count, state.name(), "delivery", "deliveries")));
-        all.push(phrase(self.paused_campaign_count, "paused", "campaign", "campaigns"));
-        all.into_iter().flatten().collect()
+        (!counts.is_empty()).then(|| Vec::from_iter(counts.into_iter().map(told)).join(", "))
+    }
+
+    /// Up to `most` of the concerns that no other list has, and how many more there are.
+    pub fn further_concerns(&self, most: usize) -> (Vec<&Concern>, usize) {
+        let mut further = self.concerns.iter().filter(|concern| !concern.is_told_elsewhere());
+        (further.by_ref().take(most).collect(), further.count())
     }
 }
 

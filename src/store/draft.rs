@@ -1,6 +1,6 @@
 //! Changes to one feed, which its one writer makes and then commits together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -142,6 +142,32 @@ impl Draft<'_> {
     pub fn remove(&mut self) {
         self.clear();
         self.state_mut().exists = false;
+    }
+
+    /// Counts an id type among those that the feed has had, whatever becomes of its runs.
+    pub fn remember_id_type(&mut self, id_type: &IdType) {
+        if !self.state.former_id_types.contains(id_type) {
+            self.state_mut().former_id_types.insert(id_type.clone());
+        }
+    }
+
+    /// Deletes an id type's data, and forgets that the feed has had it.
+    pub fn remove_id_type(&mut self, id_type: &IdType) {
+        self.state_mut().datasets.remove(id_type);
+        self.state_mut().former_id_types.remove(id_type);
+    }
+
+    /// The segment ids that its taxonomy will have once it is applied.
+    pub fn taxonomy_ids(&self) -> Result<BTreeSet<String>> {
+        let ids = |taxonomy: &Taxonomy| Vec::from_iter(taxonomy.iter().map(|segment| segment.id.clone()));
+        let (history, mut all) = (&self.state.taxonomy, BTreeSet::new());
+        if *history == self.base.state.taxonomy && self.base.damage.is_none() {
+            return Ok(BTreeSet::from_iter(ids(&self.base.catalog.taxonomy)));
+        }
+        for file in history.table.iter().chain(history.pending().map(|run| &run.file)) {
+            all.extend(ids(&self.folder.read_json(file)?));
+        }
+        Ok(all)
     }
 
     /// Puts a delivery in its place, and in place of its earlier self.

@@ -117,5 +117,5 @@ pub(super) fn state(json: &[u8], path: &Path) -> Result<FeedState> {
     let State { name, exists, ttl_days, segment_ids, taxonomy, datasets } = envelope::from_json(json, path)?;
     let annex = Some(envelope::from_json(&[br#"{"format_1":"#, json, b"}"].concat(), path)?);
     let segment_ids = Vec::from_iter(segment_ids);
-    Ok(FeedState { name, exists, ttl_days, scrubbed_version: 0, segment_ids, taxonomy, datasets, annex })
+    Ok(FeedState { name, exists, ttl_days, segment_ids, taxonomy, datasets, annex, ..FeedState::default() })
 }

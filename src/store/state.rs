@@ -1,7 +1,7 @@
 //! A feed's state: what names its tables, runs, segment ids and taxonomy.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,9 @@ pub struct FeedState {
     pub segment_ids: Vec<Stored>,
     pub taxonomy: History,
     pub datasets: BTreeMap<IdType, History>,
+    /// Id types that it has had, and whose data may be gone. They stay until they are removed by name.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_id_types: BTreeSet<IdType>,
     pub annex: Option<Arc<Annex>>,
 }
 
@@ -39,6 +42,23 @@ pub struct Annex {
 impl FeedState {
     pub fn histories(&self) -> impl Iterator<Item = &History> {
         self.datasets.values().chain([&self.taxonomy])
+    }
+
+    /// The id types that it has had, expired ones too. One whose every run is withdrawn is not among them.
+    pub fn id_types(&self) -> BTreeSet<&IdType> {
+        let running = self.datasets.iter().filter(|(_, history)| history.active().next().is_some());
+        running.map(|(id_type, _)| id_type).chain(self.final_id_types()).collect()
+    }
+
+    /// Those that no withdrawal can take away.
+    pub fn final_id_types(&self) -> impl Iterator<Item = &IdType> {
+        let folded = self.datasets.iter().filter(|(_, history)| history.checkpoint.is_some());
+        folded.map(|(id_type, _)| id_type).chain(&self.former_id_types)
+    }
+
+    /// The id types that it has had or keeps a withdrawn run of. Some may come twice.
+    pub fn stored_id_types(&self) -> impl Iterator<Item = &IdType> {
+        self.datasets.keys().chain(&self.former_id_types)
     }
 
     /// Every file that it names. A file that is both a checkpoint and a table comes twice.

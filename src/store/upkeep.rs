@@ -12,6 +12,7 @@ use super::feed::Feed;
 use super::history::{History, Run};
 use super::merge::scrub;
 use super::pack::Pack;
+use super::state::FeedState;
 use super::taxonomy::Taxonomy;
 use crate::model::{Day, IdType, Order};
 
@@ -42,10 +43,10 @@ impl Draft<'_> {
         self.scrub(&mut folded.errors);
 
         let cutoff = today.minus(self.policy.ttl_days);
-        self.state_mut().datasets.retain(|_, history| {
-            history.count_expiry(cutoff, folds);
-            history.expired_folds < history_days
-        });
+        let FeedState { datasets, former_id_types, .. } = self.state_mut();
+        datasets.values_mut().for_each(|history| history.count_expiry(cutoff, folds));
+        let expired = datasets.extract_if(.., |_, history| history.expired_folds >= history_days);
+        former_id_types.extend(expired.filter(|(_, history)| history.checkpoint.is_some()).map(|(id_type, _)| id_type));
         folded
     }
 

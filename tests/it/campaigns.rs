@@ -78,7 +78,8 @@ fn campaigns_are_set_whole_matched_priced_and_kept() {
 
 #[test]
 fn an_exclusion_that_lapses_pauses_its_campaign() {
-    let mut site = two_feeds();
+    let (mut site, may_be_empty) = (two_feeds(), "[feeds.'triton/*/*']\nmay_be_empty = ['4']\n");
+    site.settings(may_be_empty);
     let server = site.serve();
     set(&site, &server, &["a:1 AND NOT b:2", "a:1 OR b:404", "NOT a:3", "NOT a:9", "NOT a:4"]).assert(0, "2 paused");
     let check = |server: &Server, campaigns: &str, words: &str| {
@@ -88,10 +89,10 @@ fn an_exclusion_that_lapses_pauses_its_campaign() {
     check(&server, "c0,c1,c4", "paused: it excludes a:3, but the segment is inactive");
     check(&server, "c0,c1,c4", "running, but nobody is in b:404 (the segment is unknown)");
 
-    site.settings(&format!("[accounts.{ACCOUNT}]\nfeeds = ['{FEED}']"));
+    site.settings(&format!("{may_be_empty}[accounts.{ACCOUNT}]\nfeeds = ['{FEED}']"));
     server.reload();
     check(&server, "c1,c4", "paused: it excludes b:2, but its feed is out of contract");
-    site.settings("");
+    site.settings(may_be_empty);
     site.deliver(&TAXONOMY.replace("20270101", "20270102"), "9\tI\t1\tActive");
     server.reload();
     check(&server, "c0,c1,c3,c4", "running");
@@ -123,7 +124,7 @@ fn an_exclusion_that_lapses_for_one_id_type_stops_its_campaign_for_that_type_alo
     };
     let bob = format!("gaid:{BOB}");
     assert_eq!([count(&["cookie:kept"]), count(&["cookie:excluded"]), count(&["cookie:kept", &bob])], [2, 1, 1]);
-    assert!(!ask(&server, &["campaigns", "list"]).assert(0, "running").stdout.contains("paused"));
+    ask(&server, &["campaigns", "list"]).assert(0, "paused: it matches no request with an id of type gaid");
 }
 
 #[test]
@@ -251,7 +252,7 @@ fn match_fees_and_reach_equal_the_naive_evaluators() {
         server.reload().assert(0, "");
         let client = server.client();
         client.erase((0..LISTENERS).step_by(7).map(|listener| format!("gaid:{}", uuid(listener))).collect()).unwrap();
-        truth.retain(|(id_type, listener), _| *id_type == "cookie" || listener % 7 != 0);
+        truth.retain(|(_, listener), _| listener % 7 != 0);
 
         let has = |id_type, listener, name: &str| {
             let found: &[_] = match id_type {

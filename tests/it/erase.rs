@@ -182,3 +182,49 @@ fn erase_and_drop_work_on_a_full_disk() {
     let server = site.serve();
     assert_eq!([&uuid(19), &uuid(20), ANN].map(|listener| server.segments(listener)), ["", "9", "1"]);
 }
+
+#[test]
+fn a_uuid_or_a_hash_is_erased_under_every_type_and_in_either_case() {
+    let (site, hash) = (Site::new(), "ab12".repeat(16));
+    site.settings("[feeds.'liveramp/*']\nid_types = { ios = 'ios', hem = 'hem' }");
+    let stored = [("aaid", ANN), ("cookie", ANN), ("ios", ANN), ("hem", &hash.to_uppercase()), ("cookie", &hash)];
+    for (part, (id_type, id)) in stored.iter().enumerate() {
+        site.deliver(&crate::asking::shoes(id_type, part), format!("{id}\t1\n"));
+    }
+    let server = site.serve();
+    let served = || stored.map(|(id_type, id)| server.lookup("liveramp/shoes", &[&format!("{id_type}:{id}")]).len());
+    assert_eq!(served(), [1; 5]);
+    let erased =
+        server.run(&["erase", &format!("idfa:{}", ANN.to_uppercase()), &format!("hem:{hash}"), &format!("gaid:{BOB}")]);
+    erased.assert(0, "Erased 3 ids.\nFound in some feed: 2 ids.");
+    assert_eq!(served(), [0; 5]);
+}
+
+#[test]
+fn an_erase_that_may_have_missed_its_listener_is_recorded_and_fails() {
+    let site = Site::new();
+    site.deliver(&crate::asking::shoes("aaid", 1), format!("{ANN}\t1\n"));
+    site.deliver(&crate::asking::shoes("cookie", 1), "abc\t1\ndef\t1\nghi\t1\nwith space\t1\n");
+    let server = site.serve();
+    let served = |id: &str| server.lookup("liveramp/shoes", &[id]).len();
+
+    server.run(&["erase", &format!("giad:{ANN}")]).assert(1, "no feed has the id's type").assert(1, "Erased 0 ids.");
+    assert_eq!(served(&format!("gaid:{ANN}")), 0);
+    for id in ["cookie:\"abc\"", "cookie:'def'", "cookie:with space"] {
+        server.run(&["erase", id]).assert(0, "Found in some feed: 1 id.");
+    }
+    assert_eq!(["cookie:abc", "cookie:def"].map(served), [0, 0]);
+    for line in [
+        "cookie:ghi 2027-01-02",
+        "cookie:ghi|asked",
+        "cookie:cookie:ghi",
+        "cookie:1.2E+18",
+        "cookie:ghi,asked",
+        &gaid(&BOB[1..]),
+    ] {
+        let file = site.write("list.txt", format!("cookie:abc\n{line}\n"));
+        server.run(&["erase", "--file", file.to_str().unwrap()]).assert(1, "(line 2)").assert(1, "Erased 1 id.");
+    }
+    let answer = server.client().erase(vec!["cookie:abc".into(), "cokie:ghi".into()]).unwrap();
+    assert_eq!((answer.erased, answer.found, answer.doubtful[0].index), (2, Some(1), 1));
+}

@@ -85,8 +85,10 @@ fn listener_rows_read_the_same_by_the_fast_path_and_the_slow() {
             [(Rows::Full, IdType::Gaid), (Rows::Incremental, IdType::Cookie), (Rows::LiveRamp, IdType::Ip)]
         {
             let segment_ids = Mutex::new(SegmentIds::default());
-            let (file, mut parser) =
-                (ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids }, Parser::default());
+            let (file, mut parser) = (
+                ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids, is_listed: &|_| false },
+                Parser::default(),
+            );
             let [first, second] = [(); 2].map(|()| {
                 let mut records = vec![];
                 let record = |key, op, numbers: &[_]| records.push((key, op, numbers.to_vec()));

@@ -29,7 +29,6 @@ use tokio::sync::RwLock;
 /// The one bucket that the server has.
 pub const BUCKET: &str = "partners";
 const ACCESS_KEY: &str = "test-access-key";
-const SECRET_KEY: &str = "test-secret-key";
 const REGION: &str = "us-east-1";
 
 /// Stops when it is dropped. Its methods block, and may be called inside a runtime or outside one.
@@ -57,6 +56,14 @@ pub enum Fault {
     StallBody,
     /// Acts as if the request had no such header.
     IgnoreHeader(&'static str),
+    /// Answers as to a download from Glacier.
+    Archived,
+    /// Answers 301, and names this region in a header.
+    Redirect(&'static str),
+    /// Answers 400, and names this region in the body.
+    WrongRegion(&'static str),
+    /// Answers as STS does to AssumeRole, with this access key.
+    GrantRole(&'static str),
 }
 
 /// A request, as the log keeps it and as a fault chooses it.
@@ -66,6 +73,10 @@ pub struct Seen {
     /// Empty for a listing.
     pub key: String,
     pub range: Option<String>,
+    pub query: String,
+    /// Its Authorization header, which names the key and the region.
+    pub signed_for: String,
+    pub agrees_to_pay: bool,
 }
 
 impl Seen {
@@ -76,11 +87,16 @@ impl Seen {
 
 impl S3Server {
     pub fn start() -> S3Server {
+        S3Server::with_key(ACCESS_KEY)
+    }
+
+    /// One that knows only this access key, whose secret is `secret-of-KEY`.
+    pub fn with_key(key: &str) -> S3Server {
         let root = TempDir::new().unwrap();
         std::fs::create_dir(root.path().join(BUCKET)).unwrap();
         let objects = Objects(Arc::new(RwLock::new(FileSystem::new(root.path()).unwrap())));
         let mut service = S3ServiceBuilder::new(objects.clone());
-        service.set_auth(SimpleAuth::from_single(ACCESS_KEY, SECRET_KEY));
+        service.set_auth(SimpleAuth::from_single(key, secret_of(key)));
         let front = Arc::new(Front { service: service.build(), log: Mutex::default(), rule: Mutex::default() });
 
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -93,6 +109,10 @@ impl S3Server {
             axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), router).await
         });
         S3Server { address, objects, front, runtime: Some(runtime), _root: root }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     /// What to give `--inbox`, `--publish` or `--follow`.
@@ -114,9 +134,9 @@ impl S3Server {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
             command.env_remove(name);
         }
-        command.env("AWS_ENDPOINT_URL", format!("http://{}", self.address)).envs([
+        command.env("AWS_ENDPOINT_URL", self.url()).envs([
             ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
-            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
+            ("AWS_SECRET_ACCESS_KEY", &secret_of(ACCESS_KEY)),
             ("AWS_REGION", REGION),
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("AWS_CONFIG_FILE", "/dev/null"),
@@ -168,7 +188,7 @@ pub fn client_for(address: SocketAddr) -> aws_sdk_s3::Client {
         .endpoint_url(format!("http://{address}"))
         .force_path_style(true)
         .region(Region::new(REGION))
-        .credentials_provider(Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "test"));
+        .credentials_provider(Credentials::new(ACCESS_KEY, secret_of(ACCESS_KEY), None, None, "test"));
     aws_sdk_s3::Client::from_conf(config.build())
 }
 
@@ -186,10 +206,15 @@ struct Rule {
 }
 
 async fn answer(State(front): State<Arc<Front>>, mut request: Request) -> Response {
+    let headers = request.headers();
+    let header = |name| headers.get(name).map(|value| value.to_str().unwrap().to_owned());
     let seen = Seen {
         method: request.method().clone(),
         key: request.uri().path().splitn(3, '/').nth(2).unwrap_or_default().to_owned(),
-        range: request.headers().get("range").map(|range| range.to_str().unwrap().to_owned()),
+        range: header("range"),
+        query: request.uri().query().unwrap_or_default().to_owned(),
+        signed_for: header("authorization").unwrap_or_default(),
+        agrees_to_pay: header("x-amz-request-payer").is_some_and(|payer| payer == "requester"),
     };
     let fault = front.rule.lock().as_mut().filter(|rule| rule.times > 0 && (rule.chosen)(&seen)).map(|rule| {
         rule.times -= 1;
@@ -200,6 +225,16 @@ async fn answer(State(front): State<Arc<Front>>, mut request: Request) -> Respon
         Some(Fault::Outage) => return refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable"),
         Some(Fault::RefuseCredentials) => return refusal(StatusCode::FORBIDDEN, "InvalidAccessKeyId"),
         Some(Fault::Conflict) => return refusal(StatusCode::CONFLICT, "ConditionalRequestConflict"),
+        Some(Fault::Archived) => return refusal(StatusCode::FORBIDDEN, "InvalidObjectState"),
+        Some(Fault::Redirect(region)) => {
+            let answer = refusal(StatusCode::MOVED_PERMANENTLY, "PermanentRedirect");
+            return ([("x-amz-bucket-region", region)], answer).into_response();
+        }
+        Some(Fault::WrongRegion(region)) => {
+            let body = format!("<Error><Code>AuthorizationHeaderMalformed</Code><Region>{region}</Region></Error>");
+            return (StatusCode::BAD_REQUEST, body).into_response();
+        }
+        Some(Fault::GrantRole(key)) => return granted(key).into_response(),
         Some(Fault::IgnoreHeader(name)) => drop(request.extensions_mut().insert(Ignored(name))),
         _ => {}
     }
@@ -212,6 +247,19 @@ async fn answer(State(front): State<Arc<Front>>, mut request: Request) -> Respon
         Some(Fault::StallBody) => halve(response, Duration::from_secs(600)).await,
         _ => response,
     }
+}
+
+fn secret_of(key: &str) -> String {
+    format!("secret-of-{key}")
+}
+
+fn granted(key: &str) -> String {
+    format!(
+        "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{key}</AccessKeyId>\
+         <SecretAccessKey>{}</SecretAccessKey><SessionToken>token</SessionToken>\
+         <Expiration>2099-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>",
+        secret_of(key)
+    )
 }
 
 fn refusal(status: StatusCode, code: &str) -> Response {

@@ -56,8 +56,9 @@ fn it_shows_freshness_expiry_and_sizes() {
     assert_eq!([&all["ready"], &all["today"], &all["errors"]], [&json!(true), &json!("2027-01-02"), &json!([])]);
     assert_eq!(
         columns(&all["feeds"], &["name", "state", "newest_delivery", "listeners"]),
-        json!([["triton/Late/12345", "STALE", "2026-12-28", 1], [FEED, "FRESH", "2027-01-02", 3]])
+        json!([[FEED, "STALE", "2027-01-02", 3], ["triton/Late/12345", "STALE", "2026-12-28", 1]])
     );
+    assert_eq!(columns(&all["feeds"][0]["id_types"], &["id_type", "stale"]), json!([["gaid", true], ["idfa", false]]));
     let mut expiry = all["expiry"].as_array().unwrap().clone();
     assert_eq!((expiry.len(), &expiry[35]["day"]), (36, &json!("2027-02-06")));
     expiry.retain(|day| day["listeners"] != 0);
@@ -154,7 +155,7 @@ fn a_waiting_correction_stands_in_for_its_row_and_errors_are_shown() {
 #[test]
 fn it_says_which_campaigns_are_paused_and_why() {
     let site = Site::with_taxonomy();
-    site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1"));
+    site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1\n{BOB}\t2"));
     let server = site.serve();
     let campaigns = json!([
         {"id": "open", "target": format!("{FEED}:1")},

@@ -63,6 +63,12 @@ impl Columns {
         if any_text { Err(why_no_header(first_chunk)) } else { Ok(None) }
     }
 
+    /// Whether a text has as many cells as a row.
+    pub(super) fn fit(&self, split: &mut Split, text: &[u8]) -> bool {
+        split.cut(text);
+        (self.named..=self.width).contains(&split.count())
+    }
+
     /// Whether these cells are the header again, as where parts were joined.
     pub(super) fn is_repeated_by<'a>(&self, cells: impl Iterator<Item = &'a [u8]>) -> bool {
         cells.map(name).eq(self.names.iter().map(String::as_str))

@@ -1,9 +1,12 @@
 //! Reads from an IAB TCF v2 string whether one vendor may build audiences from a person's precise location.
 //!
 //! ```text
-//! bit 0      6        140                152        176   213
-//!     version | … | special features | purposes | … | vendors' consent | vendors' interest | publisher restrictions
+//! bit 0      6         42        132      138                140                152        213
+//!     version | created | updated… | policy | service-specific… | special features | purposes… | vendors' consent |
+//!     vendors' interest | publisher restrictions
 //! ```
+//!
+//! Further segments follow after dots. The first three bits of each give its type.
 
 use crate::model::{Cause, Kind};
 
@@ -17,6 +20,11 @@ pub const UNREADABLE: Cause = Cause::new(
     "the consent string is not a TCF v2 string",
     "send the whole TC string, as the consent platform gives it",
 );
+pub const INVALID: Cause = Cause::new(
+    Kind::Dropped,
+    "the consent string is invalid: it is not service-specific, has an outdated policy version, or lacks Disclosed Vendors",
+    "send strings from a consent platform that follows TCF 2.3",
+);
 pub const REFUSED: Cause = Cause::new(
     Kind::Dropped,
     "the consent string lacks the vendor, one of purposes 1, 3 and 4, or special feature 1",
@@ -28,6 +36,13 @@ pub const RESTRICTED: Cause = Cause::new(
     "leave out this publisher's users, or have the publisher lift the restriction",
 );
 
+const POLICY_VERSION_AT: usize = 132;
+const SERVICE_SPECIFIC_AT: usize = 138;
+/// A string made from 2023-10-01 needs policy version 4, and one made from 2026-03-01 the Disclosed Vendors segment.
+/// Times are in tenths of a second.
+const POLICY_4_FROM: usize = 16_961_184_000;
+const DISCLOSURE_FROM: usize = 17_723_232_000;
+const DISCLOSED_VENDORS: usize = 1;
 const SPECIAL_FEATURES_AT: usize = 140;
 const PURPOSES_AT: usize = 152;
 const VENDORS_AT: usize = 213;
@@ -53,10 +68,24 @@ pub fn check(tc_string: &[u8], vendor: u16) -> Result<(), Cause> {
     let _legitimate_interest = bits.vendors_have(vendor)?;
     let restricted = bits.restrictions_bar(vendor, &PURPOSES)?;
     match (consented, restricted) {
+        _ if !is_valid(tc_string, Bits { text: core, at: 6 })? => Err(INVALID),
         (false, _) => Err(REFUSED),
         (true, true) => Err(RESTRICTED),
         (true, false) => Ok(()),
     }
+}
+
+/// `core` stands after the version.
+fn is_valid(tc_string: &[u8], mut core: Bits) -> Result<bool, Cause> {
+    let made = core.take(36)?.max(core.take(36)?);
+    core.at = POLICY_VERSION_AT;
+    let is_policy_current = core.take(6)? >= 4 || made < POLICY_4_FROM;
+    let discloses = |text| {
+        let mut segment = Bits { text, at: 0 };
+        segment.take(3) == Ok(DISCLOSED_VENDORS) && segment.vendors_have(1).is_ok()
+    };
+    let is_disclosed = made < DISCLOSURE_FROM || tc_string.split(|byte| *byte == b'.').skip(1).any(discloses);
+    Ok(core.flag(SERVICE_SPECIFIC_AT)? && is_policy_current && is_disclosed)
 }
 
 /// A cursor over base64 text. Ranges are compared and never expanded, so the work is bounded by the text's length.
@@ -130,7 +159,14 @@ pub mod tests {
 
     /// A TC string in which vendors 120 to 125 have consent. A restriction is a purpose, a kind and a vendor.
     pub fn tc_string(features: &str, purposes: &str, restrictions: &[(u8, u8, u16)]) -> String {
-        let mut bits = format!("{:06b}{:0134}{features:0<12}{purposes:0<24}{:037}", 2, 0, 0);
+        made_under((POLICY_4_FROM, 4, 1), features, purposes, restrictions)
+    }
+
+    /// `rules` are the time when it was made, its policy version, and whether it is service-specific.
+    fn made_under(rules: (usize, u8, u8), features: &str, purposes: &str, restrictions: &[(u8, u8, u16)]) -> String {
+        let (made, policy, is_specific) = rules;
+        let mut bits = format!("{:06b}{made:036b}{made:036b}{:054}{policy:06b}{is_specific}0", 2, 0);
+        bits += &format!("{features:0<12}{purposes:0<24}{:037}", 0);
         bits += &format!("{:016b}1{:012b}1{:016b}{:016b}", 125, 1, 120, 125);
         bits += &format!("{:016b}0101{:012b}", 3, restrictions.len());
         for (purpose, kind, vendor) in restrictions {
@@ -149,6 +185,18 @@ pub mod tests {
         for (features, purposes) in [("01", "1111"), ("1", "0111"), ("1", "1101"), ("1", "1110")] {
             assert_eq!(check(tc_string(features, purposes, &[]).as_bytes(), 123), Err(REFUSED));
         }
+    }
+
+    #[test]
+    fn a_string_that_the_spec_calls_invalid_gives_no_consent() {
+        let verdict = |rules, more| check((made_under(rules, "1", "1011", &[]) + more).as_bytes(), 123);
+        assert_eq!(verdict((POLICY_4_FROM, 4, 0), ""), Err(INVALID));
+        assert_eq!([POLICY_4_FROM - 1, POLICY_4_FROM].map(|made| verdict((made, 3, 1), "")), [Ok(()), Err(INVALID)]);
+        assert_eq!(verdict((DISCLOSURE_FROM - 1, 5, 1), ""), Ok(()));
+        // A segment that starts with I is Disclosed Vendors, and one with Y is the publisher's.
+        let late = ["", ".YAAAAAAAAAAA", ".I", ".IAAA", ".YAAAAAAAAAAA.IAAA"]
+            .map(|more| verdict((DISCLOSURE_FROM, 5, 1), more));
+        assert_eq!(late, [Err(INVALID), Err(INVALID), Err(INVALID), Ok(()), Ok(())]);
     }
 
     #[test]

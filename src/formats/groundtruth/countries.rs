@@ -4,13 +4,20 @@
 use std::sync::LazyLock;
 
 use country_boundaries::{BOUNDARIES_ODBL_360X180, BoundingBox, CountryBoundaries, LatLon};
+use geo::Coord;
 
 static BOUNDARIES: LazyLock<CountryBoundaries> = LazyLock::new(|| {
     CountryBoundaries::from_reader(BOUNDARIES_ODBL_360X180).expect("the library can read its own boundaries")
 });
 
+/// The EEA, the UK and Gibraltar. A country's code covers its overseas regions.
+const UNDER_GDPR: &str =
+    "AT BE BG CY CZ DE DK EE ES FI FR GB GI GR HR HU IE IS IT LI LT LU LV MT NL NO PL PT RO SE SI SK";
+
 pub struct Countries {
     codes: Vec<String>,
+    /// Some code is not of North America, so a ping's place may call for consent.
+    pub(super) may_be_under_gdpr: bool,
 }
 
 impl Countries {
@@ -27,7 +34,8 @@ impl Countries {
         }
         codes.sort();
         codes.dedup();
-        Ok(Countries { codes })
+        let may_be_under_gdpr = codes.iter().any(|code| !code.starts_with("US") && !code.starts_with("CA"));
+        Ok(Countries { codes, may_be_under_gdpr })
     }
 
     pub fn codes(&self) -> &[String] {
@@ -37,6 +45,20 @@ impl Countries {
     #[inline]
     pub fn contain(&self, lat: f64, lon: f64) -> bool {
         LatLon::new(lat, lon).is_ok_and(|position| self.codes.iter().any(|code| BOUNDARIES.is_in(position, code)))
+    }
+
+    /// For a position that it contains.
+    #[inline]
+    pub fn is_under_gdpr(&self, lat: f64, lon: f64) -> bool {
+        let is_under = |position| BOUNDARIES.ids(position).iter().any(|id| id.len() == 2 && UNDER_GDPR.contains(id));
+        self.may_be_under_gdpr && LatLon::new(lat, lon).is_ok_and(is_under)
+    }
+
+    /// Whether a place with these corners lies in none of the countries. One that spans over a degree may hold a country
+    /// without having a corner in it, so it is never taken to.
+    pub fn miss(&self, corners: &[Coord]) -> bool {
+        let is_near = |corner: &Coord| (corner.x - corners[0].x).abs() < 1.0 && (corner.y - corners[0].y).abs() < 1.0;
+        corners.iter().all(|corner| is_near(corner) && !self.contain(corner.y, corner.x))
     }
 }
 

@@ -6,6 +6,7 @@ mod consent;
 mod countries;
 mod ping;
 mod places;
+mod records;
 mod rules;
 mod shapes;
 mod split;
@@ -14,6 +15,7 @@ mod tests;
 
 pub use columns::{Columns, Header};
 pub use ping::{Pings, REPEATED_HEADER, Sighting, breaks_spec, read_pings};
+pub use records::last_record_start;
 pub use rules::Rules;
 
 use crate::formats::cells;
@@ -21,6 +23,7 @@ use crate::formats::cells;
 /// The number of rows that a `_SUCCESS` file gives, if it holds one number and nothing else.
 pub fn success_count(text: &str) -> Option<u64> {
     let text = cells::bare(text);
+    let text = text.strip_suffix(".0").unwrap_or(text);
     let Some(separator) = text.chars().find(|c| !c.is_ascii_digit()) else { return text.parse().ok() };
     let groups: Vec<&str> = text.split(separator).collect();
     let in_thousands = ",._' \u{a0}\u{202f}".contains(separator)

@@ -6,9 +6,11 @@ use geo::Coord;
 
 use super::columns::Columns;
 use super::consent::{self, NO_CONSENT_STRING};
+use super::records::Records;
 use super::rules::Rules;
 use super::split::{Split, number};
 use crate::formats::cells;
+use crate::formats::exported::{flag, is_missing};
 use crate::model::{Cause, Day, IdType, Key, Kind, Tally};
 
 /// Such a line is not counted as a row.
@@ -30,6 +32,10 @@ const WRONG_SEPARATOR: Cause =
     bad("the row is separated by tabs, semicolons or pipes", "separate cells by commas, as in the header");
 const NOT_MOBILE: Cause = bad("uidtype is not a type of mobile advertising id", "send IDFA, GAID or AAID");
 const BAD_TIME: Cause = bad("exptimestamp is not a number", "send Unix time in milliseconds");
+const ROUNDED_TIME: Cause = bad(
+    "exptimestamp is in a spreadsheet's scientific notation, and has lost digits",
+    "export the column as text, or as a whole number",
+);
 const BAD_POSITION: Cause =
     bad("lat and lon are not a position", "send decimal degrees: lat from -90 to 90, and lon from -180 to 180");
 const BAD_ACCURACY: Cause = bad("ha is not a number", "send metres, without the unit");
@@ -37,10 +43,17 @@ const BAD_SPEED: Cause = bad("speed is not a number", "send miles an hour withou
 
 const NOT_APP: Cause = dropped("recordtype is not 0, an app", "send only pings from mobile apps, with recordtype 0");
 const LIMITED: Cause = dropped("lmt is not 0", "leave out users who limit ad tracking, and send 0 for the rest");
+const LMT_UNKNOWN: Cause =
+    dropped("lmt is neither 0 nor 1", "send 1 for users who limit ad tracking, and 0 for the rest");
+const COPPA_UNKNOWN: Cause = dropped("coppa is not 0, 1 or empty", "send 1 for pings that are subject to COPPA");
+const NOT_FLAGGED: Cause = dropped(
+    "the ping is from where the GDPR holds, but gdpr is 0 and there is no consent string",
+    "send gdpr as 1, with the user's TCF v2 string, for pings from the EEA and the UK",
+);
 const CHILD: Cause = dropped("coppa is neither 0 nor empty", "leave out pings that are subject to COPPA");
 const GDPR_UNKNOWN: Cause = dropped("gdpr is neither 0 nor 1", "send 1 for users in the EU or EEA, and 0 for the rest");
 const NO_VENDOR: Cause = dropped(
-    "gdpr is not 0, and no tcf_vendor_id is set to check consent for",
+    "the GDPR holds, and no tcf_vendor_id is set to check consent for",
     "leave out users under the GDPR, or ask the operator to set tcf_vendor_id",
 );
 const STALE: Cause = dropped("the ping is from over 96 hours before the folder's day", "deliver pings within 96 hours");
@@ -79,9 +92,9 @@ pub fn read_pings(chunk: &[u8], columns: &Columns, rules: &Rules, folder_day: Da
     let mut pings = Pings::default();
     let mut split = Split::default();
     let mut places = Vec::new();
-    for line in cells::lines(chunk) {
+    let mut records = Records::new(chunk, columns);
+    while let Some((line, further_lines)) = records.next(&mut split) {
         pings.lines += 1;
-        split.cut(line);
         let row = Row { line, split: &split, columns };
         let sighted = row.ping(rules, &fresh_s).and_then(|ping| ping.sight(rules, &mut places, &mut pings.sightings));
         match sighted {
@@ -94,6 +107,7 @@ pub fn read_pings(chunk: &[u8], columns: &Columns, rules: &Rules, folder_day: Da
                 pings.tally.note(cause, pings.lines, if cause == SENSITIVE { b"" } else { line });
             }
         }
+        pings.lines += further_lines;
     }
     for sample in pings.tally.findings.iter_mut().flat_map(|finding| &mut finding.places) {
         sample.text = without_coordinates(&sample.text);
@@ -103,8 +117,9 @@ pub fn read_pings(chunk: &[u8], columns: &Columns, rules: &Rules, folder_day: Da
 
 /// Whether pings dropped for this cause are ones that the spec forbids. The rest are sound, and only of no use here.
 pub fn breaks_spec(cause: &str) -> bool {
-    let forbidden = [NOT_APP, GDPR_UNKNOWN, NO_CONSENT_STRING, consent::UNREADABLE, STALE, EARLY, ABROAD];
-    forbidden.iter().any(|known| known.cause == cause)
+    let flags = [NOT_APP, LMT_UNKNOWN, COPPA_UNKNOWN, GDPR_UNKNOWN, NOT_FLAGGED];
+    let others = [NO_CONSENT_STRING, consent::UNREADABLE, consent::INVALID, STALE, EARLY, ABROAD];
+    flags.iter().chain(&others).any(|known| known.cause == cause)
 }
 
 struct Row<'a> {
@@ -127,11 +142,13 @@ impl Row<'_> {
         let columns = self.columns;
         self.check_width()?;
         // First, because partners blank the id and position of users who opted out, and those rows are not bad.
-        self.check_permission(rules.tcf_vendor_id)?;
+        let has_consent = self.check_permission(rules.tcf_vendor_id)?;
 
         let id_type = mobile_type(self.cell(columns.uidtype)).ok_or(NOT_MOBILE)?;
         let key = id_type.key(self.cell(columns.uid)).map_err(cells::id_cause)?;
-        let time = number(self.cell(columns.exptimestamp)).ok_or(BAD_TIME)?;
+        let time = self.cell(columns.exptimestamp);
+        require(!matches!(time, [.., b'E', b'+', _, _]) || time.len() >= 15, ROUNDED_TIME)?;
+        let time = number(time).ok_or(BAD_TIME)?;
         let lat = number(self.cell(columns.lat)).filter(|lat| lat.abs() <= 90.0).ok_or(BAD_POSITION)?;
         let lon = number(self.cell(columns.lon)).filter(|lon| lon.abs() <= 180.0).ok_or(BAD_POSITION)?;
         let accuracy_m = self.number_or_zero(columns.ha).ok_or(BAD_ACCURACY)?;
@@ -141,6 +158,9 @@ impl Row<'_> {
         require(unix_s >= fresh_s.start.max(0), STALE)?;
         let unix_s = u32::try_from(unix_s).ok().filter(|_| unix_s < fresh_s.end).ok_or(EARLY)?;
         require(rules.countries.contain(lat, lon), ABROAD)?;
+        if !has_consent && rules.countries.is_under_gdpr(lat, lon) {
+            self.check_consent(rules.tcf_vendor_id, NOT_FLAGGED)?;
+        }
         require(accuracy_m > 0.0 && accuracy_m <= MAX_ACCURACY_M, INACCURATE)?;
         require(speed_mph <= MAX_SPEED_MPH, PASSING)?;
         Ok(Ping { id_type, key, unix_s, point: Coord { x: lon, y: lat } })
@@ -156,20 +176,27 @@ impl Row<'_> {
         require(self.split.count() <= self.columns.width, TOO_MANY_CELLS)
     }
 
+    /// It returns whether a consent string had to be checked.
     #[inline]
-    fn check_permission(&self, tcf_vendor_id: Option<u16>) -> Result<(), Cause> {
+    fn check_permission(&self, tcf_vendor_id: Option<u16>) -> Result<bool, Cause> {
         let columns = self.columns;
-        require(self.is_zero(columns.recordtype), NOT_APP)?;
-        require(self.is_zero(columns.lmt), LIMITED)?;
-        require(columns.coppa.is_none_or(|coppa| self.number_or_zero(coppa) == Some(0.0)), CHILD)?;
-        if self.is_zero(columns.gdpr) {
-            return Ok(());
+        let recordtype = self.cell(columns.recordtype);
+        require(recordtype == b"0" || number(recordtype) == Some(0.0), NOT_APP)?;
+        require(!self.flag(columns.lmt).ok_or(LMT_UNKNOWN)?, LIMITED)?;
+        if let Some(coppa) = columns.coppa {
+            let is_child = self.flag(coppa).or_else(|| is_missing(self.cell(coppa)).then_some(false));
+            require(!is_child.ok_or(COPPA_UNKNOWN)?, CHILD)?;
         }
-        match columns.consent.into_iter().map(|column| self.cell(column)).find(|text| !text.is_empty()) {
-            Some(tc_string) => consent::check(tc_string, tcf_vendor_id.ok_or(NO_VENDOR)?),
-            None if number(self.cell(columns.gdpr)) == Some(1.0) => Err(NO_CONSENT_STRING),
-            None => Err(GDPR_UNKNOWN),
+        match self.flag(columns.gdpr) {
+            Some(false) => Ok(false),
+            Some(true) => self.check_consent(tcf_vendor_id, NO_CONSENT_STRING).map(|()| true),
+            None => self.check_consent(tcf_vendor_id, GDPR_UNKNOWN).map(|()| true),
         }
+    }
+
+    fn check_consent(&self, tcf_vendor_id: Option<u16>, if_none: Cause) -> Result<(), Cause> {
+        let mut strings = self.columns.consent.into_iter().map(|column| self.cell(column));
+        consent::check(strings.find(|text| !is_missing(text)).ok_or(if_none)?, tcf_vendor_id.ok_or(NO_VENDOR)?)
     }
 
     /// Rows are ruled out by `lat` before any name is built, since most of a file may be dropped.
@@ -184,17 +211,19 @@ impl Row<'_> {
         self.split.cell(self.line, column)
     }
 
-    /// Data frames write a column of flags as `0.0` once it has a gap.
     #[inline(always)]
-    fn is_zero(&self, column: usize) -> bool {
-        let cell = self.cell(column);
-        cell == b"0" || number(cell) == Some(0.0)
+    fn flag(&self, column: usize) -> Option<bool> {
+        match self.cell(column) {
+            b"0" => Some(false),
+            b"" => None,
+            cell => flag(cell),
+        }
     }
 
     #[inline(always)]
     fn number_or_zero(&self, column: usize) -> Option<f64> {
         let cell = self.cell(column);
-        if cell.is_empty() { Some(0.0) } else { number(cell) }
+        if cell.is_empty() { Some(0.0) } else { number(cell).or_else(|| is_missing(cell).then_some(0.0)) }
     }
 }
 
@@ -212,10 +241,14 @@ impl Ping {
 /// The spec writes types in capitals, for which `IdType::parse` would allocate.
 #[inline]
 fn mobile_type(name: &[u8]) -> Option<IdType> {
-    let mut buffer = [0; 8];
+    let mut buffer = [0; 12];
     let lower = buffer.get_mut(..name.len())?;
     lower.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-    IdType::parse(lower).filter(IdType::is_mobile)
+    // GroundTruth's own Android SDK wrote `GIDFA`, and `|RAW` after the type of an id that is not hashed.
+    match lower.strip_suffix(b"|raw").unwrap_or(lower) {
+        b"gidfa" => Some(IdType::Gaid),
+        name => IdType::parse(name).filter(IdType::is_mobile),
+    }
 }
 
 /// A sample line with `37.79867` as `37.*`. It goes by shape, because a bad row's cells may be under any column.

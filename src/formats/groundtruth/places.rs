@@ -12,7 +12,9 @@ use serde_json::Value;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::countries::Countries;
 use super::shapes::{Index, Shapes};
+use crate::formats::cells::header_name;
 use crate::formats::price;
 use crate::model::{MAX_SEGMENTS, Segment, decoded, is_segment_id};
 
@@ -25,6 +27,8 @@ pub struct Places {
     pub segments: Vec<Segment>,
     pub index: Index,
     pub fingerprint: u64,
+    /// The names of the places that lie in none of the countries, and so can have no visit.
+    pub abroad: Vec<String>,
 }
 
 pub struct Place {
@@ -41,7 +45,7 @@ impl Place {
 }
 
 impl Places {
-    pub fn read(geojson: impl Read) -> Result<Places, String> {
+    pub fn read(geojson: impl Read, countries: &Countries) -> Result<Places, String> {
         let mut text = Vec::new();
         decoded(geojson).read_to_end(&mut text).map_err(|error| format!("the places cannot be read: {error}"))?;
         let text = String::from_utf8_lossy(&text);
@@ -51,7 +55,7 @@ impl Places {
         }
         let collection: Collection = serde_json::from_str(&text).map_err(|error| error.to_string())?;
         let features = collection.features.filter(|_| collection.r#type == "FeatureCollection");
-        Ok(features.ok_or_else(not_collection)?.finish())
+        features.ok_or_else(not_collection)?.finish(countries)
     }
 }
 
@@ -69,6 +73,8 @@ struct Features {
     segments: Vec<Segment>,
     segment_numbers: HashMap<String, u32>,
     shapes: Shapes,
+    /// For each place: what messages call it, and its corners or its centre.
+    outlines: Vec<(String, Vec<Coord>)>,
     hash: Xxh3,
 }
 
@@ -92,11 +98,11 @@ impl<'de> Visitor<'de> for Features {
             let Some(feature) = next.map_err(|error| Error::custom(format!("features[{index}]: {error}")))? else {
                 return Ok(self);
             };
-            self.add(&feature).map_err(|fault| {
-                let name = [&feature["properties"]["name"], &feature["id"]].into_iter().find(|name| !name.is_null());
-                let name = name.map(|name| format!(" ({})", quoted(name))).unwrap_or_default();
-                Error::custom(format!("features[{index}]{name}: {fault}"))
-            })?;
+            let name = [&feature["properties"]["name"], &feature["id"]].into_iter().find(|name| !name.is_null());
+            let name =
+                format!("features[{index}]{}", name.map(|name| format!(" ({})", quoted(name))).unwrap_or_default());
+            self.outlines.push((name.clone(), vec![]));
+            self.add(&feature).map_err(|fault| Error::custom(format!("{name}: {fault}")))?;
         }
     }
 }
@@ -106,6 +112,7 @@ impl Features {
         let geometry =
             Feature::deserialize(feature).map_err(|error| format!("it is not a GeoJSON feature: {error}"))?;
         let properties = &feature["properties"];
+        check_keys(feature)?;
         self.add_geometry(geometry.geometry.ok_or("it has no geometry")?.value, properties)?;
         let min_dwell_s = number(properties, "min_dwell_s")?.unwrap_or(0.0).ceil() as u32;
         let segments = match &properties["sensitive"] {
@@ -169,6 +176,9 @@ impl Features {
             [x, y, ..] if x.abs() <= 180.0 && y.abs() <= 90.0 => {
                 self.hash.update(&x.to_le_bytes());
                 self.hash.update(&y.to_le_bytes());
+                if let Some((_, corners)) = self.outlines.last_mut() {
+                    corners.push(Coord { x, y });
+                }
                 Ok(Coord { x, y })
             }
             _ => Err(format!("{} is not [longitude, latitude] in degrees", quoted(&position.as_slice().into()))),
@@ -208,7 +218,20 @@ impl Features {
         Ok(numbers)
     }
 
-    fn finish(mut self) -> Places {
+    fn finish(mut self, countries: &Countries) -> Result<Places, String> {
+        let mut abroad = vec![];
+        for ((name, corners), place) in self.outlines.into_iter().zip(&self.places) {
+            match countries.miss(&corners) {
+                true if place.is_sensitive() => {
+                    return Err(format!(
+                        "{name}: it is sensitive and lies outside `countries`, so it guards nobody; check that \
+                         [longitude, latitude] are not swapped, or add its country"
+                    ));
+                }
+                true => abroad.push(name),
+                false => {}
+            }
+        }
         for segment in &mut self.segments {
             if segment.name.is_empty() {
                 segment.name = segment.id.clone();
@@ -217,8 +240,32 @@ impl Features {
             self.hash.update(format!("{id} {cpm_micros} {} {name}", name.len()).as_bytes());
         }
         let fingerprint = self.hash.digest();
-        Places { places: self.places, segments: self.segments, index: self.shapes.index(), fingerprint }
+        Ok(Places { places: self.places, segments: self.segments, index: self.shapes.index(), fingerprint, abroad })
     }
+}
+
+/// Other keys are the operator's own, but one that is meant for a rule on privacy or dwell would turn that rule off.
+fn check_keys(feature: &Value) -> Result<(), String> {
+    let properties = &feature["properties"];
+    for (meant, stems) in [("sensitive", &["sensitive"][..]), ("min_dwell_s", &["mindwell", "minimumdwell", "dwell"])] {
+        let is_near = |key: &str| {
+            let name = header_name(key);
+            let has_stem = stems.iter().any(|stem| name.strip_prefix("is").unwrap_or(&name).starts_with(stem));
+            has_stem || strsim::damerau_levenshtein(&name, &header_name(meant)) <= 2
+        };
+        let inside = properties.as_object().into_iter().flatten().filter(|(key, _)| *key != meant);
+        let mut keys = inside.chain(feature.as_object().into_iter().flatten());
+        let says_something = |value: &Value| !matches!(value, Value::Null | Value::Bool(false));
+        if !says_something(&properties[meant])
+            && let Some((key, _)) = keys.find(|(key, value)| says_something(value) && is_near(key))
+        {
+            let key = quoted(&key.as_str().into());
+            return Err(format!(
+                "the key {key} is not read; write \"{meant}\" in its properties, or give the key another name"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A string or a number as text. Files made from spreadsheets have either where the other is meant.

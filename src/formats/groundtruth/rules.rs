@@ -11,6 +11,9 @@ use crate::model::{Day, Segment};
 /// A longer silence between two pings at a place ends the visit.
 const MAX_GAP_S: u32 = 30 * 60;
 
+/// It changes with the rules on consent, so that days which were read under other rules are read again.
+const CONSENT_RULES: &[u8] = b"TCF 2.3, and by place";
+
 /// The operator's settings for pings: the places, the countries, and whose consent counts.
 pub struct Rules {
     pub(super) places: Places,
@@ -23,7 +26,15 @@ impl Rules {
         if tcf_vendor_id == Some(0) {
             return Err("tcf_vendor_id is 0, but vendor ids start at 1".into());
         }
-        Ok(Rules { countries: Countries::new(countries)?, places: Places::read(places_geojson)?, tcf_vendor_id })
+        let countries = Countries::new(countries)?;
+        Ok(Rules { places: Places::read(places_geojson, &countries)?, countries, tcf_vendor_id })
+    }
+
+    /// What is amiss with the places, though they can be used.
+    pub fn warning(&self) -> Option<String> {
+        let (first, others) = self.places.abroad.split_first()?;
+        let more = if others.is_empty() { String::new() } else { format!(", and so do {} more", others.len()) };
+        Some(format!("{first} lies outside `countries`{more}"))
     }
 
     /// The taxonomy that the places give. [`Rules::visits`] names a segment by its index here.
@@ -37,6 +48,9 @@ impl Rules {
         hash.update(&self.places.fingerprint.to_le_bytes());
         hash.update(&self.tcf_vendor_id.unwrap_or(0).to_le_bytes());
         hash.update(self.countries.codes().join(",").as_bytes());
+        if self.tcf_vendor_id.is_some() || self.countries.may_be_under_gdpr {
+            hash.update(CONSENT_RULES);
+        }
         hash.digest()
     }
 

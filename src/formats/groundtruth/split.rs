@@ -54,6 +54,11 @@ impl Split {
     }
 }
 
+/// Whether a text has an odd number of quotes, not counting those after a backslash.
+pub fn has_open_quote(text: &[u8]) -> bool {
+    memchr::memchr_iter(b'"', text).filter(|at| !is_escaped(text, *at)).count() % 2 == 1
+}
+
 /// Reads a finite number, to the same bits as `str::parse`.
 #[inline]
 pub fn number(cell: &[u8]) -> Option<f64> {

@@ -69,10 +69,10 @@ impl Matcher {
         &self.set
     }
 
-    /// Each campaign that is paused today, with why in words.
+    /// Each campaign that is paused today, for all or for some id type, with why in words.
     pub fn all_paused(&self, today: Day) -> impl Iterator<Item = (&Campaign, String)> {
-        let paused = self.pauses.iter().enumerate().filter(move |(_, from)| today >= **from);
-        paused.filter_map(move |(at, _)| Some((&self.set.campaigns()[at], self.why_paused(at, today)?)))
+        let campaigns = self.set.campaigns().iter().enumerate();
+        campaigns.filter_map(move |(at, campaign)| Some((campaign, self.why_paused(at, today)?)))
     }
 
     pub fn why_paused(&self, campaign: usize, today: Day) -> Option<String> {
@@ -84,21 +84,6 @@ impl Matcher {
         self.binding.all_unavailable(self.set.targets[campaign].tree(), self.set.terms(), today)
     }
 
-    /// Tells of a campaign whether it excludes from a feed that has wholly expired for one of these ids. It must then
-    /// not match them, though it runs for listeners of other id types.
-    #[inline]
-    pub fn lapsed_for(&self, ids: &[Id], today: Day) -> impl Fn(usize) -> bool {
-        let feeds = self.binding.expired_for(ids, today);
-        move |campaign| {
-            let mut lapsed = false;
-            if !feeds.is_empty() {
-                let (tree, terms) = (self.set.targets[campaign].tree(), self.set.terms());
-                tree.for_each_negated(&mut |term| lapsed |= feeds.binary_search(&terms.feed(term)).is_ok());
-            }
-            lapsed
-        }
-    }
-
     /// Appends the terms among one feed's segments.
     #[inline]
     pub fn find_terms(&self, feed: &str, segments: &[SegmentNo], terms: &mut Vec<TermNo>) {
@@ -107,7 +92,31 @@ impl Matcher {
         }
     }
 
-    /// Hands `sink` each campaign that targets a listener with these terms, in the order of the set.
+    /// Hands `sink` each campaign that targets the listener with these ids and terms, in the order of the set. One that
+    /// excludes from a feed in which a type of these ids has wholly expired is left out.
+    #[inline]
+    pub fn matches_listener(
+        &self,
+        ids: &[Id],
+        terms: &[TermNo],
+        today: Day,
+        scratch: &mut Scratch,
+        mut sink: impl FnMut(Match),
+    ) {
+        let feeds = self.binding.expired_for(ids, today);
+        self.matches(terms, today, scratch, |found| {
+            let mut has_lapsed = false;
+            if !feeds.is_empty() {
+                let (tree, terms) = (self.set.targets[found.campaign].tree(), self.set.terms());
+                tree.for_each_negated(&mut |term| has_lapsed |= feeds.binary_search(&terms.feed(term)).is_ok());
+            }
+            if !has_lapsed {
+                sink(found);
+            }
+        });
+    }
+
+    /// The same for a listener of no id type.
     pub fn matches(&self, terms: &[TermNo], today: Day, scratch: &mut Scratch, mut sink: impl FnMut(Match)) {
         scratch.enter(&self.set, terms);
         let Scratch { members, open, candidates, bill } = scratch;

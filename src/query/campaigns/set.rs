@@ -1,5 +1,6 @@
 //! Campaigns as users write them, and the checked and indexed set that they become.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 
 use ahash::AHashSet;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::index::Index;
 use crate::model::is_text;
-use crate::query::expression::{Expression, SyntaxError, Terms};
+use crate::query::expression::{Expression, SyntaxError, TermNo, Terms};
 
 pub const MAX_CAMPAIGNS: usize = 100_000;
 const MAX_ID_BYTES: usize = 256;
@@ -27,6 +28,8 @@ pub struct CampaignSet {
     campaigns: Vec<Campaign>,
     pub(super) targets: Vec<Expression>,
     pub(super) index: Index,
+    /// The terms that are under a NOT in some target.
+    pub(super) excluded: BTreeSet<TermNo>,
     terms: Terms,
 }
 
@@ -81,7 +84,8 @@ impl CampaignSet {
             }
         }
         let index = Index::new(&targets, &terms);
-        Ok(CampaignSet { campaigns, targets, index, terms })
+        let excluded = targets.iter().flat_map(|target| target.tree().negated()).collect();
+        Ok(CampaignSet { campaigns, targets, index, excluded, terms })
     }
 
     /// In the order that they were given.

@@ -25,9 +25,7 @@ fn priced(cents: &[(&str, u64)]) -> Offers {
 
 fn matcher(targets: &[impl AsRef<str>], offers: &Offers) -> Matcher {
     let set = Arc::new(CampaignSet::compile(campaigns(targets), |_| true).unwrap());
-    let resolve = |feed: usize, id: &str| {
-        *offers.get(&format!("{}:{id}", set.terms().feeds()[feed])).unwrap_or(&Err(Unavailable::Unknown))
-    };
+    let resolve = |term, _: &str| *offers.get(set.terms().name(term)).unwrap_or(&Err(Unavailable::Unknown));
     let binding = Binding::new(set.terms(), resolve);
     Matcher::new(set, binding)
 }

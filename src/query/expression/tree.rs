@@ -53,6 +53,13 @@ impl<'a> Tree<'a> {
         }
     }
 
+    /// The terms that are under a NOT.
+    pub fn negated(self) -> Vec<TermNo> {
+        let mut terms = vec![];
+        self.for_each_negated(&mut |term| terms.push(term));
+        terms
+    }
+
     /// Evaluates for 64 listeners at once. Bit `n` of `members[term]` says whether listener `n` is in that segment,
     /// and bit `n` of the result whether the expression holds for them.
     pub fn evaluate(self, members: &[u64]) -> u64 {

@@ -226,7 +226,7 @@ fn a_replica_keeps_the_opt_outs_that_its_loader_has_lost_and_takes_newer_ones() 
     let backup = fleet.loader("backup");
     erase(&backup, ANN);
     wait_erased(&replica, ANN);
-    wait_error(&replica, "lacks 1 of this replica's opt-outs");
+    wait_error(&replica, "lacks 2 of this replica's opt-outs");
     assert_eq!([backup.segments(BOB), replica.segments(BOB)], ["1,2", ""]);
     erase(&backup, BOB);
     wait_until("the error is gone", || status(&replica)["errors"] == serde_json::json!([]));
@@ -259,7 +259,7 @@ fn a_damaged_chunk_is_sent_again_and_stops_a_loader_that_has_no_copy_until_it_is
     loader.wait_ready();
     assert!(!given_up.exists());
     assert!(version(&loader) > last_version, "a version is never given out twice");
-    wait_error(&replica, "lacks 1 of this replica's opt-outs");
+    wait_error(&replica, "lacks 2 of this replica's opt-outs");
 }
 
 #[test]

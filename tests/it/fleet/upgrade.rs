@@ -31,7 +31,8 @@ fn a_new_replica_follows_the_released_loader_and_goes_on_when_that_is_upgraded()
         assert_in_step(&loader, &replicas, ["1,2", ""]);
         for server in [&loader].into_iter().chain(replicas) {
             assert_eq!([0, 39, 40, 41, 42].map(|number| server.segments(&uuid(number))), ["", "", "", "", "1,2"]);
-            assert_eq!(status(server)["opt_outs"], 43);
+            // The last listener was erased as a cookie too.
+            assert_eq!(status(server)["opt_outs"], 44);
         }
     });
     wait_error(&old_replica, "use a newer segmentd");

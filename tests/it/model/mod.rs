@@ -1,5 +1,6 @@
 //! Drives the real store and a plain model with the same random events, and compares every answer after each.
 
+mod campaigns;
 mod plain;
 
 use std::collections::{BTreeMap, BTreeSet};

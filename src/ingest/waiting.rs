@@ -1,0 +1,68 @@
+//! Why a delivery is not read yet: it is dated ahead, is incomplete, or may still be on its way.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::arrival::Arrival;
+use super::decide::Occasion;
+use super::ledger::Ledger;
+use super::load::{BEING_WRITTEN, Load};
+use crate::bucket::Object;
+use crate::formats::layout::Content;
+
+/// A timed scan reads no file of a folder that has changed within this time.
+const LEAST_QUIET: Duration = Duration::from_secs(2);
+/// It takes none that stops in mid-row either, until that has not changed for this time and for the scan interval.
+const QUIET_IF_UNFINISHED: Duration = Duration::from_secs(15);
+/// S3 dates a multipart upload by its start. It is taken to have ended when it was first listed, or this long after.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(24 * 3600);
+
+impl Load<'_> {
+    pub fn reason_to_wait(&mut self, unit: &[&Arrival], occasion: Occasion) -> Option<String> {
+        let first = unit[0];
+        let replaces_all = self.replaces_all(&first.named.content).is_some();
+        if let Some(reason) = first.too_early(self.draft.today()) {
+            Some(reason)
+        } else if let Some(lack) = first.lacks() {
+            Some(lack.into())
+        } else if first.named.content == Content::Pings && self.config.rules.is_none() {
+            Some("no places are set; name a GeoJSON file under [groundtruth] in the settings".into())
+        } else if replaces_all && occasion != Occasion::Release && self.is_settling(unit) {
+            let seconds = self.settings.settle.as_secs();
+            Some(format!("a day's full files replace all, so they wait until none has changed for {seconds} s"))
+        } else {
+            unit.iter().any(|arrival| self.was_written_within(arrival, LEAST_QUIET)).then(|| BEING_WRITTEN.into())
+        }
+    }
+
+    /// Whether a file that has turned out to stop short may have more to come.
+    pub fn may_be_continued(&self, arrival: &Arrival) -> bool {
+        self.scan_interval.is_some_and(|interval| self.was_written_within(arrival, interval.max(QUIET_IF_UNFINISHED)))
+    }
+
+    /// Only a folder shows part of a file, and a GroundTruth day says by its `_SUCCESS` when it is whole.
+    fn was_written_within(&self, arrival: &Arrival, time: Duration) -> bool {
+        let (bucket, object) = &arrival.files[0];
+        // A file that is dated far ahead by another machine's clock must not wait for that date.
+        let age = object.changed.elapsed().unwrap_or_else(|ahead| ahead.duration());
+        self.scan_interval.is_some() && bucket.is_folder() && arrival.named.content != Content::Pings && age < time
+    }
+
+    fn is_settling(&mut self, unit: &[&Arrival]) -> bool {
+        let ends = Vec::from_iter(unit.iter().map(|arrival| self.upload_end(arrival)));
+        ends.iter().any(|end| end.elapsed().unwrap_or_default() < self.settings.settle)
+    }
+
+    /// The time by which a file was whole. The ledger keeps when a multipart upload was first listed, until it is read.
+    fn upload_end(&mut self, arrival: &Arrival) -> SystemTime {
+        let Object { changed, stamp, is_dated_by_start, .. } = &arrival.files[0].1;
+        let was_read = !arrival.is_new(Ledger::of(self.draft.base()).rows.get(arrival.path()));
+        if !is_dated_by_start || was_read || self.settings.settle.is_zero() {
+            return *changed;
+        }
+        let known = self.ledger.first_listed.get(arrival.path()).filter(|(listed, _)| listed == stamp);
+        let now_unix_s = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 1;
+        let unix_s = known.map_or_else(now_unix_s, |(_, unix_s)| *unix_s);
+        self.ledger_mut().first_listed.insert(arrival.path().to_owned(), (stamp.clone(), unix_s));
+        (UNIX_EPOCH + Duration::from_secs(unix_s)).min(*changed + LONGEST_UPLOAD)
+    }
+}

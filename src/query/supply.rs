@@ -1,0 +1,146 @@
+//! What one feed offers to a set of expressions today: its segments, and how long each exclusion has anyone to exclude.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::directory::Account;
+use super::expression::{TermNo, Terms};
+use super::served::{Served, ServedFeed};
+use super::witnesses::Witness;
+use crate::model::{Day, IdType, Key, SegmentNo};
+use crate::settings::Settings;
+use crate::store::OptOuts;
+
+pub(super) const NEVER: Day = Day(u16::MAX);
+
+/// A segment that an account may be served.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    /// `None` for a segment that no listener has been in.
+    pub segment: Option<SegmentNo>,
+    pub cpm_micros: u64,
+    /// The first day on which none of its feed's listeners is known to be served.
+    pub feed_expires: Day,
+}
+
+/// Why a segment is false for everybody.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the segment is unknown")]
+    Unknown,
+    /// Its feed needs no taxonomy, and no delivery in effect has named it.
+    #[error("the segment is unknown")]
+    Unnamed,
+    #[error("the segment has no unexpired listener")]
+    Empty,
+    #[error("the segment is inactive")]
+    Inactive,
+    #[error("its feed is damaged")]
+    Damaged,
+    #[error("its feed has wholly expired, or has no listeners")]
+    Expired,
+    #[error("its feed is out of contract, or not loaded")]
+    OutOfContract,
+}
+
+/// All that a binding takes from one feed, so a binding is good while its supplies stay equal.
+pub struct Supply {
+    /// For each id type that the feed has had: the first day on which none of its listeners is known to be served.
+    pub(super) expiries: Vec<(IdType, Day)>,
+    /// The same for each excluded segment. One that may be empty never expires.
+    pub(super) exclusions: BTreeMap<TermNo, Day>,
+    served: Result<Arc<Served>, Unavailable>,
+    /// The listeners who vouch for those days.
+    witnesses: Vec<Key>,
+}
+
+impl Supply {
+    /// One for each of [`Terms::feeds`]. `excluded` are the terms under a NOT. An account that sees no feed is `None`.
+    pub fn of(
+        terms: &Terms,
+        excluded: &BTreeSet<TermNo>,
+        account: Option<Account>,
+        settings: &Settings,
+        today: Day,
+    ) -> Vec<Supply> {
+        let mut by_feed = vec![vec![]; terms.feeds().len()];
+        excluded.iter().for_each(|term| by_feed[terms.feed(*term)].push((*term, terms.segment_id(*term))));
+        let supply = |(name, excluded): (&Arc<str>, Vec<_>)| {
+            let Some(account) = account else { return Supply::none(Unavailable::OutOfContract) };
+            match account.feed(name) {
+                Some((_, feed)) => {
+                    Supply::new(feed, excluded, &settings.feed(name).may_be_empty, account.opt_outs, today)
+                }
+                None if account.unavailable.iter().any(|damaged| **damaged == **name) => {
+                    Supply::none(Unavailable::Damaged)
+                }
+                None => Supply::none(Unavailable::OutOfContract),
+            }
+        };
+        terms.feeds().iter().zip(by_feed).map(supply).collect()
+    }
+
+    /// Whether a listener that it rests on has opted out since.
+    pub fn is_undermined(&self, opt_outs: &OptOuts) -> bool {
+        self.witnesses.iter().any(|key| opt_outs.contains(*key))
+    }
+
+    pub(super) fn offer(&self, term: TermNo, id: &str) -> Result<Offer, Unavailable> {
+        let served = self.served.as_ref().map_err(|why| *why)?;
+        let (record, exclusion) = (served.catalog.taxonomy.get(id), self.exclusions.get(&term));
+        match record {
+            _ if served.serves_id(id) => {}
+            Some(_) => return Err(Unavailable::Inactive),
+            None if !served.serves_unlisted() => return Err(Unavailable::Unknown),
+            None if exclusion != Some(&NEVER) => return Err(Unavailable::Unnamed),
+            None => {}
+        }
+        // In a feed that has had no listener, an exclusion lapses because its segment is empty, which may be allowed.
+        let if_no_type = if exclusion.is_some() { NEVER } else { Day(0) };
+        let feed_expires = self.expiries.iter().map(|(_, day)| *day).max().unwrap_or(if_no_type);
+        let cpm_micros = record.map_or(0, |record| record.cpm_micros);
+        Ok(Offer { segment: served.catalog.ids.number(id), cpm_micros, feed_expires })
+    }
+
+    fn new(
+        feed: &ServedFeed,
+        excluded: Vec<(TermNo, &str)>,
+        may_be_empty: &BTreeSet<String>,
+        opt_outs: &OptOuts,
+        today: Day,
+    ) -> Supply {
+        let (mut exclusions, mut searched, mut numbers) = (BTreeMap::new(), vec![], vec![]);
+        for (term, id) in excluded {
+            exclusions.insert(term, if may_be_empty.contains(id) { NEVER } else { Day(0) });
+            if let Some(number) = feed.catalog.ids.number(id).filter(|number| feed.served.serves(*number))
+                && !may_be_empty.contains(id)
+            {
+                searched.push(term);
+                numbers.push(number);
+            }
+        }
+        let mut witnesses = vec![];
+        let mut expires = |witness: Option<Witness>| {
+            witnesses.extend(witness.map(|witness| witness.key));
+            witness.map_or(Day(0), |witness| witness.expires)
+        };
+        let found = feed.witnesses.of_segments(feed, &numbers, opt_outs, today);
+        exclusions.extend(searched.into_iter().zip(found.into_iter().map(&mut expires)));
+        let of_type =
+            |id_type: &IdType| (id_type.clone(), expires(feed.witnesses.of_type(feed, id_type, opt_outs, today)));
+        let expiries = feed.state.id_types().into_iter().map(of_type).collect();
+        Supply { expiries, exclusions, served: Ok(feed.served.clone()), witnesses }
+    }
+
+    fn none(why: Unavailable) -> Supply {
+        Supply { expiries: vec![], exclusions: BTreeMap::new(), served: Err(why), witnesses: vec![] }
+    }
+}
+
+impl PartialEq for Supply {
+    fn eq(&self, other: &Supply) -> bool {
+        let [mine, theirs] =
+            [self, other].map(|supply| (supply.served.as_ref().map(Arc::as_ptr), &supply.expiries, &supply.exclusions));
+        mine == theirs
+    }
+}

@@ -1,0 +1,133 @@
+//! The one list of what needs attention. The page, `segmentd status`, the metrics and the alerts all go by it.
+
+use std::collections::BTreeMap;
+
+use super::campaigns::AccountCampaigns;
+use super::concern::{Concern, KINDS};
+use super::deliveries::Deliveries;
+use super::feeds::{FeedStatus, Freshness};
+use super::search::MAX_LISTED;
+use super::summary::Summary;
+use crate::formats::layout::named;
+use crate::model::{Delivery, DeliveryState, shell_word};
+
+/// A running loader writes the pointer every minute.
+const LOADER_SILENT_AFTER_S: i64 = 180;
+
+/// Up to [`MAX_LISTED`] of each kind, and the count of all.
+#[derive(Default)]
+pub(super) struct Concerns(BTreeMap<&'static str, (u64, Vec<Concern>)>);
+
+impl Concerns {
+    pub fn add_server(&mut self, summary: &Summary, places_warning: Option<String>) {
+        if !summary.ready {
+            let remedy = "if this lasts, look at its errors and its log";
+            self.add(
+                "not_ready",
+                "this server",
+                format!("it is {}, and is not ready for lookups", summary.phase),
+                remedy,
+            );
+        }
+        for error in &summary.errors {
+            self.add("error", "this server", error, "mend the cause; it tries again by itself");
+        }
+        if let Some(fleet) = &summary.fleet
+            && let Some(seen) = fleet.loader_seen
+            && summary.now.as_second() - seen.as_second() > LOADER_SILENT_AFTER_S
+        {
+            let problem =
+                format!("its loader has not been heard from since {seen}, so no delivery or opt-out can arrive");
+            self.add("loader_silent", &fleet.location, problem, "start the loader, or mend its access to the location");
+        }
+        if let Some(warning) = places_warning {
+            let remedy = "check that [longitude, latitude] are not swapped, or add the country";
+            self.add("place_abroad", "the places", warning, remedy);
+        }
+    }
+
+    pub fn add_feed(&mut self, feed: &FeedStatus) {
+        let (name, word) = (&feed.name, shell_word(&feed.name));
+        let overdue = Vec::from_iter(feed.id_types.iter().filter(|of_type| of_type.stale));
+        match (feed.state, &feed.damage) {
+            (_, Some(damage)) => {
+                return self.add("feed_damaged", name, damage, format!("run: segmentd rebuild {word}"));
+            }
+            (Freshness::Empty, _) => {
+                let remedy = format!("ask the partner for listeners; if the feed has ended, run: segmentd drop {word}");
+                self.add("feed_empty", name, "no delivery of listeners is in effect", remedy);
+            }
+            (Freshness::Stale, _) if overdue.is_empty() || overdue.len() == feed.id_types.len() => {
+                let remedy = format!("ask the partner; if the feed has ended, run: segmentd drop {word}");
+                self.add("feed_stale", name, format!("it is stale: its newest delivery is of {}", feed.age()), remedy);
+            }
+            _ => {
+                for of_type in overdue {
+                    let id_type = &of_type.id_type;
+                    let problem = match of_type.newest_delivery {
+                        Some(day) => format!("its {id_type} ids are stale: none has come since {day}"),
+                        None => format!("its {id_type} ids are stale, and have all expired"),
+                    };
+                    let remedy =
+                        format!("ask the partner; if they have ended, run: segmentd drop {word} --id-type {id_type}");
+                    self.add("id_type_stale", name, problem, remedy);
+                }
+            }
+        }
+        if feed.lacks_taxonomy {
+            let problem = "no taxonomy lists any of its segments as Active, so it serves nobody";
+            self.add("no_taxonomy", name, problem, "ask the partner for the taxonomy file");
+        }
+    }
+
+    pub fn add_deliveries(&mut self, deliveries: &Deliveries, summary: &Summary, has_listeners: impl Fn(&str) -> bool) {
+        // A delivery of about today often waits a while, and meanwhile its feed serves the earlier ones.
+        let is_overdue = |Delivery { path, feed, .. }: &Delivery| {
+            let day = named(path, summary.environment).map(|named| named.order.day).unwrap_or_default();
+            day.0.abs_diff(summary.today.0) > 1 || !has_listeners(feed)
+        };
+        for delivery in deliveries.unapplied() {
+            let (kind, remedy) = match delivery.state {
+                DeliveryState::Held => ("delivery_held", "have it sent again, or release it"),
+                DeliveryState::Rejected => ("delivery_rejected", "have it sent again, or take it out of the inbox"),
+                DeliveryState::Unrecognized => ("delivery_unrecognized", "rename it, or take it out of the inbox"),
+                _ if is_overdue(&delivery) => ("delivery_waiting", "supply what it lacks, or take it out of the inbox"),
+                _ => continue,
+            };
+            let problem = format!("it is {}: {}", delivery.state.name().to_lowercase(), delivery.reason);
+            self.add(kind, &delivery.path, problem, remedy);
+        }
+    }
+
+    pub fn add_campaigns(&mut self, AccountCampaigns { account, campaigns, paused }: &AccountCampaigns) {
+        if *paused > 0 {
+            let remedy = format!("for why, run: segmentd campaigns list --account {}", shell_word(account));
+            self.add("campaign_paused", account, format!("paused campaigns: {paused} of {campaigns}"), remedy);
+        }
+    }
+
+    /// The list, and a count for every kind.
+    pub fn finish(mut self) -> (Vec<Concern>, BTreeMap<String, u64>) {
+        let (mut listed, mut counts) = (vec![], BTreeMap::new());
+        for kind in KINDS {
+            let (count, concerns) = self.0.remove(kind).unwrap_or_default();
+            counts.insert(kind.to_owned(), count);
+            listed.extend(concerns);
+        }
+        assert!(self.0.is_empty(), "every kind is one of KINDS");
+        (listed, counts)
+    }
+
+    fn add(&mut self, kind: &'static str, subject: &str, problem: impl Into<String>, remedy: impl Into<String>) {
+        let (count, listed) = self.0.entry(kind).or_default();
+        *count += 1;
+        if listed.len() < MAX_LISTED {
+            listed.push(Concern {
+                kind: kind.into(),
+                subject: subject.into(),
+                problem: problem.into(),
+                remedy: remedy.into(),
+            });
+        }
+    }
+}
