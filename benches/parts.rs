@@ -44,8 +44,13 @@ fn parsers(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("parse");
 
     let (text, segment_ids, mut parser) = (inflated(&files[1]), Mutex::default(), Parser::default());
-    let file =
-        ListenerFile { rows: Rows::Full, id_type: &IdType::Gaid, segment_ids: &segment_ids, is_listed: &|_| false };
+    let file = ListenerFile {
+        rows: Rows::Full,
+        id_type: &IdType::Gaid,
+        segment_ids: &segment_ids,
+        is_listed: &|_| false,
+        is_erased_by_name: None,
+    };
     group.throughput(Throughput::Elements(ROWS)).bench_function("listener rows", |bencher| {
         bencher.iter(|| {
             let mut records = 0;

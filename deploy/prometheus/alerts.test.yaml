@@ -199,7 +199,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: s, kind: no_taxonomy, severity: warning}
             exp_annotations:
-              summary: Some loaded data serves nobody (no_taxonomy). `segmentd status` names it, and says what to do.
+              summary: A feed or a place can serve nobody (no_taxonomy). `segmentd status` names it, and says what to do.
       - {alertname: SegmentdDeliveryWaiting, eval_time: 59m}
       - alertname: SegmentdDeliveryWaiting
         eval_time: 61m

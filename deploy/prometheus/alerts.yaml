@@ -61,7 +61,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "Some loaded data serves nobody ({{ $labels.kind }}). `segmentd status` names it, and says what to do."
+          summary: "A feed or a place can serve nobody ({{ $labels.kind }}). `segmentd status` names it, and says what to do."
 
       - alert: SegmentdDeliveryHeld
         expr: max by (job) (segmentd_concerns{kind="delivery_held"}) > 0

@@ -40,6 +40,8 @@ struct SoFar {
     /// The ids in its taxonomies. There is none while the feed's taxonomies may lie outside what is checked.
     taxonomy: Option<BTreeSet<String>>,
     id_types: BTreeSet<IdType>,
+    /// The last full file of each id type.
+    last_full: BTreeMap<IdType, Pack>,
 }
 
 /// A delivery that has been read. Its runs last until it is dropped.
@@ -60,6 +62,7 @@ impl FeedCheck<'_> {
             segment_ids: Mutex::default(),
             taxonomy,
             id_types: BTreeSet::new(),
+            last_full: BTreeMap::new(),
         };
 
         // Taxonomies come first, and a day's full volumes of one id type together.
@@ -92,7 +95,7 @@ impl FeedCheck<'_> {
     }
 
     fn read<'a>(&self, arrival: &'a Arrival, so_far: &mut SoFar) -> Result<Reading<'a>> {
-        let SoFar { folder, segment_ids, taxonomy, id_types } = so_far;
+        let SoFar { folder, segment_ids, taxonomy, id_types, last_full } = so_far;
         let known_ids = segment_ids.lock().count();
         let (opt_outs, sort_bytes) = (&OptOuts::default(), self.config.tuning().sort_bytes);
         let none = BTreeSet::new();
@@ -102,6 +105,7 @@ impl FeedCheck<'_> {
             segment_ids,
             taxonomy: taxonomy.as_ref().unwrap_or(&none),
             id_types,
+            earlier: &|id_type| last_full.get(id_type).cloned(),
             settings: &self.settings,
             rules: Some(self.rules),
             sort_bytes,
@@ -123,6 +127,11 @@ impl FeedCheck<'_> {
         let mut reading_runs = vec![];
         for (_, stored) in &payload.runs {
             reading_runs.push(Pack::open(folder, stored)?);
+        }
+        if let (Content::Listeners(Rows::Full, id_type), [run], Applied) =
+            (&arrival.named.content, &reading_runs[..], state)
+        {
+            last_full.insert(id_type.clone(), run.clone());
         }
         if let Some(stored) = payload.taxonomy.as_ref().filter(|_| state == Applied) {
             let records: Taxonomy = folder.read_json(stored)?;

@@ -72,13 +72,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         lines.extend(outcome.found.map(|found| format!("Found in some feed: {}.", counted(found, "id"))));
         lines.extend(outcome.findings.iter().map(report::finding));
         lines.extend((outcome.unreadable > 0).then(|| format!("The bad ones are NOT erased: {REMEDY}.")));
-        let doubtful = counted(outcome.doubtful, "more id");
+        let doubtful = counted(outcome.doubtful, "doubtful id");
         lines.extend(
-            (outcome.doubtful > 0).then(|| format!("Recorded {doubtful}, which may NOT be the listener's: {CHECK}.")),
+            (outcome.doubtful > 0)
+                .then(|| format!("Recorded {doubtful}, which may have MISSED the listener: {CHECK}.")),
         );
         lines
     })?;
-    Ok(exit(outcome.unreadable > 0 || outcome.doubtful > 0))
+    Ok(exit(outcome.unreadable > 0 || outcome.doubtful > 0 || (outcome.erased == 0 && !outcome.findings.is_empty())))
 }
 
 impl Eraser {

@@ -48,6 +48,12 @@ fn summary(summary: &Summary) -> Vec<String> {
         vec![format!("segmentd {release} is {phase}: version {version}, {listeners}, {opt_outs}, on {today}.")];
     lines.extend(summary.fleet.iter().map(|fleet| format!("{fleet}.")));
     lines.extend(summary.headline().map(|headline| format!("Needs attention: {headline}.")));
+    lines.extend(
+        summary
+            .concern_counts
+            .is_empty()
+            .then(|| "That release lists no concerns: ask it with its own `segmentd status`.".into()),
+    );
     let (concerns, others) = summary.further_concerns(ROWS_SHOWN);
     lines.extend(
         concerns

@@ -1,6 +1,7 @@
-//! What databases, data frames and spreadsheets write for a null, a flag, a number or a list.
+//! What databases, data frames and spreadsheets write for a flag, a number or a list. Their nulls are in `model`,
+//! since requests have them too.
 //!
-//! Every format reads its cells through here. A form with one reading is read. A form with two is named, so that its
+//! A form with one reading is read. A form with two is named, so that its
 //! row can be counted as bad.
 
 use super::cells::bare;
@@ -10,17 +11,7 @@ const AS_TEXT: &str = "export the column as text, not as a number";
 pub const SCIENTIFIC: Cause =
     Cause::new(Kind::Bad, "the id is in scientific notation, such as 1.23457E+18, and has lost digits", AS_TEXT);
 pub const DECIMAL: Cause = Cause::new(Kind::Bad, "the id was saved as a decimal number, such as 1.0", AS_TEXT);
-
-/// Whether a cell is a null that nobody would write as a value. `None` and `N/A` are not among these: they may be labels.
-pub fn is_null(cell: &[u8]) -> bool {
-    matches!(cell, b"\\N" | b"NULL" | b"null" | b"NaN" | b"nan" | b"<NA>" | b"#N/A" | b"(null)" | b"<null>")
-}
-
-/// Whether a cell says that it has no value, where only an id, a number or a flag can be meant.
-pub fn is_missing(cell: &[u8]) -> bool {
-    const WORDS: [&[u8]; 7] = [b"null", b"nan", b"none", b"NA", b"N/A", b"nil", b"undefined"];
-    cell.is_empty() || is_null(cell) || WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word))
-}
+const GROUPED: Cause = Cause::new(Kind::Bad, "the id was saved with commas between its thousands", AS_TEXT);
 
 /// Reads a flag. Data frames write a column of flags as `0.0` and `1.0` once it has a gap.
 pub fn flag(cell: &[u8]) -> Option<bool> {
@@ -37,8 +28,14 @@ pub fn flag(cell: &[u8]) -> Option<bool> {
 #[inline]
 pub fn spoiled_number(id: &[u8]) -> Option<Cause> {
     let is_digits = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
-    if let Some(whole) = id.strip_suffix(b".0").or(id.strip_suffix(b".00")) {
-        return is_digits(whole).then_some(DECIMAL);
+    let id = id.strip_prefix(b"-").unwrap_or(id);
+    let (whole, rest) = id.split_at(id.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    if rest.strip_prefix(b".").is_some_and(|zeros| !zeros.is_empty() && zeros.iter().all(|byte| *byte == b'0')) {
+        return (!whole.is_empty()).then_some(DECIMAL);
+    }
+    let is_group = |group: &[u8]| matches!(group, [b',', digits @ ..] if digits.len() == 3 && is_digits(digits));
+    if (1..=3).contains(&whole.len()) && !rest.is_empty() && rest.chunks(4).all(is_group) {
+        return Some(GROUPED);
     }
     // `12e45` is also hex, so a power counts only after a point or before a sign.
     let [b'1'..=b'9', rest @ ..] = id else { return None };
@@ -92,10 +89,11 @@ mod tests {
 
     #[test]
     fn only_what_a_program_makes_of_a_number_is_spoiled() {
-        for id in ["1.23457E+18", "1,23457E+18", "1.2345678901234568e+18", "1e+05", "1.0E7"] {
+        for id in ["1.23457E+18", "1,23457E+18", "1.2345678901234568e+18", "-1e+05", "1.0E7"] {
             assert_eq!(spoiled_number(id.as_bytes()), Some(SCIENTIFIC), "{id}");
         }
-        assert_eq!(["7.0", "1234.00"].map(|id| spoiled_number(id.as_bytes())), [Some(DECIMAL); 2]);
+        assert_eq!(["7.0", "-1234.000000"].map(|id| spoiled_number(id.as_bytes())), [Some(DECIMAL); 2]);
+        assert_eq!(spoiled_number(b"1,234,567"), Some(GROUPED));
         for id in ["12e45", "1e5", "1.5", "1.10", "v1.0", "10.1.2.0", "1.2e", "123456789.1234567890", ".0"] {
             assert_eq!(spoiled_number(id.as_bytes()), None, "{id}");
         }

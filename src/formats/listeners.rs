@@ -7,7 +7,7 @@ use super::exported::{spoiled_number, unquoted};
 use super::id_shape::{flaw, is_uuid_or_hash};
 use super::layout::Rows;
 use super::segment_cache::SegmentCache;
-use super::segment_list::{self, is_unbalanced};
+use super::segment_list::{self, is_plainly_a_list};
 use crate::model::{
     Cause, IdError, IdType, Key, Kind, Op, SegmentIds, SegmentNo, Tally, TooManySegments, sort_distinct, uuid_digits,
 };
@@ -28,6 +28,8 @@ const NO_SIGN: Cause = Cause::new(
 const SIGNED: Cause =
     Cause::new(Kind::Bad, "the id starts with + or -", "if this is an incremental Triton file, name it inc.…");
 
+const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
+
 /// Titles are looked for only this far into a file.
 const MAX_TITLE_LINES: usize = 50;
 
@@ -38,7 +40,11 @@ pub struct ListenerFile<'a> {
     pub segment_ids: &'a Mutex<SegmentIds>,
     /// Whether the feed's taxonomy has a segment id.
     pub is_listed: &'a (dyn Fn(&str) -> bool + Sync),
+    /// If the file's name has the partner's own word for its type: whether an id has opted out under that word.
+    pub is_erased_by_name: Option<&'a IdTest<'a>>,
 }
+
+pub type IdTest<'a> = dyn Fn(&[u8]) -> bool + Sync + 'a;
 
 /// One thread's parser, for one file.
 #[derive(Default)]
@@ -154,6 +160,7 @@ impl Parser {
         let key = file.id_type.key(id).ok()?;
         self.cache.read_list(text, tab + 1, len, &mut self.numbers)?;
         match flaw(file.id_type, id) {
+            _ if file.is_erased_by_name.is_some_and(|is_erased| is_erased(id)) => return None,
             None => {}
             Some(warning) if warning.kind == Kind::Warning => self.warnings.push(warning),
             Some(_) => return None,
@@ -174,7 +181,7 @@ impl Parser {
         if is_header(first, rest) {
             return Ok(Row::None);
         }
-        *signed += u64::from(bare(first).starts_with(['+', '-']));
+        *signed += u64::from(bare(first).starts_with(['+', '-']) && spoiled_number(bare(first).as_bytes()).is_none());
         let (key, op, ids) = match read_cells(file, line, &mut self.warnings) {
             Ok(cells) => cells,
             Err(cause) => return Ok(Row::Amiss(cause)),
@@ -271,13 +278,18 @@ fn read_cells<'a>(
         IdError::NotMobile | IdError::NotIp if id.starts_with(['+', '-']) && file.rows != Rows::Incremental => SIGNED,
         _ => spoiled_number(id.as_bytes()).unwrap_or(id_cause(error)),
     })?;
+    if file.is_erased_by_name.is_some_and(|is_erased| is_erased(id.as_bytes())) {
+        return Err(ERASED);
+    }
     let id_flaw = flaw(file.id_type, id.as_bytes());
     if let Some(cause) = id_flaw.filter(|cause| cause.kind == Kind::Bad) {
         return Err(cause);
     }
-    // What a feed already has goes on loading, but for the pieces of a list.
-    let is_known =
-        |id: &str| (file.is_listed)(id) || (!is_unbalanced(id) && file.segment_ids.lock().number(id).is_some());
+    // LiveRamp's segments are served with no taxonomy, so those that a feed has go on loading, but for misread lists.
+    let was_served = |id: &str| {
+        file.rows == Rows::LiveRamp && !is_plainly_a_list(id) && file.segment_ids.lock().number(id).is_some()
+    };
+    let is_known = |id: &str| (file.is_listed)(id) || was_served(id);
     let (ids, warning) = segment_list::read(list, is_known)?;
     warnings.extend(id_flaw.into_iter().chain(warning));
     Ok((key, op, ids))
@@ -318,7 +330,10 @@ fn is_header(first: &str, rest: &str) -> bool {
     };
     // With spaces for tabs, "listener id" is split; a title such as "User export" must not pass for a header.
     let (name, second) = (header_name(first), header_name(rest));
-    if matches!((&*name, &*second), ("column0", "column1") | ("col0", "col1") | ("c0", "c1")) {
+    if matches!(
+        (&*name, &*second),
+        ("column0", "column1") | ("col0", "col1") | ("c0", "c1") | ("v1", "v2") | ("f0", "f1")
+    ) {
         return true;
     }
     // No id is a short word, but a column's name may have the digits of a hash's name.
@@ -329,11 +344,14 @@ fn is_header(first: &str, rest: &str) -> bool {
         return false;
     }
     let plainly = matches!(&*name, "id" | "listenerid");
-    let names_segments = ["segment", "audience"]
+    let names_segments = ["segment", "seg", "audience"]
         .iter()
         .filter_map(|stem| second.strip_prefix(stem))
-        .any(|ending| matches!(ending, "" | "s" | "id" | "ids" | "list"));
-    plainly || (second.contains("seg") && (names_an_id(&name) || word != name)) || names_segments
+        .any(|ending| matches!(ending, "" | "s" | "id" | "ids" | "list" | "name" | "names"));
+    plainly
+        || (names_an_id(&name) && second.starts_with("list"))
+        || (second.contains("seg") && (names_an_id(&name) || word != name))
+        || names_segments
 }
 
 #[cfg(test)]
@@ -345,7 +363,13 @@ mod tests {
     /// Each row as `OP SEGMENTS`, then each cause with its lines.
     fn read(rows: Rows, id_type: IdType, text: &str) -> Vec<String> {
         let segment_ids = Mutex::default();
-        let file = ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids, is_listed: &|_| false };
+        let file = ListenerFile {
+            rows,
+            id_type: &id_type,
+            segment_ids: &segment_ids,
+            is_listed: &|_| false,
+            is_erased_by_name: None,
+        };
         let (text, mut found) = (text.replace("@", ID), vec![]);
         let counts =
             Parser::default().parse(&file, text.as_bytes(), file.title_lines(text.as_bytes()), |key, op, numbers| {

@@ -1,8 +1,8 @@
 //! Reads the cell of a listener row that has its segment ids.
 
 use super::cells::{bare, is_space};
-use super::exported::{self, has_stray_quote, is_missing, list_items, spoiled_number, unquoted};
-use crate::model::{Cause, Kind, MAX_SEGMENT_ID_BYTES, is_segment_id};
+use super::exported::{self, has_stray_quote, list_items, spoiled_number, unquoted};
+use crate::model::{Cause, Kind, MAX_SEGMENT_ID_BYTES, is_missing, is_segment_id};
 
 const COMMAS: &str = "put commas between segment ids; if this is one id, list it in the taxonomy";
 const PLAIN: &str = "write segment ids between commas and nothing else; if this is one id, list it in the taxonomy";
@@ -11,12 +11,13 @@ const SEMICOLON: Cause = Cause::new(Kind::Bad, "the separator between segment id
 const PIPE: Cause = Cause::new(Kind::Bad, "the separator between segment ids is a pipe, not a comma", COMMAS);
 const BRACKET: Cause =
     Cause::new(Kind::Bad, "a segment id has stray braces or brackets, as from a nested or cut list", PLAIN);
-const QUOTE: Cause = Cause::new(Kind::Bad, "a segment id has stray quotes, or a program's name for its type", PLAIN);
+const QUOTE: Cause =
+    Cause::new(Kind::Bad, "a segment id has stray quotes or backslashes, or a program's name for its type", PLAIN);
 const DECIMAL: Cause = Cause::new(Kind::Bad, "a segment id was saved as a decimal number, such as 1.0", AS_TEXT);
 const SCIENTIFIC: Cause = Cause::new(Kind::Bad, "a segment id is in scientific notation, such as 1.2E+18", AS_TEXT);
 const SPACED: Cause = Cause::new(Kind::Bad, "a segment id has a space in it", "put commas between segment ids");
 const LONG: Cause = Cause::new(Kind::Bad, "a segment id is longer than 128 bytes", "use shorter segment ids");
-const NULL: Cause = Cause::new(
+pub const NULL: Cause = Cause::new(
     Kind::Warning,
     "a null, such as \\N or nan, stands for a segment id and is left out",
     "write nothing for a null; if this is an id, list it in the taxonomy",
@@ -42,8 +43,13 @@ pub fn read(cell: &str, is_known: impl Fn(&str) -> bool) -> Result<(Vec<&str>, O
     }
 }
 
-/// Whether brackets open and do not close, or the other way round. Such an id is a piece of a list.
-pub fn is_unbalanced(id: &str) -> bool {
+/// Whether an id is a list of numbers, or a piece of any list.
+pub fn is_plainly_a_list(id: &str) -> bool {
+    is_unbalanced(id) || id.chars().all(|c| c.is_ascii_digit() || ";|()[]{}'".contains(c))
+}
+
+/// Whether brackets open and do not close, or the other way round.
+fn is_unbalanced(id: &str) -> bool {
     [('(', ')'), ('[', ']'), ('{', '}')]
         .iter()
         .any(|(open, close)| id.matches(*open).count() != id.matches(*close).count())
@@ -60,6 +66,7 @@ fn fault(id: &str) -> Option<Cause> {
         _ if id.len() > MAX_SEGMENT_ID_BYTES && !id.contains(is_space) => LONG,
         _ if !is_segment_id(id) => SPACED,
         _ if has_stray_quote(id) || id.contains('"') || id.contains("('") || id.starts_with("np.") => QUOTE,
+        _ if id.ends_with('\\') || id.starts_with("ARRAY[") => QUOTE,
         _ if id == "set()" => BRACKET,
         Some(exported::DECIMAL) => DECIMAL,
         Some(_) => SCIENTIFIC,
@@ -95,6 +102,8 @@ mod tests {
             ("[[1],[2]]", BRACKET),
             ("[np.int64(1), np.int64(2)]", QUOTE),
             ("b'1'", QUOTE),
+            ("ARRAY[1]", QUOTE),
+            ("1\\,2", QUOTE),
             ("[1 2 ... 9]", SPACED),
         ];
         for (cell, cause) in cases {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use super::cells::{header_name, is_space, lines};
-use super::exported::{DECIMAL, SCIENTIFIC, is_null, spoiled_number};
+use super::exported::{DECIMAL, SCIENTIFIC, spoiled_number};
 use super::price::parse_micros;
 use super::text::{Chunk, Text, TextError};
-use crate::model::{Cause, Kind, MAX_SEGMENTS, Segment, Tally, TooManySegments, is_segment_id};
+use crate::model::{Cause, Kind, MAX_SEGMENTS, Segment, Tally, TooManySegments, is_null, is_segment_id};
 
 const TRITON_COLUMNS: &str = "put one tab between id, name, price, company, category and status";
 const LIVERAMP_COLUMNS: &str = "put one comma between Segment ID, Field Label and Value Label";
@@ -24,6 +24,8 @@ const FLAWED_INACTIVE: Cause = Cause::new(
     "an Inactive row has no readable name or price, and takes effect all the same",
     "give every segment a name and a price",
 );
+const NULL_NAME: Cause =
+    Cause::new(Kind::Warning, "the name is a null, such as \\N, and stands as written", NO_NAME.remedy);
 const DECIMAL_ID: Cause = Cause { kind: Kind::Warning, ..DECIMAL };
 const REPEATED: Cause =
     Cause::new(Kind::Warning, "a segment id is repeated, and its last row counts", "list each segment once");
@@ -70,7 +72,6 @@ struct Rows {
 
 impl Rows {
     fn take(&mut self, mut cells: Vec<String>, line: u64) -> Result<(), TextError> {
-        cells.iter_mut().filter(|cell| is_null(cell.as_bytes())).for_each(String::clear);
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         if cells.is_empty() || self.take_header(&cells)? {
             return Ok(());
@@ -147,9 +148,9 @@ impl Rows {
         }
         let flaw = match if name.is_empty() { Some(NO_NAME) } else { price.err() } {
             Some(cause) if !inactive => return Err(cause),
-            flaw => flaw.map(|_| FLAWED_INACTIVE),
+            flaw => flaw.map(|_| FLAWED_INACTIVE).or(is_null(name.as_bytes()).then_some(NULL_NAME)),
         };
-        let (company, category) = (cell("company", 3), cell("category", 4));
+        let [company, category] = [cell("company", 3), cell("category", 4)].map(|cell| unless_null(&cell).to_owned());
         Ok((Segment { id, name, cpm_micros: price.unwrap_or(0), active: !inactive, company, category }, flaw))
     }
 
@@ -157,7 +158,7 @@ impl Rows {
         if cells.len() < 2 || cells.len() > self.columns.as_ref().map_or(4, Vec::len) {
             return Err(self.wrong_shape(cells));
         }
-        let cell = |name, place| self.cell(cells, name, Some(place));
+        let cell = |name, place| unless_null(self.cell(cells, name, Some(place)));
         let id = valid_id(cell("id", 0)).map_err(|cause| self.wrong_separator(cells).unwrap_or(cause))?;
         let name = match (cell("fieldlabel", 1), cell("valuelabel", 2)) {
             ("", "") => return Err(NO_NAME),
@@ -243,8 +244,12 @@ fn unquoted(cell: &str) -> String {
     }
 }
 
+fn unless_null(cell: &str) -> &str {
+    if is_null(cell.as_bytes()) { "" } else { cell }
+}
+
 fn valid_id(id: &str) -> Result<String, Cause> {
-    let id = id.trim_matches('"');
+    let id = unless_null(id.trim_matches('"'));
     if spoiled_number(id.as_bytes()) == Some(SCIENTIFIC) {
         return Err(SCIENTIFIC);
     }
@@ -283,6 +288,19 @@ mod tests {
         let flawed = format!("1: {}", FLAWED_INACTIVE.cause);
         let status = format!("3: {}", BAD_STATUS.cause);
         assert_eq!(found, ["1  0 false", "2 \"Odd 1000000 true", &flawed, &status, "4: the separator is a comma"]);
+    }
+
+    #[test]
+    fn a_null_is_no_id_and_no_label_but_a_segment_of_that_name_is_served() {
+        let found = show(Dialect::Triton, "1\tNaN\t1\tActive\n\\N\tB\t1\tActive");
+        assert_eq!(
+            found,
+            ["1 NaN 1000000 true".into(), format!("1: {}", NULL_NAME.cause), format!("2: {}", BAD_ID.cause)]
+        );
+        assert_eq!(
+            show(Dialect::LiveRamp, "9,Shoes,\\N\n8,Children,None"),
+            ["8 Children: None 0 true", "9 Shoes 0 true"]
+        );
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The operators' calls. The router has checked their tokens. Each runs to its end even if its caller goes away.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
@@ -9,7 +10,7 @@ use super::campaigns;
 use super::convert::deliveries;
 use super::proto::admin_service_server::AdminService;
 use super::proto::*;
-use crate::ingest::{Config, Loader, Refusal};
+use crate::ingest::{Config, Ledger, Loader, Refusal};
 use crate::model::{IdType, Report};
 use crate::node::Node;
 use crate::query::erasure::Erasure;
@@ -82,7 +83,7 @@ impl AdminService for Admin {
             return Err(Status::invalid_argument(format!("this call takes at most {MAX_ERASE_IDS} ids")));
         }
         let erase = move |node: &Node| {
-            let Erasure { keys, ids: erased, found, doubts } = Erasure::of(&ids, &node.store().view());
+            let Erasure { keys, ids: erased, found, doubts } = erasure(node, &ids);
             let doubtful =
                 doubts.into_iter().map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.into() });
             let version = node.erase(&keys)?;
@@ -96,6 +97,14 @@ impl AdminService for Admin {
         };
         self.blocking(erase).await.map(Response::new)
     }
+}
+
+/// A held delivery may be released later, so its id type counts as one that a feed has.
+fn erasure(node: &Node, ids: &[String]) -> Erasure {
+    let view = node.store().view();
+    let ledgers = Vec::from_iter(view.feeds.values().map(|feed| Ledger::of(feed)));
+    let delivered: BTreeSet<_> = ledgers.iter().flat_map(|ledger| ledger.other_id_types()).collect();
+    Erasure::of(ids, &view, &delivered.into_iter().cloned().collect(), &node.setup().config.settings)
 }
 
 impl Admin {

@@ -1,7 +1,7 @@
 //! Loads all of a feed's arrivals in order. A backlog costs little more than steady use: files that cannot matter are
 //! not read, and old ones are folded as it goes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::arrival::Arrival;
 use super::decide::Occasion;
@@ -9,7 +9,7 @@ use super::load::{Load, policy};
 use super::relevance::Relevance;
 use super::row::{ARCHIVED, Row, State};
 use crate::formats::layout::Content;
-use crate::model::{Day, DeliveryState, shell_word};
+use crate::model::{Day, DeliveryState, IdType, shell_word};
 use crate::settings::Full;
 
 /// Up to this many files that cannot matter are read all the same, so that the report on a sample or a misdated file
@@ -26,6 +26,7 @@ impl Load<'_> {
             .filter(|arrival| arrival.too_early(today).is_none() && arrival.named.content.has_listeners());
         let newest = dated.map(|arrival| arrival.order().day).max().unwrap_or_default().min(today);
         let passed_over = self.pass_over(arrivals, newest);
+        self.recall_id_types();
         // Listeners are judged against the taxonomy, so all of that comes first.
         let (units, taxonomies): (Vec<_>, Vec<_>) =
             self.units(arrivals).into_iter().partition(|unit| unit[0].named.content.has_listeners());
@@ -57,33 +58,52 @@ impl Load<'_> {
             {
                 self.load_unit(&unit, occasion);
             }
-            // Nor must one that has to wait.
-            if policy.order_matters && self.waiting.len() > waiting_before {
+            // Nor must one that has to wait, or to be restored.
+            let has_to_wait =
+                self.waiting.len() > waiting_before || unit.iter().any(|arrival| self.is_archived(arrival));
+            if policy.order_matters && has_to_wait {
                 fold_before = fold_before.min(day);
             }
         }
         self.pass_over_archived(arrivals, newest);
     }
 
+    fn is_archived(&self, arrival: &Arrival) -> bool {
+        self.row(arrival.path())
+            .is_some_and(|row| row.state.refused_by() == Some(ARCHIVED) && row.state.once_applied().is_none())
+    }
+
     fn pass_over_archived(&mut self, arrivals: &[Arrival], newest: Day) {
-        let is_archived = |row: &Row| row.state.refused_by() == Some(ARCHIVED) && row.state.once_applied().is_none();
-        let archived =
-            Vec::from_iter(arrivals.iter().filter(|arrival| self.row(arrival.path()).is_some_and(is_archived)));
-        if !archived.is_empty() {
-            let relevance = self.relevance_with(arrivals, newest);
-            let cannot_matter = |arrival: &&Arrival| relevance.matters(&arrival.named) == Some(false);
-            archived.into_iter().filter(cannot_matter).for_each(|arrival| self.set_expired(arrival));
+        let archived = Vec::from_iter(arrivals.iter().filter(|arrival| self.is_archived(arrival)));
+        if archived.is_empty() {
+            return;
+        }
+        let relevance = self.relevance_with(arrivals, newest);
+        for arrival in archived.into_iter().filter(|arrival| relevance.matters(&arrival.named) == Some(false)) {
+            self.remember_id_type_of(arrival);
+            self.set_row(arrival, State::Expired);
+        }
+    }
+
+    /// Release 0.1.0 forgot a type once its data had expired, but the ledger may still have its deliveries.
+    fn recall_id_types(&mut self) {
+        let ledger = self.ledger.clone();
+        for row in ledger.rows().filter(|row| row.state.is_final() && row.has_listeners()) {
+            if let Content::Listeners(_, named) = &row.named.content
+                && !self.draft.state().stored_id_types().any(|had| had == named || had == self.settings.id_type(named))
+            {
+                self.draft.remember_id_type(self.settings.id_type(named));
+            }
         }
     }
 
     /// The feed has had the file's id type, just as if the file had been read and had then expired.
-    fn set_expired(&mut self, arrival: &Arrival) {
+    fn remember_id_type_of(&mut self, arrival: &Arrival) {
         if let Content::Listeners(_, named) = &arrival.named.content
             && (named.is_well_known() || self.settings.id_types.contains_key(named))
         {
             self.draft.remember_id_type(self.settings.id_type(named));
         }
-        self.set_row(arrival, State::Expired);
     }
 
     /// Records as expired the new arrivals that cannot matter, and returns the paths of all that are not to be read.
@@ -112,10 +132,36 @@ impl Load<'_> {
         let new =
             Vec::from_iter(new.into_iter().filter(cannot_matter).filter(|arrival| !self.is_too_late(&arrival.named)));
         if new.len() > EXPIRED_READ {
-            new.iter().for_each(|arrival| self.set_expired(arrival));
-            passed_over.extend(new);
+            let samples = self.samples_of_ended_types(arrivals, &new);
+            for arrival in new {
+                match id_type_of(arrival).and_then(|id_type| samples.get(id_type)) {
+                    Some(sample) if sample.path() == arrival.path() => continue,
+                    Some(_) => {}
+                    None => self.remember_id_type_of(arrival),
+                }
+                self.set_row(arrival, State::Expired);
+                passed_over.push(arrival);
+            }
         }
         passed_over.into_iter().map(Arrival::path).collect()
+    }
+
+    /// Exclusions hold for every id type that a feed has had. So of each type that has only `expired` files, the largest
+    /// is read all the same, to see whether it has listeners.
+    fn samples_of_ended_types<'b>(
+        &self,
+        arrivals: &'b [Arrival],
+        expired: &[&'b Arrival],
+    ) -> BTreeMap<&'b IdType, &'b Arrival> {
+        let mut by_size = expired.to_vec();
+        by_size.sort_by_key(|arrival| arrival.bytes());
+        let mut samples =
+            BTreeMap::from_iter(by_size.into_iter().filter_map(|arrival| Some((id_type_of(arrival)?, arrival))));
+        let paths: BTreeSet<&str> = expired.iter().map(|arrival| arrival.path()).collect();
+        for id_type in arrivals.iter().filter(|arrival| !paths.contains(arrival.path())).filter_map(id_type_of) {
+            samples.remove(id_type);
+        }
+        samples
     }
 
     fn relevance_with(&self, arrivals: &[Arrival], newest: Day) -> Relevance {
@@ -123,4 +169,8 @@ impl Load<'_> {
         let relevance = Relevance::new(arrived().chain(self.in_effect()), ttl_days, newest.minus(ttl_days));
         if self.settings.full == Full::ReplaceAll { relevance.with_day_before(arrived()) } else { relevance }
     }
+}
+
+fn id_type_of(arrival: &Arrival) -> Option<&IdType> {
+    if let Content::Listeners(_, id_type) = &arrival.named.content { Some(id_type) } else { None }
 }

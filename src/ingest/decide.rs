@@ -219,7 +219,7 @@ impl Member<'_> {
             Verdict::Archived(cause) => Aside::Held {
                 reading,
                 reason: format!(
-                    "{cause}.{stays} It loads by itself once it is restored; to do without it, withdraw it"
+                    "{cause}.{stays} Each scan tries it again, and says if it has become too late for anything but a rebuild; to do without it, withdraw it"
                 ),
             },
             Verdict::Faulty(reason) => {

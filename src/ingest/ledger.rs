@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::format1;
 use super::row::{Row, State};
+use crate::formats::layout::Content;
 use crate::model::{Day, IdType};
 use crate::store::Feed;
 
@@ -48,6 +49,14 @@ impl Ledger {
         self.rows.values()
     }
 
+    /// The id types that its deliveries are named for, but for the built-in ones. Most come many times.
+    pub fn other_id_types(&self) -> impl Iterator<Item = &IdType> {
+        self.rows().filter_map(|row| match &row.named.content {
+            Content::Listeners(_, id_type @ IdType::Other(_)) => Some(id_type),
+            _ => None,
+        })
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.rows.is_empty() && self.first_listed.is_empty()
     }
@@ -61,7 +70,10 @@ impl Ledger {
 
     fn parse(json: &str) -> Result<Ledger, String> {
         match format1::read(json)? {
-            Some(format1::Ledger { rules, notice, rows }) => Ok(Ledger { rules, notice, rows, ..Ledger::default() }),
+            Some(format1::Ledger { rules, notice, mut rows }) => {
+                rows.values_mut().for_each(|row| row.state.doubt_refusal());
+                Ok(Ledger { rules, notice, rows, ..Ledger::default() })
+            }
             None => serde_json::from_str(json).map_err(|error| error.to_string()),
         }
     }

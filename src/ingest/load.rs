@@ -327,18 +327,20 @@ impl<'a> Load<'a> {
         }
         let (folder, opt_outs, segment_ids) = (self.draft.folder(), self.draft.opt_outs(), self.draft.segment_ids());
         let (is_listeners, none) = (matches!(arrival.named.content, Content::Listeners(..)), BTreeSet::new());
+        let draft = &self.draft;
         let reader = Reader {
             folder,
             opt_outs,
             segment_ids,
             taxonomy: if is_listeners { &self.taxonomy().map_err(Delay::Failed)?.0 } else { &none },
             id_types: &self.id_types(),
+            earlier: &|id_type| draft.last_full(id_type, arrival.order()),
             settings: &self.settings,
             rules: self.config.rules.as_deref(),
             sort_bytes: self.sort_bytes,
             progress: self.progress,
         };
-        let Contents { hash: content, tally, mut payload, visits, verdict, stops_short } =
+        let Contents { hash: content, tally, mut payload, visits, ping_id_types, verdict, stops_short } =
             reader.read(arrival).map_err(Delay::Failed)?;
         if stops_short && self.may_be_continued(arrival) {
             return Err(Delay::BeingWritten);
@@ -362,7 +364,13 @@ impl<'a> Load<'a> {
             _ => String::new(),
         };
         let (rows, bad_rows, findings) = (tally.rows, tally.count(Kind::Bad), tally.findings);
-        Ok(((Reading { content, rows, bad_rows, findings, visits, judged_by, ..Reading::default() }, verdict), payload))
+        Ok((
+            (
+                Reading { content, rows, bad_rows, findings, visits, ping_id_types, judged_by, ..Reading::default() },
+                verdict,
+            ),
+            payload,
+        ))
     }
 
     fn record(&mut self, unit: &[&Arrival], decided: Vec<Next>, mut payloads: Vec<Payload>, occasion: Occasion) {

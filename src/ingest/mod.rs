@@ -15,6 +15,7 @@ mod reader;
 mod rebuild;
 mod relevance;
 mod row;
+mod suspicion;
 mod undo;
 mod waiting;
 
@@ -25,3 +26,4 @@ pub use loader::{LastScan, Loader};
 pub use reader::{Contents, Reader, Verdict};
 pub use rebuild::Refusal;
 pub use row::Row;
+pub use waiting::is_brief_wait;

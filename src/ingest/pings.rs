@@ -1,7 +1,7 @@
 //! Reads a GroundTruth day: its parts, zipped or not, and its `_SUCCESS`. Sightings are sorted by listener like any
 //! other records, and become visits when a listener's are all together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -29,6 +29,7 @@ struct Parts<'a> {
     sorters: [Sorter<'a>; 3],
     tally: Tally,
     headers: u64,
+    id_types: BTreeSet<IdType>,
     hash: Xxh3Default,
 }
 
@@ -51,7 +52,15 @@ impl Reader<'_> {
         };
         let sorters = TYPES.map(|_| Sorter::new(self.folder, self.opt_outs, self.sort_bytes / 3, Some(&to_visits)));
         let day = arrival.order().day;
-        let mut parts = Parts { rules, day, sorters, tally: Tally::default(), headers: 0, hash: Xxh3Default::new() };
+        let mut parts = Parts {
+            rules,
+            day,
+            sorters,
+            tally: Tally::default(),
+            headers: 0,
+            id_types: BTreeSet::new(),
+            hash: Xxh3Default::new(),
+        };
         let mut promised = None;
         for file in &arrival.files {
             let (name, bytes) = (file.1.path.rsplit('/').next().unwrap_or_default(), fetch(file, bar)?);
@@ -68,7 +77,7 @@ impl Reader<'_> {
 
         // Only `check` reads parts that have no `_SUCCESS` beside them.
         let verdict = parts.verdict(if arrival.lacks().is_some() { Some(parts.tally.rows) } else { promised });
-        let Parts { sorters, tally, mut hash, .. } = parts;
+        let Parts { sorters, tally, mut hash, id_types, .. } = parts;
         hash.update(format!("{promised:?}").as_bytes());
         let mut payload = Payload { named: numbers.iter().map(|number| number.0).collect(), ..Payload::default() };
         for (id_type, sorter) in TYPES.into_iter().zip(sorters).filter(|(_, sorter)| !sorter.is_empty()) {
@@ -78,7 +87,15 @@ impl Reader<'_> {
             rules.segments().iter().zip(&visits).map(|(segment, count)| (segment, count.load(Ordering::Relaxed)));
         let visits: BTreeMap<_, _> =
             counted.filter(|(_, count)| *count > 0).map(|(segment, count)| (segment.id.clone(), count)).collect();
-        Ok(Contents { hash: format!("{:032x}", hash.digest128()), tally, payload, visits, verdict, stops_short: false })
+        Ok(Contents {
+            hash: format!("{:032x}", hash.digest128()),
+            tally,
+            payload,
+            visits,
+            ping_id_types: Vec::from_iter(id_types),
+            verdict,
+            stops_short: false,
+        })
     }
 
     fn part(&self, parts: &mut Parts, name: &str, bytes: impl Read + Send, mut allowance: u64) -> Result<(), Stop> {
@@ -108,7 +125,7 @@ impl Reader<'_> {
 
 impl Parts<'_> {
     fn read(&mut self, name: &str, text: &mut Text) -> Result<(), Stop> {
-        let Parts { rules, day, sorters, tally, .. } = self;
+        let Parts { rules, day, sorters, tally, id_types, .. } = self;
         let (mut first, mut lines) = (Chunk::default(), 0);
         let header = loop {
             if !text.next_chunk(&mut first)? {
@@ -146,9 +163,10 @@ impl Parts<'_> {
                         &(u64::from(sighting.place) << 32 | u64::from(sighting.unix_s)).to_le_bytes(),
                     );
                 }
-                Ok((pings.tally, pings.lines, batches.each_mut().map(BatchBuilder::take)))
+                Ok((pings.tally, pings.lines, pings.id_types, batches.each_mut().map(BatchBuilder::take)))
             },
-            |(found, count, batches)| {
+            |(found, count, types, batches)| {
+                id_types.extend(types);
                 tally.append(found, name, lines);
                 lines += count;
                 Ok(sorters.iter_mut().zip(batches).try_for_each(|(sorter, batch)| sorter.push(batch))?)

@@ -1,14 +1,12 @@
 //! Reads one delivery into files of the store, and judges it. Nothing here changes a feed.
 
-use roaring::RoaringBitmap;
-
 use super::arrival::Arrival;
 use super::reader::{Contents, Reader, Stop, Verdict, fetch, judge};
 use crate::formats::layout::{Content, Rows};
-use crate::formats::listeners::{ListenerFile, Parser, check_column_order, first_uuids_or_hashes, looks_swapped};
+use crate::formats::listeners::{ListenerFile, Parser, check_column_order, looks_swapped};
 use crate::formats::taxonomy::{self, Dialect};
 use crate::formats::text::{Chunk, Text, allowance};
-use crate::model::{IdType, SegmentNo, Tally};
+use crate::model::{IdType, Tally};
 use crate::store::{BatchBuilder, Payload, Sorter, Taxonomy};
 use crate::system::{in_order, vectorized};
 
@@ -38,9 +36,16 @@ impl Reader<'_> {
     }
 
     fn listeners(&self, arrival: &Arrival, rows: Rows, named_type: &IdType, mut text: Text) -> Result<Contents, Stop> {
-        let (id_type, known_ids) = (self.settings.id_type(named_type), self.segment_ids.lock().count());
-        let file =
-            ListenerFile { rows, id_type, segment_ids: self.segment_ids, is_listed: &|id| self.taxonomy.contains(id) };
+        let id_type = self.settings.id_type(named_type);
+        let (taxonomy, opt_outs) = (self.taxonomy, self.opt_outs);
+        let is_erased_by_name = |id: &[u8]| named_type.key(id).is_ok_and(|key| opt_outs.contains(key));
+        let file = ListenerFile {
+            rows,
+            id_type,
+            segment_ids: self.segment_ids,
+            is_listed: &|id| taxonomy.contains(id),
+            is_erased_by_name: if id_type == named_type { None } else { Some(&is_erased_by_name) },
+        };
         let mut sorter = Sorter::new(self.folder, self.opt_outs, self.sort_bytes, None);
         let (mut tally, mut lines, mut signed, mut is_first, day) = (Tally::default(), 0, 0, true, arrival.order().day);
         let mut suspicion = None;
@@ -55,7 +60,7 @@ impl Reader<'_> {
                     true => {
                         Some("its rows look like segment ids followed by a listener id; swap the two columns".into())
                     }
-                    false => self.unknown_type(named_type, chunk.text()),
+                    false => self.unfindable_ids(named_type, chunk.text()),
                 };
                 Ok(has_text.then(|| file.title_lines(chunk.text())))
             },
@@ -83,58 +88,20 @@ impl Reader<'_> {
         let mut payload = Payload::default();
         payload.named.extend(threads.iter().flat_map(|(_, parser, _)| parser.named()).map(|number| number.0));
         drop(threads);
-        let suspicion =
-            suspicion.or_else(|| self.renumbering(&payload.named, known_ids).filter(|_| rows == Rows::Full));
         let verdict = match judge(&tally) {
             _ if rows == Rows::Full && signed == tally.rows && signed > 0 => Verdict::Faulty(
                 "every row starts with + or -, so the file is misnamed; if it is incremental, name it inc.…".into(),
             ),
-            Verdict::Good => suspicion.map_or(Verdict::Good, Verdict::Suspect),
             verdict => verdict,
         };
         if !sorter.is_empty() && !matches!(verdict, Verdict::Faulty(_)) {
             payload.runs.push((id_type.clone(), sorter.finish()?));
         }
-        Ok(Contents { tally, payload, verdict, ..Contents::of(&text) })
-    }
-
-    /// UUIDs and hashes under a name that only the partner uses are ids that no request would find.
-    fn unknown_type(&self, named: &IdType, first_chunk: &[u8]) -> Option<String> {
-        if !matches!(named, IdType::Other(_))
-            || self.id_types.contains(named)
-            || self.settings.id_types.contains_key(named)
-        {
-            return None;
+        if verdict == Verdict::Good && rows == Rows::Full {
+            suspicion = suspicion.or_else(|| self.loss_of_segments(&payload, &tally));
         }
-        let ids = first_uuids_or_hashes(first_chunk);
-        let is_upper_case_hash = |id: &String| !id.contains('-') && id.contains(|c: char| c.is_ascii_uppercase());
-        let doubt = match named.is_well_known() {
-            false if !ids.is_empty() => format!("{named} is not a known id type, and its ids are UUIDs or hashes"),
-            true if ids.iter().any(is_upper_case_hash) => "its hashes are in upper case".into(),
-            _ => return None,
-        };
-        Some(format!(
-            "{doubt}, so requests would not find them. Say what they are with the feed's id_types setting, such as \
-             id_types = {{ {named} = \"idfa\" }}; if requests do ask by {named}, give that as its meaning"
-        ))
-    }
-
-    /// Only listed segments are served, so a full file in which nearly all are new and unlisted takes everyone's away.
-    /// `known_ids` is how many segment ids the feed had before it.
-    fn renumbering(&self, named: &RoaringBitmap, known_ids: usize) -> Option<String> {
-        let ids = self.segment_ids.lock();
-        let is_listed = |number: &u32| self.taxonomy.contains(ids.id(SegmentNo(*number)));
-        let strangers = named.range(known_ids as u32..).filter(|number| !is_listed(number)).count();
-        let is_harmful = strangers > 0
-            && strangers > 10 * named.iter().filter(is_listed).count()
-            && (0..known_ids as u32).any(|number| is_listed(&number));
-        is_harmful.then(|| {
-            format!(
-                "{strangers} of its {} segment ids are new and in no taxonomy, so its listeners would lose their \
-                 segments. It is applied by itself once a taxonomy has them",
-                named.len()
-            )
-        })
+        let verdict = suspicion.filter(|_| verdict == Verdict::Good).map_or(verdict, Verdict::Suspect);
+        Ok(Contents { tally, payload, verdict, ..Contents::of(&text) })
     }
 
     fn taxonomy(&self, arrival: &Arrival, dialect: Dialect, mut text: Text) -> Result<Contents, Stop> {

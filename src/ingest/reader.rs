@@ -13,7 +13,7 @@ use crate::formats::listeners::NOT_TEXT;
 use crate::formats::text::{Fetched, TextError};
 use crate::model::{IdType, Kind, SegmentIds, Tally, TooManySegments, printable};
 use crate::settings::FeedSettings;
-use crate::store::{Folder, OptOuts, Payload, StoreError};
+use crate::store::{Folder, OptOuts, Pack, Payload, StoreError};
 
 /// A smaller delivery is read before a bar could be seen.
 const BAR_FROM_BYTES: u64 = 1 << 20;
@@ -27,6 +27,8 @@ pub struct Reader<'a> {
     pub taxonomy: &'a BTreeSet<String>,
     /// The id types that the feed has had.
     pub id_types: &'a BTreeSet<IdType>,
+    /// The listeners of a type as the last full file before this one had them.
+    pub earlier: &'a (dyn Fn(&IdType) -> Option<Pack> + Sync),
     pub settings: &'a FeedSettings,
     pub rules: Option<&'a Rules>,
     pub sort_bytes: u64,
@@ -41,6 +43,8 @@ pub struct Contents {
     pub payload: Payload,
     /// For GroundTruth: visits by segment id.
     pub visits: BTreeMap<String, u64>,
+    /// For GroundTruth: the types of the pings that were kept.
+    pub ping_id_types: Vec<IdType>,
     pub verdict: Verdict,
     /// It stops in the middle of a row or of its gzip.
     pub stops_short: bool,

@@ -78,9 +78,12 @@ impl Load<'_> {
     /// Exclusions go by the id types that a feed has had, so a rebuild loses none, unless `id_types` has renamed it.
     fn keep_id_types(&mut self) {
         let before = self.draft.base().state.clone();
-        let mut kept: BTreeSet<_> =
-            before.id_types().into_iter().filter(|had| !self.draft.state().id_types().contains(had)).collect();
-        kept.extend(before.final_id_types());
+        let mut kept: BTreeSet<_> = before.final_id_types().collect();
+        // Under other places, a type may rightly have had no visit.
+        if self.places_fingerprint().is_none() {
+            let now = self.draft.state().id_types();
+            kept.extend(before.id_types().into_iter().filter(|had| !now.contains(had)));
+        }
         for id_type in kept.into_iter().filter(|had| self.settings.id_type(had) == *had) {
             self.draft.remember_id_type(id_type);
         }

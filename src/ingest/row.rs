@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::formats::layout::{Named, named};
-use crate::model::{Delivery, DeliveryState, Environment, Finding, Kind, shell_word};
+use crate::formats::layout::{Content, Named, named};
+use crate::model::{Delivery, DeliveryState, Environment, Finding, IdType, Kind, shell_word};
+use crate::settings::FeedSettings;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
@@ -73,6 +74,9 @@ pub(super) struct Reading {
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub visits: BTreeMap<String, u64>,
+    /// The types of the pings that were kept, whether or not they were at a place.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ping_id_types: Vec<IdType>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     /// For listeners who were refused: a digest of the taxonomy and id types that they were read with, or [`ARCHIVED`].
@@ -91,6 +95,19 @@ impl Row {
     /// Whether lookups show some content of it.
     pub fn is_in_effect(&self) -> bool {
         self.state.in_effect().is_some()
+    }
+
+    /// Whether it is in effect, and has a row for some listener.
+    pub fn has_listeners(&self) -> bool {
+        self.named.content.has_listeners() && self.state.in_effect().is_some_and(|reading| reading.usable_rows() > 0)
+    }
+
+    /// Whether it is in effect, and has ids of this type.
+    pub fn has_ids_of(&self, id_type: &IdType, settings: &FeedSettings) -> bool {
+        match &self.named.content {
+            Content::Listeners(_, named) => settings.id_type(named) == id_type && self.has_listeners(),
+            _ => self.state.in_effect().is_some_and(|reading| reading.ping_id_types.contains(id_type)),
+        }
     }
 
     /// What became of its newest content.
@@ -177,8 +194,21 @@ impl State {
 
     /// What its newest content was refused by, if something else could give another verdict.
     pub fn refused_by(&self) -> Option<&str> {
-        let judged_by = &self.aside().filter(|_| self.is_refused())?.reading().judged_by;
-        (!judged_by.is_empty()).then_some(judged_by)
+        match self.aside()? {
+            Aside::Held { reading, .. } | Aside::Rejected { reading, released: false, .. } => {
+                Some(&*reading.judged_by).filter(|judged_by| !judged_by.is_empty())
+            }
+            // Another verdict would forget that an operator has released it.
+            Aside::Rejected { .. } | Aside::Withdrawn(_) => None,
+        }
+    }
+
+    /// Has refused content read once more, since the rules that refused it are an earlier release's.
+    pub fn doubt_refusal(&mut self) {
+        let (State::Out(aside) | State::Applied { correction: Some(aside), .. }) = self else { return };
+        if let Aside::Held { reading, .. } | Aside::Rejected { reading, .. } = aside {
+            reading.judged_by = "0.1.0".into();
+        }
     }
 
     /// Whether an operator took it back, whatever has been refused since.

@@ -16,6 +16,13 @@ const QUIET_IF_UNFINISHED: Duration = Duration::from_secs(15);
 /// S3 dates a multipart upload by its start. It is taken to have ended when it was first listed, or this long after.
 const LONGEST_UPLOAD: Duration = Duration::from_secs(24 * 3600);
 
+const SETTLING: &str = "a day's full files replace all, so they wait until none has changed for";
+
+/// Whether a delivery that waits for this reason will soon be read, with nobody's help.
+pub fn is_brief_wait(reason: &str) -> bool {
+    reason == BEING_WRITTEN || reason.starts_with(SETTLING)
+}
+
 impl Load<'_> {
     pub fn reason_to_wait(&mut self, unit: &[&Arrival], occasion: Occasion) -> Option<String> {
         let first = unit[0];
@@ -28,7 +35,7 @@ impl Load<'_> {
             Some("no places are set; name a GeoJSON file under [groundtruth] in the settings".into())
         } else if replaces_all && occasion != Occasion::Release && self.is_settling(unit) {
             let seconds = self.settings.settle.as_secs();
-            Some(format!("a day's full files replace all, so they wait until none has changed for {seconds} s"))
+            Some(format!("{SETTLING} {seconds} s"))
         } else {
             unit.iter().any(|arrival| self.was_written_within(arrival, LEAST_QUIET)).then(|| BEING_WRITTEN.into())
         }

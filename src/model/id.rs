@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::const_xxh3;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use super::text::is_missing;
+
 const MAX_OPAQUE_BYTES: usize = 256;
 const MAX_TYPE_BYTES: usize = 64;
 /// The advertising ids of Roku, Samsung, Vizio, LG and Fire TV, and hashed email addresses.
@@ -263,28 +265,12 @@ fn opaque_key(value: &[u8], seed: u64) -> Result<Key, IdError> {
 }
 
 fn refuse_blank(value: &[u8]) -> Result<(), IdError> {
-    // Among these are the nulls that databases and data frames write.
-    const WORDS: [&[u8]; 15] = [
-        b"null",
-        b"none",
-        b"unknown",
-        b"undefined",
-        b"0.0.0.0",
-        b"::",
-        b"\\N",
-        b"nan",
-        b"NA",
-        b"N/A",
-        b"<NA>",
-        b"#N/A",
-        b"nil",
-        b"(null)",
-        b"<null>",
-    ];
+    const WORDS: [&[u8]; 3] = [b"unknown", b"0.0.0.0", b"::"];
+    let is_word = || is_missing(value) || WORDS.iter().any(|word| value.eq_ignore_ascii_case(word));
     let zeros = || value[0] == b'0' && value.iter().all(|byte| matches!(byte, b'0' | b'-'));
     if value.is_empty() {
         Err(IdError::Empty)
-    } else if zeros() || (value.len() <= 9 && WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))) {
+    } else if zeros() || (value.len() <= "undefined".len() && is_word()) {
         Err(IdError::Placeholder)
     } else {
         Ok(())
@@ -342,6 +328,7 @@ mod tests {
             ("gaid:", IdError::Empty),
             ("gaid:00000000-0000-0000-0000-000000000000", IdError::Placeholder),
             ("cookie:Undefined", IdError::Placeholder),
+            ("cookie:-", IdError::Placeholder),
             ("ip:::ffff:0.0.0.0", IdError::Placeholder),
             ("gaid:-90468516-427e-453b-b8f7-fee93c539f76", IdError::NotMobile),
             ("gaid:\u{10}0468516-427e-453b-b8f7-fee93c539f76", IdError::NotMobile),

@@ -20,4 +20,4 @@ pub use id::{Id, IdError, IdType, Key, is_text, uuid_digits};
 pub use segment::{MAX_SEGMENT_ID_BYTES, MAX_SEGMENTS, Segment, SegmentNo, dollars, is_segment_id, sort_distinct};
 pub use segment_ids::{SegmentIds, TooManySegments};
 pub use tally::{Cause, Finding, Kind, Place, SAMPLES, Tally};
-pub use text::{decoded, printable, shell_word};
+pub use text::{decoded, is_missing, is_null, printable, shell_word};

@@ -1,4 +1,4 @@
-//! Bytes to text, and text that is safe to show.
+//! Bytes to text, text that is safe to show, and text that stands for no value.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -22,4 +22,15 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     format!("'{}'", text.replace('\'', r"'\''")).into()
+}
+
+/// Whether a cell is a null as databases and data frames write one. `None` and `N/A` are not: they may be labels.
+pub fn is_null(cell: &[u8]) -> bool {
+    matches!(cell, b"\\N" | b"NULL" | b"null" | b"NaN" | b"nan" | b"NaT" | b"<NA>" | b"#N/A" | b"(null)" | b"<null>")
+}
+
+/// Whether a cell says that it has no value, where only an id, a number or a flag can be meant.
+pub fn is_missing(cell: &[u8]) -> bool {
+    const WORDS: [&[u8]; 8] = [b"null", b"nan", b"none", b"NA", b"N/A", b"nil", b"undefined", b"-"];
+    cell.is_empty() || is_null(cell) || WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }

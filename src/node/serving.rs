@@ -1,6 +1,7 @@
 //! All that one call needs, in one value that is swapped whole.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
@@ -40,9 +41,10 @@ pub struct Setup {
 pub(super) struct Current {
     store: Arc<Store>,
     serving: ArcSwap<Serving>,
-    /// Held while a directory and its campaigns are made, which may take long. It has the number of opt-outs that the
-    /// campaigns were last reviewed for.
-    building: Mutex<u64>,
+    /// Held while a directory and its campaigns are made, which may take long.
+    building: Mutex<()>,
+    /// How many opt-outs there were when the campaigns were last reviewed.
+    reviewed_opt_outs: AtomicU64,
     /// Held only for the swap, so that an opt-out never waits for that.
     swapping: Mutex<()>,
 }
@@ -61,7 +63,7 @@ impl Current {
         let (setup, version) = (Arc::new(setup), directory.version());
         let serving =
             ArcSwap::from_pointee(Serving { directory, campaigns, setup, version, ready: false, confirmation });
-        Current { store, serving, building: Mutex::default(), swapping: Mutex::default() }
+        Current { store, serving, building: Mutex::default(), reviewed_opt_outs: 0.into(), swapping: Mutex::default() }
     }
 
     #[inline]
@@ -106,14 +108,14 @@ impl Current {
 
     /// Pauses or resumes campaigns for a new day, and for opt-outs that may have emptied an excluded segment.
     pub fn review_campaigns(&self) {
-        let mut reviewed_opt_outs = self.building.lock();
+        let _building = self.building.lock();
         let (serving, today) = (self.get().clone(), self.store.clock().today());
         let (Serving { directory, campaigns, setup, .. }, opt_outs) = (&*serving, &serving.directory.log.opt_outs);
-        if campaigns.day() != today || (*reviewed_opt_outs != opt_outs.count() && campaigns.is_undermined(opt_outs)) {
+        let has_new_opt_outs = self.reviewed_opt_outs.swap(opt_outs.count(), Ordering::Relaxed) != opt_outs.count();
+        if campaigns.day() != today || (has_new_opt_outs && campaigns.is_undermined(opt_outs)) {
             let campaigns = campaigns.clone().with_all(directory, &setup.config.settings, today);
             self.swap(|serving| serving.campaigns = campaigns);
         }
-        *reviewed_opt_outs = opt_outs.count();
     }
 
     pub fn become_ready(&self) {

@@ -95,8 +95,8 @@ impl Binding {
         }
         let (term, id_type) = for_type?;
         Some(format!(
-            "it matches no request with an id of type {id_type}: it excludes {}, but all of that feed's {id_type} ids \
-             have expired. Have them sent again, or run: segmentd drop {} --id-type {id_type}",
+            "it matches no request with an id of type {id_type}: it excludes {}, but that feed has no {id_type} \
+             listener left. Have more sent, or run: segmentd drop {} --id-type {id_type}",
             terms.name(term),
             shell_word(&terms.feeds()[terms.feed(term)])
         ))

@@ -10,10 +10,14 @@ use ahash::AHashMap;
 use crate::formats::exported::unquoted;
 use crate::formats::id_shape::{flaw, is_uuid_or_hash};
 use crate::model::{Id, IdType, Key, uuid_digits};
+use crate::settings::Settings;
 use crate::store::{KeyRange, View};
 
 const UNKNOWN_TYPE: &str = "no feed has the id's type, and it is not a known one";
+const WRONG_SHAPE: &str = "nobody has this id, and it does not have the shape that its type has";
 const MORE_THAN_AN_ID: &str = "nobody has this id, and it looks like an id with something else before or after it";
+/// The built-in types that a UUID or a hash can have. All mobile types share their keys.
+const BUILT_IN: [IdType; 2] = [IdType::Maid, IdType::Cookie];
 /// A dataset with fewer bytes than this for each key is read through, which is then quicker than a search for each.
 const ENTRY_BYTES: u64 = 16;
 
@@ -28,72 +32,112 @@ pub struct Erasure {
     pub doubts: Vec<(usize, &'static str)>,
 }
 
+struct Asked<'a> {
+    index: usize,
+    id: Id,
+    /// Without any quotes around it.
+    value: &'a str,
+}
+
 impl Erasure {
-    /// Ids that cannot be read are left out.
-    pub fn of(ids: &[String], view: &View) -> Erasure {
-        let stored: BTreeSet<&IdType> = view.feeds.values().flat_map(|feed| feed.state.stored_id_types()).collect();
-        let (mut types, mut read) = (BTreeSet::from([IdType::Maid, IdType::Cookie]), vec![]);
-        types.extend(
-            stored.iter().filter(|id_type| matches!(id_type, IdType::Other(_))).map(|&id_type| id_type.clone()),
-        );
-        for (index, text) in ids.iter().enumerate() {
-            if let (Ok(id), Some((_, value))) = (Id::parse(text.as_bytes()), text.split_once(':')) {
-                let is_known = id.id_type.is_well_known() || stored.contains(&id.id_type);
-                read.push((index, keys_of(&id, unquoted(value), &types, is_known), id.id_type, value.trim(), is_known));
-            }
-        }
-        let mut is_stored: AHashMap<Key, bool> = read.iter().flat_map(|id| &id.1).map(|key| (*key, false)).collect();
+    /// Ids that cannot be read are left out. `delivered` are the types that any delivery is named for, applied or not.
+    pub fn of(ids: &[String], view: &View, delivered: &BTreeSet<IdType>, settings: &Settings) -> Erasure {
+        let mut in_use = delivered.clone();
+        in_use.extend(view.feeds.values().flat_map(|feed| feed.state.stored_id_types()).cloned());
+        let meanings = settings.id_type_meanings();
+        in_use.extend(meanings.iter().flat_map(|&(name, meaning)| [name.clone(), meaning.clone()]));
+
+        let asked = Vec::from_iter(ids.iter().enumerate().filter_map(|(index, text)| Asked::read(index, text)));
+        let keys = Vec::from_iter(asked.iter().map(|asked| asked.keys(&in_use, &meanings)));
+        let mut is_stored: AHashMap<Key, bool> = keys.iter().flatten().map(|key| (*key, false)).collect();
         mark_stored(&mut is_stored, view);
 
         let mut erasure =
-            Erasure { keys: is_stored.keys().copied().collect(), ids: read.len() as u64, ..Erasure::default() };
-        for (index, keys, id_type, value, is_known) in read {
+            Erasure { keys: is_stored.keys().copied().collect(), ids: asked.len() as u64, ..Erasure::default() };
+        for (asked, keys) in asked.iter().zip(keys) {
             let is_found = keys.iter().any(|key| is_stored[key]);
+            let doubt =
+                if asked.is_of_known_type(&in_use) { asked.oddity().filter(|_| !is_found) } else { Some(UNKNOWN_TYPE) };
             erasure.found += u64::from(is_found);
-            let doubt = if is_known { oddity(&id_type, value).filter(|_| !is_found) } else { Some(UNKNOWN_TYPE) };
-            erasure.doubts.extend(doubt.map(|cause| (index, cause)));
+            erasure.doubts.extend(doubt.map(|cause| (asked.index, cause)));
         }
         erasure
     }
 }
 
-/// `value` is the id's, without any quotes around it. `types` are those whose keys differ, among the ones in use.
-fn keys_of(id: &Id, value: &str, types: &BTreeSet<IdType>, is_type_known: bool) -> Vec<Key> {
-    let mut keys = vec![id.key];
-    keys.extend(id.id_type.key(value.as_bytes()));
-    if is_uuid_or_hash(value.as_bytes()) {
-        // A UUID's key is the same in either case.
-        let is_uuid = uuid_digits(value.as_bytes()).is_some();
-        let cases = if is_uuid { vec![] } else { vec![value.to_ascii_lowercase(), value.to_ascii_uppercase()] };
-        let guessed = Vec::from_iter(IdType::other_well_known().filter(|_| !is_type_known));
-        for id_type in types.iter().chain([&id.id_type]).chain(&guessed) {
-            let spellings = cases.iter().map(String::as_str).chain([value]);
-            keys.extend(spellings.filter_map(|spelling| id_type.key(spelling.as_bytes()).ok()));
+impl Asked<'_> {
+    fn read(index: usize, text: &str) -> Option<Asked<'_>> {
+        Some(Asked { index, id: Id::parse(text.as_bytes()).ok()?, value: unquoted(text.split_once(':')?.1) })
+    }
+
+    fn is_of_known_type(&self, in_use: &BTreeSet<IdType>) -> bool {
+        self.id.id_type.is_well_known() || in_use.contains(&self.id.id_type)
+    }
+
+    /// Each spelling costs memory for good, so the rare ones are only for types that are in use.
+    fn keys(&self, in_use: &BTreeSet<IdType>, meanings: &BTreeSet<(&IdType, &IdType)>) -> Vec<Key> {
+        let (own_type, value) = (&self.id.id_type, self.value);
+        let mut keys = vec![self.id.key];
+        let mut add = |id_type: &IdType, spelling: &str| keys.extend(id_type.key(spelling.as_bytes()));
+        add(own_type, value);
+        meanings.iter().filter(|(name, _)| *name == own_type).for_each(|(_, meaning)| add(meaning, value));
+        if is_uuid_or_hash(value.as_bytes()) {
+            let (lower, upper) = (value.to_ascii_lowercase(), value.to_ascii_uppercase());
+            // A type that is unknown, or of unknown platform, may be a TV's.
+            let is_vague = *own_type == IdType::Maid || !self.is_of_known_type(in_use);
+            let guessed = Vec::from_iter(IdType::other_well_known().filter(|_| is_vague));
+            for id_type in BUILT_IN.iter().chain(in_use).chain(&guessed).chain([own_type]) {
+                [value, &lower, &upper].iter().for_each(|spelling| add(id_type, spelling));
+            }
+            for id_type in in_use.iter().filter(|id_type| !id_type.is_mobile()) {
+                [&lower, &upper].iter().for_each(|spelling| add(id_type, &with_or_without_dashes(spelling)));
+            }
+        }
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    /// Why the id is unlikely to be what a device has.
+    fn oddity(&self) -> Option<&'static str> {
+        let (id_type, value) = (&self.id.id_type, self.value);
+        let is_whole = is_uuid_or_hash(value.as_bytes());
+        let has_type =
+            |(first, _): (&str, &str)| IdType::parse(first.as_bytes()).is_some_and(|inner| inner.is_well_known());
+        let has_more = value.contains(|c: char| !c.is_ascii_graphic() || ",;|\"`<>#(){}[]".contains(c))
+            || value.split_once(':').is_some_and(has_type)
+            || value.as_bytes().windows(36).any(|part| uuid_digits(part).is_some());
+        let is_nearly_uuid =
+            value.matches('-').count() == 4 && value.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
+        match id_type {
+            IdType::Ip => None,
+            IdType::Other(name) if &**name == "email_sha256" => (!is_whole || value.len() != 64).then_some(WRONG_SHAPE),
+            IdType::Other(_) if id_type.is_well_known() => (!is_whole || value.len() > 36).then_some(WRONG_SHAPE),
+            _ if is_whole => None,
+            _ if let Some(flaw) = flaw(id_type, value.as_bytes()) => Some(flaw.cause),
+            _ if id_type.is_mobile() => None,
+            _ if has_more => Some(MORE_THAN_AN_ID),
+            _ => is_nearly_uuid.then_some(WRONG_SHAPE),
         }
     }
-    keys.sort_unstable();
-    keys.dedup();
-    keys
 }
 
-/// Why an id is unlikely to be what a device has.
-fn oddity(id_type: &IdType, value: &str) -> Option<&'static str> {
-    let value = unquoted(value);
-    let has_type = value
-        .split_once(':')
-        .is_some_and(|(first, _)| IdType::parse(first.as_bytes()).is_some_and(|inner| inner.is_well_known()));
-    let has_more = value.contains(|c: char| c.is_whitespace() || ",;|\"<>#".contains(c));
-    match flaw(id_type, value.as_bytes()) {
-        _ if is_uuid_or_hash(value.as_bytes()) => None,
-        Some(flaw) => Some(flaw.cause),
-        None => (has_type || has_more).then_some(MORE_THAN_AN_ID),
+/// The other way to write a UUID. A longer hash has none, and stays as it is.
+fn with_or_without_dashes(value: &str) -> String {
+    match value.len() {
+        32 => [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &value[part]).join("-"),
+        _ => value.replace('-', ""),
     }
 }
 
 fn mark_stored(is_stored: &mut AHashMap<Key, bool>, view: &View) {
     for dataset in view.feeds.values().flat_map(|feed| &feed.datasets) {
         if dataset.table_bytes() + dataset.live_bytes() < ENTRY_BYTES * is_stored.len() as u64 {
-            dataset.scan(KeyRange::ALL, |key, _| _ = is_stored.entry(key).and_modify(|is_stored| *is_stored = true));
+            dataset.scan(KeyRange::ALL, |key, _| {
+                if let Some(is_stored) = is_stored.get_mut(&key) {
+                    *is_stored = true;
+                }
+            });
         } else {
             is_stored.iter_mut().for_each(|(key, is_stored)| *is_stored = *is_stored || dataset.find(*key).is_some());
         }

@@ -64,7 +64,9 @@ impl Supply {
         today: Day,
     ) -> Vec<Supply> {
         let mut by_feed = vec![vec![]; terms.feeds().len()];
-        excluded.iter().for_each(|term| by_feed[terms.feed(*term)].push((*term, terms.segment_id(*term))));
+        for &term in excluded {
+            by_feed[terms.feed(term)].push((term, terms.segment_id(term)));
+        }
         let supply = |(name, excluded): (&Arc<str>, Vec<_>)| {
             let Some(account) = account else { return Supply::none(Unavailable::OutOfContract) };
             match account.feed(name) {
@@ -95,9 +97,7 @@ impl Supply {
             None if exclusion != Some(&NEVER) => return Err(Unavailable::Unnamed),
             None => {}
         }
-        // In a feed that has had no listener, an exclusion lapses because its segment is empty, which may be allowed.
-        let if_no_type = if exclusion.is_some() { NEVER } else { Day(0) };
-        let feed_expires = self.expiries.iter().map(|(_, day)| *day).max().unwrap_or(if_no_type);
+        let feed_expires = self.expiries.iter().map(|(_, day)| *day).max().unwrap_or(Day(0));
         let cpm_micros = record.map_or(0, |record| record.cpm_micros);
         Ok(Offer { segment: served.catalog.ids.number(id), cpm_micros, feed_expires })
     }
@@ -119,16 +119,14 @@ impl Supply {
                 numbers.push(number);
             }
         }
-        let mut witnesses = vec![];
-        let mut expires = |witness: Option<Witness>| {
-            witnesses.extend(witness.map(|witness| witness.key));
-            witness.map_or(Day(0), |witness| witness.expires)
-        };
-        let found = feed.witnesses.of_segments(feed, &numbers, opt_outs, today);
-        exclusions.extend(searched.into_iter().zip(found.into_iter().map(&mut expires)));
-        let of_type =
-            |id_type: &IdType| (id_type.clone(), expires(feed.witnesses.of_type(feed, id_type, opt_outs, today)));
-        let expiries = feed.state.id_types().into_iter().map(of_type).collect();
+        let expires = |witness: &Option<Witness>| witness.map_or(Day(0), |witness| witness.expires);
+        let of_segments = feed.witnesses.of_segments(feed, &numbers, opt_outs, today);
+        exclusions.extend(searched.into_iter().zip(of_segments.iter().map(expires)));
+        let id_types = feed.state.id_types();
+        let of_types =
+            Vec::from_iter(id_types.iter().map(|id_type| feed.witnesses.of_type(feed, id_type, opt_outs, today)));
+        let expiries = id_types.into_iter().cloned().zip(of_types.iter().map(expires)).collect();
+        let witnesses = of_segments.iter().chain(&of_types).flatten().map(|witness| witness.key).collect();
         Supply { expiries, exclusions, served: Ok(feed.served.clone()), witnesses }
     }
 

@@ -10,7 +10,7 @@ use crate::store::{Dataset, Feed, KeyRange, OptOuts, range_bits};
 #[derive(Clone, Copy, Debug)]
 pub struct Witness {
     pub key: Key,
-    /// Tomorrow if no listener lasts past today. Otherwise it is the day after, so there is a day to search again in.
+    /// The first day that it does not vouch for. A search looks only as far as tomorrow, since it is repeated each day.
     pub expires: Day,
 }
 

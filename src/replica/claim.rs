@@ -79,7 +79,8 @@ impl Claim {
         self.send_chunks(link)?;
         let mut head = self.head.clone();
         change(&mut head);
-        let is_new = head != self.head;
+        // Only the pointer can tell a replica that the last chunk has gone missing.
+        let is_new = head != self.head || head.end != self.sent;
         self.head = head;
         let outcome = self.send(link, is_new);
         if outcome.is_err() && is_new {

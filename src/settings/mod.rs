@@ -176,6 +176,11 @@ impl Settings {
         })
     }
 
+    /// Each name that any feed's `id_types` has, with what it means there.
+    pub fn id_type_meanings(&self) -> BTreeSet<(&IdType, &IdType)> {
+        self.feeds.values().filter_map(|set| set.id_types.as_deref()).flatten().collect()
+    }
+
     /// A listed account sees exactly its contracts; any other, the feeds that it owns.
     pub fn sees(&self, account: &str, feed: &str) -> bool {
         match self.accounts.get(account) {
@@ -203,8 +208,8 @@ impl Settings {
         if self.memory.sort_mib == 0 {
             return Err("memory.sort_mib must be at least 1".into());
         }
-        let mut renamed = self.feeds.values().filter_map(|set| set.id_types.as_deref()).flat_map(BTreeMap::keys);
-        if let Some(built_in) = renamed.find(|name| !matches!(name, IdType::Other(_))) {
+        if let Some((built_in, _)) = self.id_type_meanings().iter().find(|(name, _)| !matches!(name, IdType::Other(_)))
+        {
             return Err(format!("id_types is for a partner's own names, and {built_in} already has a meaning"));
         }
         let mut owners = BTreeMap::new();

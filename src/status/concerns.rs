@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::campaigns::AccountCampaigns;
 use super::concern::{Concern, KINDS};
 use super::deliveries::Deliveries;
 use super::feeds::{FeedStatus, Freshness};
 use super::search::MAX_LISTED;
 use super::summary::Summary;
 use crate::formats::layout::named;
-use crate::model::{Delivery, DeliveryState, shell_word};
+use crate::ingest::is_brief_wait;
+use crate::model::{Day, Delivery, DeliveryState, shell_word};
+use crate::query::campaigns::Book;
 
 /// A running loader writes the pointer every minute.
 const LOADER_SILENT_AFTER_S: i64 = 180;
@@ -51,14 +52,16 @@ impl Concerns {
         let overdue = Vec::from_iter(feed.id_types.iter().filter(|of_type| of_type.stale));
         match (feed.state, &feed.damage) {
             (_, Some(damage)) => {
-                return self.add("feed_damaged", name, damage, format!("run: segmentd rebuild {word}"));
+                return self.add("feed_damaged", name, damage, format!("run on the loader: segmentd rebuild {word}"));
             }
             (Freshness::Empty, _) => {
-                let remedy = format!("ask the partner for listeners; if the feed has ended, run: segmentd drop {word}");
+                let remedy = format!(
+                    "ask the partner for listeners; if the feed has ended, run on the loader: segmentd drop {word}"
+                );
                 self.add("feed_empty", name, "no delivery of listeners is in effect", remedy);
             }
-            (Freshness::Stale, _) if overdue.is_empty() || overdue.len() == feed.id_types.len() => {
-                let remedy = format!("ask the partner; if the feed has ended, run: segmentd drop {word}");
+            (Freshness::Stale, _) if feed.age_days > Some(feed.stale_after_days) => {
+                let remedy = format!("ask the partner; if the feed has ended, run on the loader: segmentd drop {word}");
                 self.add("feed_stale", name, format!("it is stale: its newest delivery is of {}", feed.age()), remedy);
             }
             _ => {
@@ -68,8 +71,9 @@ impl Concerns {
                         Some(day) => format!("its {id_type} ids are stale: none has come since {day}"),
                         None => format!("its {id_type} ids are stale, and have all expired"),
                     };
-                    let remedy =
-                        format!("ask the partner; if they have ended, run: segmentd drop {word} --id-type {id_type}");
+                    let remedy = format!(
+                        "ask the partner; if they have ended, run on the loader: segmentd drop {word} --id-type {id_type}"
+                    );
                     self.add("id_type_stale", name, problem, remedy);
                 }
             }
@@ -87,22 +91,30 @@ impl Concerns {
             day.0.abs_diff(summary.today.0) > 1 || !has_listeners(feed)
         };
         for delivery in deliveries.unapplied() {
-            let (kind, remedy) = match delivery.state {
-                DeliveryState::Held => ("delivery_held", "have it sent again, or release it"),
-                DeliveryState::Rejected => ("delivery_rejected", "have it sent again, or take it out of the inbox"),
-                DeliveryState::Unrecognized => ("delivery_unrecognized", "rename it, or take it out of the inbox"),
-                _ if is_overdue(&delivery) => ("delivery_waiting", "supply what it lacks, or take it out of the inbox"),
+            let kind = match delivery.state {
+                DeliveryState::Held => "delivery_held",
+                DeliveryState::Rejected => "delivery_rejected",
+                DeliveryState::Unrecognized => "delivery_unrecognized",
+                _ if is_overdue(&delivery) && !is_brief_wait(&delivery.reason) => "delivery_waiting",
                 _ => continue,
             };
+            let remedy = "do as the problem says; if the delivery is not wanted, take it out of the inbox";
             let problem = format!("it is {}: {}", delivery.state.name().to_lowercase(), delivery.reason);
             self.add(kind, &delivery.path, problem, remedy);
         }
     }
 
-    pub fn add_campaigns(&mut self, AccountCampaigns { account, campaigns, paused }: &AccountCampaigns) {
-        if *paused > 0 {
-            let remedy = format!("for why, run: segmentd campaigns list --account {}", shell_word(account));
-            self.add("campaign_paused", account, format!("paused campaigns: {paused} of {campaigns}"), remedy);
+    pub fn add_campaigns(&mut self, book: &Book, today: Day) {
+        for (account, matcher) in book.accounts() {
+            let mut paused = matcher.into_iter().flat_map(|matcher| matcher.all_paused(today));
+            if let Some((first, why)) = paused.next() {
+                let others =
+                    Some(paused.count()).filter(|count| *count > 0).map(|count| format!(", with {count} more"));
+                let problem = format!("{} is paused{}: {why}", first.id, others.unwrap_or_default());
+                let remedy =
+                    format!("mend that; to see all, run: segmentd campaigns list --account {}", shell_word(account));
+                self.add("campaign_paused", account, problem, remedy);
+            }
         }
     }
 

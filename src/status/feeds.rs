@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::layout::Content;
-use crate::ingest::{Ledger, Row};
+use crate::ingest::Ledger;
 use crate::model::{Day, IdType, Partner};
 use crate::query::serves_id;
 use crate::settings::FeedSettings;
@@ -70,8 +69,8 @@ pub struct Expiry {
 
 impl FeedStatus {
     pub(super) fn new(feed: &Feed, ledger: &Ledger, settings: &FeedSettings, today: Day) -> FeedStatus {
-        // A taxonomy makes no feed fresh.
-        let of_listeners = ledger.rows().filter(|row| row.is_in_effect() && row.named.content.has_listeners());
+        // Neither a taxonomy nor an empty file makes a feed fresh.
+        let of_listeners = ledger.rows().filter(|row| row.has_listeners());
         let delivered = &of_listeners.map(|row| row.named.order.day).collect::<BTreeSet<_>>();
         let (newest_delivery, ttl_days) = (delivered.last().copied(), feed.state.ttl_days);
         let age_days = newest_delivery.map(|day| today.0.saturating_sub(day.0));
@@ -133,12 +132,11 @@ impl IdTypeStatus {
         feed_days: u16,
         today: Day,
     ) -> IdTypeStatus {
-        let is_of_type = |row: &&Row| matches!(&row.named.content, Content::Listeners(_, named) if settings.id_type(named) == id_type);
-        let named = ledger.rows().filter(|row| row.is_in_effect()).filter(is_of_type).map(|row| row.named.order.day);
-        // A day of pings does not name its types, but has a run for each.
-        let history = feed.state.datasets.get(id_type).into_iter();
-        let stored = history.flat_map(|history| history.active().map(|run| &run.order).chain(&history.folded_through));
-        let delivered: BTreeSet<Day> = named.chain(stored.map(|order| order.day)).collect();
+        let named = ledger.rows().filter(|row| row.has_ids_of(id_type, settings)).map(|row| row.named.order.day);
+        // The ledger does not know the types of a day that 0.1.0 read, nor of a file whose type had another meaning then.
+        let runs = feed.state.datasets.get(id_type).into_iter().flat_map(|history| history.active());
+        let delivered: BTreeSet<Day> =
+            named.chain(runs.filter(|run| run.file.keys() > 0).map(|run| run.order.day)).collect();
         let newest_delivery = delivered.last().copied();
         let stale_after_days = stale_after_days(&delivered, feed.state.ttl_days).max(feed_days);
         let stale = newest_delivery.is_none_or(|day| today > day.plus(stale_after_days));

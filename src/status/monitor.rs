@@ -183,7 +183,7 @@ impl Monitor {
         feeds.iter().for_each(|feed| concerns.add_feed(feed));
         let has_listeners = |name: &str| view.feeds.get(name).is_some_and(|feed| feed.served_through() >= Some(today));
         concerns.add_deliveries(&deliveries, &summary, has_listeners);
-        campaigns.iter().for_each(|account| concerns.add_campaigns(account));
+        concerns.add_campaigns(&serving.campaigns, today);
         (summary.concerns, summary.concern_counts) = concerns.finish();
         Survey { summary, feeds, deliveries, campaigns }
     }

@@ -214,6 +214,13 @@ impl Draft<'_> {
         found
     }
 
+    /// The last run up to `order` that is not incremental, or else the checkpoint. It is `None` if that cannot be read.
+    pub fn last_full(&self, id_type: &IdType, order: &Order) -> Option<Pack> {
+        let history = self.state.datasets.get(id_type)?;
+        let run = history.active().filter(|run| !run.order.incremental && run.order <= *order).last();
+        Pack::open(&self.folder, run.map(|run| &run.file).or(history.checkpoint.as_ref())?).ok()
+    }
+
     /// Whether a run would sort before one that is in the checkpoint, where that matters.
     pub fn is_too_late(&self, id_type: &IdType, order: &Order) -> bool {
         let folded_through = self.state.datasets.get(id_type).and_then(|history| history.folded_through.as_ref());

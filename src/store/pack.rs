@@ -19,7 +19,7 @@ pub(super) const IMPLIED_BITS: u32 = 16;
 /// index:  for each bucket, and once more for the end: its offset in the file, in 5 bytes
 /// ```
 /// A key's bucket is its top bits. Numbers are little-endian.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pack {
     bytes: Bytes,
     index_at: usize,
@@ -75,6 +75,11 @@ impl Pack {
         let trailer = bytes.len() - CHECKSUM_BYTES - 2;
         let (bits, key_bytes) = (u32::from(bytes[trailer]), usize::from(bytes[trailer + 1]));
         Pack { index_at: trailer - ((1 << bits) + 1) * OFFSET_BYTES, bytes, bits, key_bytes }
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> u64 {
+        self.bytes.len() as u64
     }
 
     pub(super) fn bytes(&self) -> &[u8] {

@@ -56,7 +56,7 @@ impl FeedState {
         folded.map(|(id_type, _)| id_type).chain(&self.former_id_types)
     }
 
-    /// The id types that it has had or keeps a withdrawn run of. Some may come twice.
+    /// The id types that it has had or keeps a withdrawn run of.
     pub fn stored_id_types(&self) -> impl Iterator<Item = &IdType> {
         self.datasets.keys().chain(&self.former_id_types)
     }

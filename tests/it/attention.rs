@@ -65,11 +65,34 @@ fn an_id_type_that_has_stopped_coming_is_stale_while_another_is_fresh() {
         site.deliver(&liveramp("shoes", "cookie", &format!("202612{day}")), "abc\t1\n");
     }
     (20..=22).for_each(|day| site.deliver(&liveramp("shoes", "aaid", &format!("202612{day}")), rows(9, "1")));
+    site.deliver(&liveramp("shoes", "aaid", "20270102"), "00000000-0000-0000-0000-000000000000\t1\n");
     let server = site.serve();
     assert_concerns(&server, &["id_type_stale"], SHOES);
     server.run(&["status"]).assert(0, "its gaid ids are stale: none has come since 2026-12-22");
     server.run(&["drop", SHOES, "--id-type", "gaid"]).assert(0, "WITHDRAWN");
     assert_concerns(&server, &[], "");
+}
+
+#[test]
+fn empty_files_keep_no_feed_fresh_and_pings_without_visits_do() {
+    let site = with_places();
+    site.deliver(&liveramp("shoes", "aaid", "20261220"), rows(1, "1"));
+    for day in 21..=31 {
+        site.deliver(&liveramp("shoes", "aaid", &format!("202612{day}")), "");
+        let unix_ms = (1_798_848_060_000_u64 - (33 - day) * 86_400_000).to_string();
+        let seen = ping(ANN, if day == 21 { CAFE } else { "41.0,-100.0" }, 1).replace("1798848060000", &unix_ms);
+        site.deliver(&format!("acme/2026/12/{day}/a.csv"), part(&[seen]));
+        site.deliver(&format!("acme/2026/12/{day}/_SUCCESS"), "1");
+    }
+    assert_concerns(&site.serve(), &["feed_stale"], SHOES);
+}
+
+#[test]
+fn a_file_that_is_settling_is_no_concern() {
+    let site = Site::new();
+    site.settings("[feeds.'triton/*/*']\nfull = 'replace-all'");
+    site.deliver(&triton("full.20270102.001.gaid"), rows(1, "1"));
+    assert_concerns(&site.serve(), &[], "");
 }
 
 #[test]

@@ -218,6 +218,11 @@ fn an_erase_that_may_have_missed_its_listener_is_recorded_and_fails() {
         "cookie:ghi 2027-01-02",
         "cookie:ghi|asked",
         "cookie:cookie:ghi",
+        "cookie:“ghi”",
+        &format!("cookie:{{{BOB}}}"),
+        &format!("cookie:{}", &BOB[1..]),
+        &format!("rida:{}", &BOB[1..]),
+        &format!("email_sha256:{}", "a1".repeat(16)),
         "cookie:1.2E+18",
         "cookie:ghi,asked",
         &gaid(&BOB[1..]),
@@ -227,4 +232,29 @@ fn an_erase_that_may_have_missed_its_listener_is_recorded_and_fails() {
     }
     let answer = server.client().erase(vec!["cookie:abc".into(), "cokie:ghi".into()]).unwrap();
     assert_eq!((answer.erased, answer.found, answer.doubtful[0].index), (2, Some(1), 1));
+}
+
+#[test]
+fn an_erase_reaches_other_spellings_held_files_and_what_a_partners_word_means() {
+    let (site, shoes) = (Site::new(), crate::asking::shoes);
+    site.settings("[feeds.'liveramp/*']\nid_types = { ramp = 'ramp_id' }");
+    site.deliver(&shoes("cookie", 1), format!("{}\t1\n{BOB}\t1\n", ANN.replace('-', "")));
+    site.deliver(&shoes("ios", 1), format!("{ANN}\t1\n"));
+    site.deliver(&shoes("ramp", 1), "XY1\t1\n");
+    let server = site.serve();
+    let ids = [&*gaid(ANN), &format!("cookie:{}", BOB.replace('-', "")), "ramp:XY1", &format!("maid:{CAT}")];
+    server.run(&[&["erase"][..], &ids].concat()).assert(0, "Found in some feed: 3 ids.");
+    site.deliver(&shoes("vida", 1), format!("{CAT}\t1\n"));
+    server.reload();
+    server.run(&["release", &shoes("ios", 1)]).assert(0, "APPLIED");
+    for id in [
+        &*format!("cookie:{}", ANN.replace('-', "")),
+        &format!("cookie:{BOB}"),
+        &format!("ios:{ANN}"),
+        "ramp_id:XY1",
+        &format!("vida:{CAT}"),
+    ] {
+        assert_eq!(server.lookup("liveramp/shoes", &[id]), [""; 0], "{id}");
+    }
+    server.run(&["erase", "gaid:nan"]).assert(1, "Erased 0 ids.");
 }

@@ -88,10 +88,32 @@ fn an_expired_id_type_is_excluded_and_shown_until_it_is_retired() {
 }
 
 #[test]
-fn a_first_start_knows_an_id_type_whose_files_are_too_old_to_read() {
+fn a_first_start_knows_the_id_types_of_files_that_are_too_old_to_matter_unless_they_are_empty() {
     let site = Site::new();
-    (1..=9).for_each(|day| site.deliver(&liveramp("shoes", "aaid", &format!("2026060{day}")), format!("{ANN}\t9\n")));
+    for day in (1..=9).map(|day| format!("2026060{day}")) {
+        site.deliver(&liveramp("shoes", "aaid", &day), format!("{ANN}\t9\n"));
+        site.deliver(&liveramp("shoes", "crmid", &day), "k1\t9\n");
+        site.deliver(&liveramp("shoes", "ip", &day), "");
+    }
     site.deliver(&liveramp("shoes", "cookie", "20270102"), "abc\t9\n");
+    let server = serve_excluding_9(&site);
+    for _ in ["before a rebuild", "after it"] {
+        let matched = [&*gaid(ANN), "crmid:k1", "ip:192.0.2.1", "cookie:xyz"].map(|id| matches(&server, id));
+        assert_eq!(matched, [false, false, true, true]);
+        server.run(&["rebuild", SHOES]).assert(0, "");
+    }
+}
+
+#[test]
+fn an_id_type_that_the_release_had_forgotten_is_excluded_again() {
+    let (Some(released), mut site) = (on_path(&["segmentd-0.1.0"]), Site::new().in_memory()) else { return };
+    site.settings("history_days = 1\n[feeds.'liveramp/*']\nttl_days = 2");
+    site.deliver(&liveramp("shoes", "aaid", "20270102"), format!("{ANN}\t9\n"));
+    for day in 2..=10 {
+        site.now = format!("2027-01-{day:02}T12:00:00Z");
+        site.deliver(&liveramp("shoes", "cookie", &format!("202701{day:02}")), "abc\t9\n");
+        run(isolated(&released).args(site.command("load").get_args())).assert(0, "");
+    }
     let server = serve_excluding_9(&site);
     assert_eq!([&*gaid(ANN), "cookie:xyz"].map(|id| matches(&server, id)), [false, true]);
 }

@@ -86,7 +86,13 @@ fn listener_rows_read_the_same_by_the_fast_path_and_the_slow() {
         {
             let segment_ids = Mutex::new(SegmentIds::default());
             let (file, mut parser) = (
-                ListenerFile { rows, id_type: &id_type, segment_ids: &segment_ids, is_listed: &|_| false },
+                ListenerFile {
+                    rows,
+                    id_type: &id_type,
+                    segment_ids: &segment_ids,
+                    is_listed: &|_| false,
+                    is_erased_by_name: None,
+                },
                 Parser::default(),
             );
             let [first, second] = [(); 2].map(|()| {

@@ -53,13 +53,63 @@ fn a_wrong_separator_between_segments_is_named_row_by_row_and_wipes_nothing() {
 fn a_renumbered_full_file_is_held_until_a_taxonomy_has_its_ids() {
     let (site, path) = (with_a_good_day(), triton("full.20270102.001.gaid"));
     site.deliver(&path, format!("{ANN}\t701,702\n{BOB}\t702\n"));
-    assert_judged(&site, &path, "HELD", "2 of its 2 segment ids are new and in no taxonomy");
+    site.deliver(&triton("inc.20270101.001.gaid"), format!("+{CAT}\t701,702\n"));
+    assert_judged(
+        &site,
+        &path,
+        "HELD",
+        "0% of its listeners have a segment id that the taxonomy lists, where 100% had",
+    );
     let server = site.serve();
     server.run(&["rebuild", FEED]).assert(1, "HELD");
     assert_eq!(server.segments(ANN), "1,2");
     site.deliver(&TAXONOMY.replace("20270101", "20270102"), "701\tA\t1\tActive\n702\tB\t1\tActive\n");
     server.reload().assert_state(&path, "APPLIED", "");
     assert_eq!(server.segments(ANN), "701,702");
+}
+
+#[test]
+fn a_full_file_is_judged_by_its_listeners_and_not_by_its_segment_ids() {
+    let many_new = Vec::from_iter((900..930).map(|id| id.to_string())).join(",");
+    for (text, state) in [
+        (rows(500, "1") + &format!("{ANN}\t{many_new}\n"), "APPLIED"),
+        (rows(20, "901") + &format!("{ANN}\t1,2\n"), "HELD"),
+        (rows(500, "nan"), "HELD"),
+        (rows(500, ""), "APPLIED"),
+    ] {
+        let (site, path) = (with_a_good_day(), triton("full.20270102.001.gaid"));
+        site.deliver(&path, text);
+        assert_judged(&site, &path, state, "");
+    }
+}
+
+#[test]
+fn what_the_release_misread_or_refused_is_judged_by_todays_rules() {
+    let (Some(released), site) = (on_path(&["segmentd-0.1.0"]), Site::with_taxonomy()) else { return };
+    site.deliver(&triton("full.20261231.001.gaid"), format!("{ANN}\t1;2\n"));
+    site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1,2\n"));
+    site.deliver(&shoes("ios", 1), format!("{ANN}\tage|25\n{ANN}\t[1]\n{BOB}\t1\n"));
+    site.deliver_bytes(&shoes("aaid", 1), [gzip(rows(1, "1")), vec![0; 99]].concat());
+    run(isolated(&released).args(site.command("load").get_args())).assert(1, "REJECTED");
+    let old = Server::start(isolated(&released).args(site.command("serve").get_args()), &site);
+    old.wait_ready();
+    old.run(&["erase", &format!("ios:{BOB}")]).assert(0, "Erased 1 id.");
+    drop(old);
+
+    site.deliver(&triton("full.20270102.001.gaid"), format!("{ANN}\t1;2\n"));
+    site.deliver(&shoes("ios", 2), format!("{CAT}\tage|25\n{CAT}\t[1]\n"));
+    let report = site.load();
+    report.assert_state(&triton("full.20270102.001.gaid"), "REJECTED", "semicolon").assert_state(
+        &shoes("aaid", 1),
+        "APPLIED",
+        "",
+    );
+    let server = site.serve();
+    assert_eq!(server.lookup(SHOES, &[&format!("ios:{CAT}")]), ["liveramp/shoes:1", "liveramp/shoes:age|25"]);
+
+    site.settings("[feeds.'liveramp/*']\nid_types = { ios = 'idfa' }");
+    server.run(&["rebuild", SHOES]).assert(0, "");
+    assert_eq!([CAT, BOB].map(|id| server.lookup(SHOES, &[&format!("idfa:{id}")]).len()), [2, 0]);
 }
 
 #[test]
@@ -98,8 +148,9 @@ fn an_unknown_id_type_of_uuids_or_hashes_is_held_until_the_settings_say_what_it_
         site.deliver(&shoes(id_type, 1), format!("{id}\t1\n"));
         assert_judged(&site, &shoes(id_type, 1), state, if state == "HELD" { "id_types" } else { "" });
     }
-    site.settings("[feeds.'liveramp/*']\nid_types = { ios = 'idfa' }");
+    site.settings("[feeds.'liveramp/*']\nid_types = { ios = 'idfa', hem = 'email_sha256' }");
     let server = site.serve();
+    server.reload().assert_state(&shoes("hem", 1), "HELD", "send them in lower case");
     assert_eq!(server.lookup(SHOES, &[&format!("idfa:{ANN}")]), ["liveramp/shoes:1"]);
 
     server.run(&["release", &shoes("andriod", 1)]).assert(0, "APPLIED");
@@ -125,7 +176,14 @@ fn ids_of_the_wrong_shape_load_and_are_named() {
 
 #[test]
 fn a_header_with_digits_in_its_names_is_no_listener() {
-    for header in ["email_sha256\tsegment", "md5\taudience_ids", "column0\tcolumn1"] {
+    for header in [
+        "email_sha256\tsegment",
+        "md5\taudience_ids",
+        "column0\tcolumn1",
+        "tdid\tsegment_name",
+        "email\tseg_ids",
+        "cookie_id\tlist_id",
+    ] {
         let (site, path) = (Site::new(), shoes("email_sha256", 1));
         site.deliver(&path, format!("{header}\n{}\t1\n", "ab".repeat(32)));
         assert_eq!(assert_judged(&site, &path, "APPLIED", "")["rows"], 1, "{header}");
@@ -250,6 +308,12 @@ fn a_mistake_in_the_places_that_would_turn_a_rule_off_stops_the_start() {
     for (right, wrong, words) in [
         ("\"sensitive\"", "\"segments\": [\"x\"], \"Sensitive\"", "the key \"Sensitive\" is not read"),
         ("\"sensitive\"", "\"segments\": [\"x\"], \"sensative\"", "the key \"sensative\" is not read"),
+        (
+            "\"sensitive\": true",
+            "\"segments\": [\"x\"], \"sensitivity\": \"high\"",
+            "the key \"sensitivity\" is not read",
+        ),
+        ("\"coffee\"", "\"nan\"", "no list or null"),
         ("\"min_dwell_s\"", "\"min_dwell_seconds\"", "write \"min_dwell_s\""),
         ("[-99.991, 40.009]", "[40.009, -79.991]", "(\"Clinic\"): it is sensitive and lies outside `countries`"),
     ] {
@@ -258,7 +322,17 @@ fn a_mistake_in_the_places_that_would_turn_a_rule_off_stops_the_start() {
         site.load().assert(2, words);
     }
     let site = with_places();
-    site.write("places.geojson", PLACES.replace("[-122.41762, 37.79867]", "[13.405, 52.52]"));
+    let square = |x: f64, y: f64| serde_json::json!([[[x, y], [x + 0.1, y], [x, y + 0.1], [x, y]]]);
+    let clinics = serde_json::json!({"type": "FeatureCollection", "features": [{"type": "Feature", "properties": {"sensitive": true},
+        "geometry": {"type": "MultiPolygon", "coordinates": [square(-87.6, 41.8), square(40.7, -74.0)]}}]});
+    site.write("places.geojson", clinics.to_string());
+    site.load().assert(2, "lies outside `countries`");
+
+    let remarks = "\"dwelling_type\": \"shop\", \"sensitive\": false, \"sensitive_reason\": \"none\", \"radius_m\": 50";
+    site.write(
+        "places.geojson",
+        PLACES.replace("[-122.41762, 37.79867]", "[13.405, 52.52]").replacen("\"radius_m\": 50", remarks, 1),
+    );
     site.deliver(&liveramp("shoes", "aaid", "20270102"), rows(1, "1"));
     site.serve().run(&["status"]).assert(0, "lies outside `countries`");
 }

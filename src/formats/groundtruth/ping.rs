@@ -10,8 +10,8 @@ use super::records::Records;
 use super::rules::Rules;
 use super::split::{Split, number};
 use crate::formats::cells;
-use crate::formats::exported::{flag, is_missing};
-use crate::model::{Cause, Day, IdType, Key, Kind, Tally};
+use crate::formats::exported::flag;
+use crate::model::{Cause, Day, IdType, Key, Kind, Tally, is_missing};
 
 /// Such a line is not counted as a row.
 pub const REPEATED_HEADER: Cause =
@@ -75,6 +75,8 @@ pub struct Pings {
     pub tally: Tally,
     pub lines: u64,
     pub sightings: Vec<Sighting>,
+    /// The types of the pings that passed the rules, each once.
+    pub id_types: Vec<IdType>,
 }
 
 /// A listener seen inside a place.
@@ -96,7 +98,7 @@ pub fn read_pings(chunk: &[u8], columns: &Columns, rules: &Rules, folder_day: Da
     while let Some((line, further_lines)) = records.next(&mut split) {
         pings.lines += 1;
         let row = Row { line, split: &split, columns };
-        let sighted = row.ping(rules, &fresh_s).and_then(|ping| ping.sight(rules, &mut places, &mut pings.sightings));
+        let sighted = row.ping(rules, &fresh_s).and_then(|ping| ping.sight(rules, &mut places, &mut pings));
         match sighted {
             Ok(()) => pings.tally.rows += 1,
             Err(_) if split.cells(line).all(<[u8]>::is_empty) => {}
@@ -147,7 +149,7 @@ impl Row<'_> {
         let id_type = mobile_type(self.cell(columns.uidtype)).ok_or(NOT_MOBILE)?;
         let key = id_type.key(self.cell(columns.uid)).map_err(cells::id_cause)?;
         let time = self.cell(columns.exptimestamp);
-        require(!matches!(time, [.., b'E', b'+', _, _]) || time.len() >= 15, ROUNDED_TIME)?;
+        require(!matches!(time, [.., b'E' | b'e', b'+', _, _]) || time.len() >= 15, ROUNDED_TIME)?;
         let time = number(time).ok_or(BAD_TIME)?;
         let lat = number(self.cell(columns.lat)).filter(|lat| lat.abs() <= 90.0).ok_or(BAD_POSITION)?;
         let lon = number(self.cell(columns.lon)).filter(|lon| lon.abs() <= 180.0).ok_or(BAD_POSITION)?;
@@ -229,11 +231,14 @@ impl Row<'_> {
 
 impl Ping {
     #[inline]
-    fn sight(self, rules: &Rules, places: &mut Vec<u32>, sightings: &mut Vec<Sighting>) -> Result<(), Cause> {
+    fn sight(self, rules: &Rules, places: &mut Vec<u32>, pings: &mut Pings) -> Result<(), Cause> {
         let Ping { id_type, key, unix_s, point } = self;
         rules.places.index.find(point, places);
         require(!places.iter().any(|&place| rules.places.places[place as usize].is_sensitive()), SENSITIVE)?;
-        sightings.extend(places.iter().map(|&place| Sighting { id_type: id_type.clone(), key, place, unix_s }));
+        if !pings.id_types.contains(&id_type) {
+            pings.id_types.push(id_type.clone());
+        }
+        pings.sightings.extend(places.iter().map(|&place| Sighting { id_type: id_type.clone(), key, place, unix_s }));
         Ok(())
     }
 }

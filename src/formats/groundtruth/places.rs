@@ -15,8 +15,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::countries::Countries;
 use super::shapes::{Index, Shapes};
 use crate::formats::cells::header_name;
+use crate::formats::exported::list_items;
 use crate::formats::price;
-use crate::model::{MAX_SEGMENTS, Segment, decoded, is_segment_id};
+use crate::model::{MAX_SEGMENTS, Segment, decoded, is_null, is_segment_id};
 
 /// How much of a name or value a message repeats.
 const QUOTED_CHARS: usize = 80;
@@ -73,8 +74,8 @@ struct Features {
     segments: Vec<Segment>,
     segment_numbers: HashMap<String, u32>,
     shapes: Shapes,
-    /// For each place: what messages call it, and its corners or its centre.
-    outlines: Vec<(String, Vec<Coord>)>,
+    /// For each place: what messages call it, and its centre or the corners of each of its polygons.
+    outlines: Vec<(String, Vec<Vec<Coord>>)>,
     hash: Xxh3,
 }
 
@@ -134,6 +135,7 @@ impl Features {
                 let radius_m = radius_m.ok_or("a point needs a radius_m above 0")?;
                 let centre = self.coord(&coordinates)?;
                 self.hash.update(&radius_m.to_le_bytes());
+                self.add_outline(vec![centre]);
                 self.shapes.add_circle(self.places.len() as u32, centre, radius_m);
                 Ok(())
             }
@@ -150,12 +152,17 @@ impl Features {
         self.hash.update(&(rings.len() as u64).to_le_bytes());
         let (outline, holes) = rings.split_first().ok_or("a polygon has no ring")?;
         let outline = self.ring(outline)?;
+        self.add_outline(outline.0.clone());
         let polygon = Polygon::new(outline, holes.iter().map(|hole| self.ring(hole)).collect::<Result<_, _>>()?);
         if polygon.unsigned_area() == 0.0 {
             return Err("a polygon has no area, or crosses itself".into());
         }
         self.shapes.add_polygon(self.places.len() as u32, polygon);
         Ok(())
+    }
+
+    fn add_outline(&mut self, corners: Vec<Coord>) {
+        self.outlines.last_mut().expect("a feature is named before it is read").1.push(corners);
     }
 
     fn ring(&mut self, positions: &[Position]) -> Result<LineString, String> {
@@ -176,9 +183,6 @@ impl Features {
             [x, y, ..] if x.abs() <= 180.0 && y.abs() <= 90.0 => {
                 self.hash.update(&x.to_le_bytes());
                 self.hash.update(&y.to_le_bytes());
-                if let Some((_, corners)) = self.outlines.last_mut() {
-                    corners.push(Coord { x, y });
-                }
                 Ok(Coord { x, y })
             }
             _ => Err(format!("{} is not [longitude, latitude] in degrees", quoted(&position.as_slice().into()))),
@@ -196,8 +200,10 @@ impl Features {
         };
         let mut numbers = SmallVec::new();
         for given in ids {
-            let id = text(given).filter(|id| is_segment_id(id) && !given.is_f64());
-            let id = id.ok_or_else(|| format!("{} is not a segment id: 1 to 128 bytes, no space", quoted(given)))?;
+            let id = text(given).filter(|id| is_one_id(id) && !given.is_f64());
+            let id = id.ok_or_else(|| {
+                format!("{} is not a segment id: 1 to 128 bytes, no space, and no list or null", quoted(given))
+            })?;
             let number = *self.segment_numbers.entry(id).or_insert_with_key(|id| {
                 self.segments.push(Segment { id: id.clone(), active: true, ..Segment::default() });
                 self.segments.len() as u32 - 1
@@ -220,8 +226,8 @@ impl Features {
 
     fn finish(mut self, countries: &Countries) -> Result<Places, String> {
         let mut abroad = vec![];
-        for ((name, corners), place) in self.outlines.into_iter().zip(&self.places) {
-            match countries.miss(&corners) {
+        for ((name, parts), place) in self.outlines.into_iter().zip(&self.places) {
+            match parts.iter().any(|corners| countries.miss(corners)) {
                 true if place.is_sensitive() => {
                     return Err(format!(
                         "{name}: it is sensitive and lies outside `countries`, so it guards nobody; check that \
@@ -247,17 +253,22 @@ impl Features {
 /// Other keys are the operator's own, but one that is meant for a rule on privacy or dwell would turn that rule off.
 fn check_keys(feature: &Value) -> Result<(), String> {
     let properties = &feature["properties"];
-    for (meant, stems) in [("sensitive", &["sensitive"][..]), ("min_dwell_s", &["mindwell", "minimumdwell", "dwell"])] {
+    let is_sensitive = |name: &str| name.strip_prefix("is").unwrap_or(name).starts_with("sensitiv");
+    let is_dwell = |name: &str| {
+        let unit = name.trim_start_matches("minimum").trim_start_matches("min").strip_prefix("dwell");
+        unit.is_some_and(|unit| !unit.starts_with("ing") && !unit.starts_with("er"))
+    };
+    for (meant, is_alike) in [("sensitive", &is_sensitive as &dyn Fn(&str) -> bool), ("min_dwell_s", &is_dwell)] {
         let is_near = |key: &str| {
-            let name = header_name(key);
-            let has_stem = stems.iter().any(|stem| name.strip_prefix("is").unwrap_or(&name).starts_with(stem));
-            has_stem || strsim::damerau_levenshtein(&name, &header_name(meant)) <= 2
+            is_alike(&header_name(key)) || strsim::damerau_levenshtein(&header_name(key), &header_name(meant)) <= 2
         };
+        let is_off = |value: &Value| value.is_null() || *value == false || *value == 0;
+        // Beside a rule that is turned off in so many words, text is only a remark on it.
+        let turns_on = |value: &Value| !is_off(value) && (properties[meant].is_null() || !value.is_string());
         let inside = properties.as_object().into_iter().flatten().filter(|(key, _)| *key != meant);
         let mut keys = inside.chain(feature.as_object().into_iter().flatten());
-        let says_something = |value: &Value| !matches!(value, Value::Null | Value::Bool(false));
-        if !says_something(&properties[meant])
-            && let Some((key, _)) = keys.find(|(key, value)| says_something(value) && is_near(key))
+        if is_off(&properties[meant])
+            && let Some((key, _)) = keys.find(|(key, value)| turns_on(value) && is_near(key))
         {
             let key = quoted(&key.as_str().into());
             return Err(format!(
@@ -266,6 +277,10 @@ fn check_keys(feature: &Value) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn is_one_id(id: &str) -> bool {
+    is_segment_id(id) && !is_null(id.as_bytes()) && !id.contains([',', ';']) && list_items(id).is_none()
 }
 
 /// A string or a number as text. Files made from spreadsheets have either where the other is meant.

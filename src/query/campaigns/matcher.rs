@@ -116,7 +116,7 @@ impl Matcher {
         });
     }
 
-    /// The same for a listener of no id type.
+    /// Like [`Matcher::matches_listener`], but without the rule on id types.
     pub fn matches(&self, terms: &[TermNo], today: Day, scratch: &mut Scratch, mut sink: impl FnMut(Match)) {
         scratch.enter(&self.set, terms);
         let Scratch { members, open, candidates, bill } = scratch;

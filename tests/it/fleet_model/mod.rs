@@ -162,6 +162,7 @@ impl World {
     fn deliver(&mut self) {
         let (number, feed) = (self.promises.files.len(), self.pick(&FEEDS));
         let listeners: BTreeSet<_> = (0..LISTENERS).filter(|listener| *listener == 0 || self.random.bool()).collect();
+        println!("file {number} of {feed} arrives");
         let file = self.root.path().join("inbox").join(path(number, feed));
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, gzip(String::from_iter(listeners.iter().map(|at| format!("{}\t{number}\n", uuid(*at))))))
@@ -292,6 +293,9 @@ impl World {
         self.has_had_two_loaders |= at == LOADERS[1];
         let operation = if machine.node.is_none() { Operation::Start } else { operation };
         let (erased_before, files_before) = (self.promises.erased.keys().copied().collect(), self.promises.files.len());
+        // A loader that has published an erase acknowledges its repeat without looking at the bucket.
+        let is_repeat =
+            matches!(operation, Operation::Erase(listener) if self.promises.maybe_erased.contains(&listener));
         match operation {
             Operation::Erase(listener) => _ = self.promises.maybe_erased.insert(listener),
             Operation::SetLayer(body) => _ = self.promises.layer.insert(body.to_string()),
@@ -310,6 +314,9 @@ impl World {
                 let faults = wiring.faults.lock().unwrap();
                 if wiring.changed.wait_timeout(faults, Duration::from_millis(1)).unwrap().0.is_stalled {
                     has_stalled = true;
+                    // The change may be published already, though its caller has yet to hear so.
+                    println!("{at} stalls in {operation:?}");
+                    self.record(operation, &Outcome::Unknown(String::new()), inbox.is_some().then_some(files_before));
                     let others = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.go_on_without(at)));
                     wiring.faults.lock().unwrap().is_stalled = false;
                     wiring.changed.notify_all();
@@ -322,7 +329,9 @@ impl World {
         self.record(operation, &outcome, inbox.is_some().then_some(files_before));
 
         let shown = machine.node.as_deref().and_then(Shown::by).filter(|_| outcome == Outcome::Acknowledged);
-        if let Some(shown) = shown.filter(|_| !matches!(operation, Operation::Snapshot | Operation::Start)) {
+        if let Some(shown) =
+            shown.filter(|_| !is_repeat && !matches!(operation, Operation::Snapshot | Operation::Start))
+        {
             self.promises.check_log(&shown, &erased_before);
             if !has_stalled && !matches!(operation, Operation::Erase(_)) {
                 self.promises.check_feeds(&shown);
@@ -338,7 +347,6 @@ impl World {
 
     /// Enough happens for the chunk that the stalled machine waits for, or means to write, to come and go.
     fn go_on_without(&mut self, stalled: usize) {
-        println!("{stalled} stalls");
         if self.spoiled.is_some() && LOADERS.contains(&stalled) {
             return;
         }

@@ -136,7 +136,7 @@ impl World {
         };
         let everyone = || TYPES.into_iter().flat_map(|id_type| (0..LISTENERS).map(move |listener| (id_type, listener)));
         let standings = SEGMENTS.map(|segment| match segment {
-            _ if in_effect().count() > 0 && unexpired().count() == 0 => "expired",
+            _ if unexpired().count() == 0 => "expired",
             1..4 if !everyone().any(|(id_type, listener)| is_member(id_type, listener, segment)) => "empty",
             _ if TYPES.into_iter().any(has_expired) => "type expired",
             _ => "runs",
