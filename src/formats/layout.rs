@@ -37,6 +37,13 @@ pub enum Content {
     Pings,
 }
 
+impl Content {
+    /// The id type that a listener file is named for.
+    pub fn id_type(&self) -> Option<&IdType> {
+        if let Self::Listeners(_, id_type) = self { Some(id_type) } else { None }
+    }
+}
+
 /// The kinds of listener file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {

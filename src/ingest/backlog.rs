@@ -99,7 +99,7 @@ impl Load<'_> {
 
     /// The feed has had the file's id type, just as if the file had been read and had then expired.
     fn remember_id_type_of(&mut self, arrival: &Arrival) {
-        if let Content::Listeners(_, named) = &arrival.named.content
+        if let Some(named) = id_type_of(arrival)
             && (named.is_well_known() || self.settings.id_types.contains_key(named))
         {
             self.draft.remember_id_type(self.settings.id_type(named));
@@ -172,5 +172,5 @@ impl Load<'_> {
 }
 
 fn id_type_of(arrival: &Arrival) -> Option<&IdType> {
-    if let Content::Listeners(_, id_type) = &arrival.named.content { Some(id_type) } else { None }
+    arrival.named.content.id_type()
 }

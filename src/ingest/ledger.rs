@@ -7,7 +7,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::format1;
 use super::row::{Row, State};
-use crate::formats::layout::Content;
 use crate::model::{Day, IdType};
 use crate::store::Feed;
 
@@ -51,10 +50,7 @@ impl Ledger {
 
     /// The id types that its deliveries are named for, but for the built-in ones. Most come many times.
     pub fn other_id_types(&self) -> impl Iterator<Item = &IdType> {
-        self.rows().filter_map(|row| match &row.named.content {
-            Content::Listeners(_, id_type @ IdType::Other(_)) => Some(id_type),
-            _ => None,
-        })
+        self.rows().filter_map(|row| row.named.content.id_type()).filter(|id_type| matches!(id_type, IdType::Other(_)))
     }
 
     pub(super) fn is_empty(&self) -> bool {

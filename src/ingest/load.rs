@@ -159,7 +159,7 @@ impl<'a> Load<'a> {
     }
 
     pub fn is_too_late(&self, named: &Named) -> bool {
-        matches!(&named.content, Content::Listeners(_, id_type) if self.draft.is_too_late(id_type, &named.order))
+        named.content.id_type().is_some_and(|id_type| self.draft.is_too_late(id_type, &named.order))
     }
 
     pub fn load_unit(&mut self, unit: &[&Arrival], occasion: Occasion) {
