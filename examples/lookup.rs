@@ -22,7 +22,8 @@ async fn main() -> Result<()> {
 pub async fn lookup(server: &str, token: Option<String>, account: &str, ids: &[String]) -> Result<Vec<String>> {
     // An ad server would connect once, and clone the client for each call.
     let mut client = LookupServiceClient::connect(format!("http://{server}")).await?;
-    let mut request = tonic::Request::new(LookupRequest { account: account.into(), ids: ids.into() });
+    let mut request =
+        tonic::Request::new(LookupRequest { account: account.into(), ids: ids.into(), ..Default::default() });
     if let Some(token) = token {
         request.metadata_mut().insert("authorization", format!("Bearer {token}").parse()?);
     }

@@ -128,7 +128,8 @@ impl Bench<'_> {
         self.figures.add(&format!("{count} accounts: a restart, CPU s"), server.process.cpu_seconds()?);
         let mut lookups = LookupServiceClient::new(server.target.channel().await?);
         for number in (0..count).take(2) {
-            let request = LookupRequest { account: format!("account{number}"), ids: vec![workload.id(0)] };
+            let request =
+                LookupRequest { account: format!("account{number}"), ids: vec![workload.id(0)], ..Default::default() };
             let feeds = lookups.lookup(request).await?.into_inner().feeds;
             ensure!(feeds.len() == 1, "account{number} sees {} feeds, and not one", feeds.len());
         }

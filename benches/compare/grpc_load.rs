@@ -144,7 +144,7 @@ impl Asker {
     async fn batch(&mut self) -> Result<()> {
         let listeners: Vec<_> = (0..BATCH_IDS).map(|_| self.draw()).collect();
         let ids = listeners.iter().map(|&listener| self.truth.workload.id(listener)).collect();
-        let request = BatchLookupRequest { account: self.account.clone(), ids };
+        let request = BatchLookupRequest { account: self.account.clone(), ids, ..Default::default() };
         let answers = self.unary("/segmentd.v1.LookupService/BatchLookup", request).await?;
         ensure!(answers.len() == BATCH_IDS, "a batch had {} answers", answers.len());
         for (listener, answer) in listeners.into_iter().zip(answers) {
@@ -201,7 +201,11 @@ impl Asker {
     }
 
     fn lookup_request(&self, listener: u64) -> LookupRequest {
-        LookupRequest { account: self.account.clone(), ids: vec![self.truth.workload.id(listener)] }
+        LookupRequest {
+            account: self.account.clone(),
+            ids: vec![self.truth.workload.id(listener)],
+            ..Default::default()
+        }
     }
 
     fn take(&mut self, listener: u64, feeds: &[Bytes]) -> Result<()> {

@@ -188,7 +188,10 @@ async fn keep_polling(replica: &Server, markers: [String; 2], progress: &Progres
         }
         let ids = markers.iter().chain(awaited.iter().map(|erase| &erase.id)).cloned().collect();
         let asked = Instant::now();
-        let answers = lookups.batch_lookup(BatchLookupRequest { account: account.clone(), ids }).await?.into_inner();
+        let answers = lookups
+            .batch_lookup(BatchLookupRequest { account: account.clone(), ids, ..Default::default() })
+            .await?
+            .into_inner();
         let served = Vec::from_iter(answers.listeners.iter().map(|listener| !listener.feeds.is_empty()));
         ensure!(served.len() == markers.len() + awaited.len(), "a batch had {} answers", served.len());
         let (has_small, has_large) = (served[0], served[1]);
@@ -202,7 +205,8 @@ async fn keep_polling(replica: &Server, markers: [String; 2], progress: &Progres
 
         for (erase, &is_served) in std::mem::take(&mut awaited).into_iter().zip(&served[markers.len()..]) {
             if !is_served {
-                let request = LookupRequest { account: account.clone(), ids: vec![erase.id.clone()] };
+                let request =
+                    LookupRequest { account: account.clone(), ids: vec![erase.id.clone()], ..Default::default() };
                 let feeds = lookups.lookup(request).await?.into_inner().feeds;
                 ensure!(feeds.is_empty(), "Lookup serves {}, after BatchLookup has stopped", erase.id);
             }

@@ -96,7 +96,11 @@ impl Target {
 
 impl Client {
     pub fn lookup(&self, account: &str, ids: &[String]) -> Result<LookupResponse> {
-        self.wait(self.lookups().lookup(self.request(LookupRequest { account: account.into(), ids: ids.into() })))
+        self.wait(self.lookups().lookup(self.request(LookupRequest {
+            account: account.into(),
+            ids: ids.into(),
+            ..Default::default()
+        })))
     }
 
     pub fn explain(&self, account: &str, ids: &[String]) -> Result<ExplainResponse> {

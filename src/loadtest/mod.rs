@@ -69,9 +69,9 @@ impl Plan<'_> {
         let ids = listeners.iter().map(|&listener| workload.id(listener)).collect();
         let account = self.account.clone();
         match self.call {
-            Call::Lookup => Question::Lookup(LookupRequest { account, ids }),
-            Call::StreamLookup => Question::StreamLookup(LookupRequest { account, ids }),
-            Call::BatchLookup => Question::BatchLookup(BatchLookupRequest { account, ids }),
+            Call::Lookup => Question::Lookup(LookupRequest { account, ids, ..Default::default() }),
+            Call::StreamLookup => Question::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
+            Call::BatchLookup => Question::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
             Call::Match => Question::Match(MatchRequest { account, ids }),
             Call::IsMember => {
                 let segments =

@@ -41,7 +41,7 @@ pub fn rows(count: usize, segments: &str) -> String {
 }
 
 pub fn question(account: &str, ids: &[String]) -> LookupRequest {
-    LookupRequest { account: account.into(), ids: ids.into() }
+    LookupRequest { account: account.into(), ids: ids.into(), ..Default::default() }
 }
 
 /// The segment ids of all feeds, as `1,2,3`.
@@ -52,7 +52,7 @@ pub fn joined(feeds: &[FeedSegments]) -> String {
 }
 
 pub fn batch(client: &Client, account: &str, ids: &[String]) -> anyhow::Result<BatchLookupResponse> {
-    let request = client.request(BatchLookupRequest { account: account.into(), ids: ids.into() });
+    let request = client.request(BatchLookupRequest { account: account.into(), ids: ids.into(), ..Default::default() });
     client.wait(client.lookups().batch_lookup(request))
 }
 

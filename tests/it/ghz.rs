@@ -65,9 +65,9 @@ fn every_config_names_a_call_whose_data_finds_the_generated_listeners() {
 
 fn question(call: &str, Request { account, ids, segments }: Request) -> Question {
     match (call, segments) {
-        ("Lookup", None) => Question::Lookup(LookupRequest { account, ids }),
-        ("StreamLookup", None) => Question::StreamLookup(LookupRequest { account, ids }),
-        ("BatchLookup", None) => Question::BatchLookup(BatchLookupRequest { account, ids }),
+        ("Lookup", None) => Question::Lookup(LookupRequest { account, ids, ..Default::default() }),
+        ("StreamLookup", None) => Question::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
+        ("BatchLookup", None) => Question::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
         ("Match", None) => Question::Match(MatchRequest { account, ids }),
         ("IsMember", Some(segments)) => Question::IsMember(IsMemberRequest { account, ids, segments }),
         _ => panic!("the data does not fit {call}"),

@@ -129,7 +129,8 @@ fn large_answers_that_nobody_reads_are_bounded_and_small_calls_go_on() {
     let ids = vec![gaid(BOB); 400];
     let ask_without_reading = |client: &Client| {
         let mut grpc = tonic::client::Grpc::new(client.channel());
-        let request = tonic::Request::new(BatchLookupRequest { account: SHOES.into(), ids: ids.clone() });
+        let request =
+            tonic::Request::new(BatchLookupRequest { account: SHOES.into(), ids: ids.clone(), ..Default::default() });
         client.wait(async {
             grpc.ready().await.unwrap();
             let path = "/segmentd.v1.LookupService/BatchLookup".parse().unwrap();
