@@ -23,7 +23,7 @@ use segmentd::generate::{Deliveries, Feed, Shape, Workload, groundtruth};
 use segmentd::ingest::{Config, Loader};
 use segmentd::metrics::{Calls, Hits};
 use segmentd::model::{Clock, Day, Environment, Id, IdType, Op, Order, SegmentNo, Tally};
-use segmentd::query::{Directory, Scratch};
+use segmentd::query::{Directory, Lookups};
 use segmentd::store::{BatchBuilder, Draft, Payload, Policy, Sorter, Store, Tuning};
 use tempfile::tempdir;
 
@@ -128,18 +128,19 @@ fn lookup(criterion: &mut Criterion) {
         Directory::new(loader.store().view(), loader.store().log().state(), &config.settings, &Default::default())
     });
     let mut group = criterion.benchmark_group("lookup");
-    for (name, hit_ratio, prefetch) in [("hits", 1.0, false), ("prefetched hits", 1.0, true), ("misses", 0.0, false)] {
+    for (name, hit_ratio, together) in [("hits", 1.0, 1), ("hits together", 1.0, 100), ("misses", 0.0, 1)] {
         group.throughput(Throughput::Elements(IDS)).bench_function(name, |bencher| {
             let account = directory.account(&Feed::triton().owner()).unwrap();
-            let (mut rng, mut scratch) = (fastrand::Rng::new(), Scratch::default());
+            let (mut rng, mut lookups) = (fastrand::Rng::new(), Lookups::default());
             let draw = || (0..IDS).map(|_| id(&workload, workload.draw(&mut rng, hit_ratio))).collect::<Vec<_>>();
             let look_up = |ids: &mut Vec<Id>| {
-                if prefetch {
-                    account.prefetch(ids.iter());
-                }
-                let mut hits = 0;
-                for id in ids.chunks(1) {
-                    account.lookup(id, DAY, &mut scratch, |_, _, numbers| hits += black_box(numbers).len().min(1));
+                let (mut hits, mut listeners) = (0, Vec::with_capacity(together));
+                for ids in ids.chunks(together) {
+                    lookups.clear();
+                    listeners.extend(ids.iter().map(|id| lookups.push(account, std::iter::once(id.clone()))));
+                    for listener in listeners.drain(..) {
+                        lookups.read(&listener, DAY, |_, _, numbers| hits += black_box(numbers).len().min(1));
+                    }
                 }
                 assert_eq!(hits as f64, IDS as f64 * hit_ratio);
             };

@@ -11,6 +11,7 @@ pub mod server;
 pub mod grpc;
 pub mod http;
 
+pub mod answer;
 pub mod status;
 
 pub mod check;

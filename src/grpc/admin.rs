@@ -1,4 +1,4 @@
-//! The operators' calls. The router has checked their tokens. Each runs to its end even if its caller goes away.
+//! The operators' calls. Their tokens have been checked. Each runs to its end even if its caller goes away.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,189 +1,222 @@
-//! The lookup calls, each from a request's bytes to its answer's.
+//! The lookup calls, each from a request's bytes to its answer's. The rules are all in [`crate::answer`].
 
 use std::cell::RefCell;
-use std::ops::Range;
 
-use bytes::Bytes;
 use prost::Message;
-use tonic::{Code, Status};
+use smallvec::SmallVec;
+use tonic::Status;
 
-use super::proto::{ExplainRequest, ExplainResponse, ExplainedSegment, IgnoredId};
-use super::wire::{Question, read_question, write_framed, write_nested, write_number, write_text};
-use crate::access::{Caller, Denied, Need};
-use crate::metrics::{CODES, HitTally};
-use crate::model::{Clock, Day, Id};
+use super::head::Method;
+use super::proto::{ExplainResponse, ExplainedSegment, IgnoredId};
+use super::wire::{Question, write_bytes, write_framed, write_nested, write_number, write_packed, write_text};
+use crate::answer::{Asked, Explanation, Limit, Membership, Numbering, Round, Segments};
+use crate::metrics::CODES;
+use crate::model::{Clock, Id, SegmentNo};
 use crate::node::Serving;
-use crate::query::{Account, Membership, Scratch};
+use crate::query::{Account, Dictionary, ServedFeed};
 use crate::settings::TokenHash;
 use crate::system::vectorized;
 
-pub const MAX_LISTENER_IDS: usize = 64;
-const MAX_BATCH_IDS: usize = 10_000;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
-/// How many of a batch's lookups overlap. More would push the first ones' lines out of the cache again.
-const PREFETCH_WINDOW: usize = 50;
+/// Once a turn's answers have this many bytes no more are begun, so that the client and other calls can get on.
+const TURN_BYTES: usize = 64 << 10;
+/// From this many, even those that have been begun wait for the next turn.
+const MAX_TURN_BYTES: usize = 256 << 10;
+/// The protobuf key of `FeedSegments.segment_ids`.
+const SEGMENT_IDS_KEY: u8 = 2 << 3 | 2;
 
-/// One call's view of the server.
 #[derive(Clone, Copy)]
-pub struct Call<'a> {
-    pub serving: &'a Serving,
-    pub caller: Caller<'a>,
-    pub today: Day,
-    is_confirmed: bool,
+pub struct Request<'r> {
+    pub method: Method,
+    pub token: Option<TokenHash>,
+    pub bytes: &'r [u8],
 }
 
-#[derive(Default)]
-pub struct Buffers {
-    pub ids: Vec<Id>,
-    pub scratch: Scratch,
-    batch: Vec<Option<Id>>,
-}
-
-/// One of a stream's requests, read.
-struct Listener<'a> {
+/// A request that has been read, and whose listener is on its way from memory.
+struct Begun<'r, 'a> {
+    method: Method,
+    question: Question<'r>,
     account: Account<'a>,
-    /// Where its ids are among the batch's.
-    ids: Range<usize>,
-    ignored_ids: u32,
+    /// Only a call about one listener has it.
+    asked: Option<Asked<'a>>,
+}
+
+/// Answers a round's requests, and remembers the last dictionary, since the next request is likely to name it too.
+struct Answerer<'r, 'a> {
+    round: Round<'a>,
+    numbered_for: (&'r [u8], &'a str),
+    numbering: Numbering,
 }
 
 thread_local! {
-    pub static BUFFERS: RefCell<Buffers> = RefCell::default();
+    static OUT: RefCell<Vec<u8>> = RefCell::default();
 }
 
-impl<'a> Call<'a> {
-    #[inline]
-    pub fn new(serving: &'a Serving, token: Option<TokenHash>, clock: &Clock) -> Call<'a> {
-        let (caller, unix_s) = (serving.setup.policy.identify(token), clock.unix_s());
-        Call { serving, caller, today: Day::of_unix_s(unix_s), is_confirmed: serving.confirmation.holds(unix_s) }
-    }
-
-    pub fn lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
-        buffers.ids.clear();
-        let (question, account) = self.listener(request, &mut buffers.ids)?;
-        let mut out = Vec::with_capacity(1024);
-        account.prefetch(buffers.ids.iter());
-        let hit = self.write_lookup(account, &buffers.ids, question.ignored_ids, &mut buffers.scratch, &mut out);
-        self.count(account, &buffers.ids, hit);
-        Ok(out)
-    }
-
-    /// Answers a stream's waiting requests as one prefetched batch, each as a framed message, and tells `failed` of
-    /// those that fail. It stops early once `out` has `enough_bytes`, and returns how many it answered.
-    #[inline(always)]
-    pub fn lookups(
-        self,
-        requests: &[Bytes],
-        buffers: &mut Buffers,
-        out: &mut Vec<u8>,
-        enough_bytes: usize,
-        mut failed: impl FnMut(Code),
-    ) -> usize {
-        let Buffers { ids, scratch, .. } = buffers;
-        ids.clear();
-        let (mut listeners, mut last) =
-            (Vec::<Result<Listener, Status>>::with_capacity(requests.len()), None::<Account>);
-        for request in requests {
-            let start = ids.len();
-            listeners.push(read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id)).and_then(|question| {
-                let account = match last {
-                    Some(account) if account.name == question.account => account,
-                    _ => *last.insert(self.account(question.account, Need::Lookup(question.account))?),
-                };
-                Ok(Listener { account, ids: start..ids.len(), ignored_ids: question.ignored_ids })
-            }));
+/// Answers a turn's worth of requests in order, as one batch. Each framed answer is appended to a buffer, which `done` is
+/// then given with the request's `T`; a request that fails appends nothing. At the end `finish` is given the buffer.
+#[inline]
+pub fn answer_each<'r, T, R>(
+    serving: &Serving,
+    clock: &Clock,
+    mut requests: impl Iterator<Item = (Request<'r>, T)>,
+    finish: impl FnOnce(&mut Vec<u8>) -> R,
+    mut done: impl FnMut(T, Result<(), Status>, &mut Vec<u8>),
+) -> R {
+    let round = Round::new(serving, clock, 16);
+    let mut answerer = Answerer { round, numbered_for: Default::default(), numbering: Numbering::default() };
+    let (mut out, mut window, mut answered_bytes) = (OUT.take(), SmallVec::<[_; 1]>::new(), 0);
+    'turn: while answered_bytes < TURN_BYTES {
+        for (request, tag) in requests.by_ref() {
+            window.push((answerer.begin(request), tag));
+            // A batch clears the round, so no listener may be waiting behind it.
+            if answerer.round.is_full() || request.method == Method::BatchLookup {
+                break;
+            }
         }
-        let account = |listener: &Result<Listener, Status>| {
-            listener.as_ref().ok().map(|listener| std::ptr::from_ref(listener.account.holdings))
+        if window.is_empty() {
+            break;
+        }
+        for (begun, tag) in window.drain(..) {
+            let start = out.len();
+            let result = begun.and_then(|begun| write_framed(&mut out, |out| answerer.finish(&begun, out)));
+            if result.is_err() {
+                out.truncate(start);
+            }
+            answered_bytes += out.len() - start;
+            done(tag, result, &mut out);
+            if answered_bytes >= MAX_TURN_BYTES {
+                break 'turn;
+            }
+        }
+        answerer.round.clear();
+    }
+    let result = finish(&mut out);
+    out.clear();
+    OUT.set(out);
+    result
+}
+
+/// Empties the buffer into a vector with no spare room.
+#[inline]
+pub fn take_bytes(out: &mut Vec<u8>) -> Vec<u8> {
+    let mut bytes = if out.capacity() > 2 * MAX_TURN_BYTES { std::mem::take(out) } else { out.clone() };
+    bytes.shrink_to_fit();
+    out.clear();
+    bytes
+}
+
+/// Appends a stream's framed answer to a request that failed.
+pub fn write_failure(out: &mut Vec<u8>, status: &Status) {
+    write_framed(out, |out| write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message())));
+}
+
+/// Those of a request's ids that cannot be read, with why.
+pub fn ignored(ids: &[impl AsRef<[u8]>]) -> Vec<IgnoredId> {
+    let causes = ids.iter().zip(0..).filter_map(|(id, index)| Some((index, Id::parse(id.as_ref()).err()?)));
+    causes.map(|(index, cause)| IgnoredId { index, cause: cause.to_string() }).collect()
+}
+
+impl<'r, 'a> Answerer<'r, 'a> {
+    fn begin(&mut self, Request { method, token, bytes }: Request<'r>) -> Result<Begun<'r, 'a>, Status> {
+        let limit = if method == Method::BatchLookup { Limit::BATCH_IDS } else { Limit::LISTENER_IDS };
+        let question = Question::read(bytes, limit)?;
+        let account = match method {
+            Method::Explain => self.round.account_in_full(token, question.account)?,
+            _ => self.round.account(token, question.account)?,
         };
-        let mut answered = 0;
-        for run in listeners.chunk_by(|a, b| account(a) == account(b)).flat_map(|run| run.chunks(PREFETCH_WINDOW)) {
-            let (ends, mut tally) = (run[0].as_ref().ok().zip(run[run.len() - 1].as_ref().ok()), HitTally::default());
-            if let Some((first, last)) = ends {
-                first.account.prefetch(ids[first.ids.start..last.ids.end].iter());
-            }
-            for listener in run {
-                if out.len() >= enough_bytes {
-                    break;
-                }
-                write_framed(
-                    out,
-                    #[inline(always)]
-                    |out| match listener {
-                        Ok(Listener { account, ids: range, ignored_ids }) => {
-                            let hit = self.write_lookup(*account, &ids[range.clone()], *ignored_ids, scratch, out);
-                            ids[range.clone()].iter().for_each(|id| tally.count(&id.id_type, hit));
-                        }
-                        Err(status) => {
-                            write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message()));
-                            failed(status.code());
-                        }
-                    },
-                );
-                answered += 1;
-            }
-            ends.iter().for_each(|(first, _)| first.account.hits.add(&tally));
-        }
-        answered
+        let is_of_one = !matches!(method, Method::BatchLookup | Method::GetDictionary);
+        let asked = is_of_one.then(|| self.round.ask(account, &question.ids)).transpose()?;
+        Ok(Begun { method, question, account, asked })
     }
 
-    pub fn batch_lookup(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
+    fn finish(&mut self, begun: &Begun<'r, 'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+        let Begun { method, question, account, asked } = begun;
+        let numbered_for = (question.dictionary, &*account.holdings.name);
+        if !(question.dictionary.is_empty() && self.numbered_for.0.is_empty()) && self.numbered_for != numbered_for {
+            self.numbering = Numbering::new(question.dictionary, *account);
+            self.numbered_for = numbered_for;
+        }
+        let ignored_ids = match (method, asked) {
+            (Method::BatchLookup, _) => self.batch(*account, &question.ids, out)?,
+            (Method::GetDictionary, _) | (_, None) => return write_dictionary(*account, out),
+            (Method::Lookup, Some(asked)) => self.lookup(asked, out),
+            (Method::Match, Some(asked)) => self.matches(asked, out)?,
+            (Method::IsMember, Some(asked)) => return self.is_member(asked, &question.segments, out),
+            (Method::Explain, Some(asked)) => {
+                self.explain(asked, &question.ids, out);
+                return Ok(());
+            }
+        };
+        self.write_ending(ignored_ids, &account.unavailable, out);
+        if *method != Method::Match {
+            if self.numbering.dictionary.is_some() {
+                write_bytes(out, 7, question.dictionary);
+            }
+            write_number(out, 8, self.numbering.is_outdated.into());
+        }
+        Ok(())
+    }
+
+    /// This and the next two return how many ids they ignored.
+    fn lookup(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> u32 {
         vectorized(
             #[inline(always)]
-            || self.answer_batch(request, buffers),
+            || self.write_listener(asked, out),
+        );
+        asked.ignored_ids
+    }
+
+    fn batch(&mut self, account: Account<'a>, mut ids: &[&[u8]], out: &mut Vec<u8>) -> Result<u32, Status> {
+        let (mut window, mut ignored_ids) = (Vec::with_capacity(ids.len().min(256)), 0);
+        vectorized(
+            #[inline(always)]
+            || {
+                while !ids.is_empty() {
+                    self.round.clear();
+                    window.clear();
+                    while !self.round.is_full()
+                        && let Some(id) = ids.split_off(..1)
+                    {
+                        window.push(self.round.ask(account, id)?);
+                    }
+                    for asked in &window {
+                        write_nested(
+                            out,
+                            1,
+                            #[inline(always)]
+                            |out| self.write_listener(asked, out),
+                        );
+                        ignored_ids += asked.ignored_ids;
+                        check_size(out, "ask for fewer ids at once")?;
+                    }
+                }
+                Ok(ignored_ids)
+            },
         )
     }
 
-    #[inline(always)]
-    fn answer_batch(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
-        let Buffers { batch, scratch, .. } = buffers;
-        batch.clear();
-        let question = read_question(request, MAX_BATCH_IDS, |id| batch.push(id))?;
-        let account = self.account(question.account, Need::Lookup(question.account))?;
-        let (mut out, mut tally) = (Vec::with_capacity(256 * batch.len() + 2048), HitTally::default());
-        for window in batch.chunks(PREFETCH_WINDOW) {
-            account.prefetch(window.iter().flatten());
-            for id in window {
-                let hit = write_nested(
-                    &mut out,
-                    1,
-                    #[inline(always)]
-                    |out| self.write_feeds(account, id.as_slice(), scratch, out),
-                );
-                id.iter().for_each(|id| tally.count(&id.id_type, hit));
-                if out.len() > MAX_ANSWER_BYTES {
-                    return Err(Status::resource_exhausted("the answer would pass 64 MiB; ask for fewer ids at once"));
-                }
-            }
-        }
-        account.hits.add(&tally);
-        self.write_ending(question.ignored_ids, &account.unavailable, &mut out);
-        Ok(out)
+    fn matches(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<u32, Status> {
+        self.round.matches(asked, |set, found| {
+            write_nested(out, 1, |out| {
+                write_text(out, 1, &set.campaigns()[found.campaign].id);
+                write_number(out, 2, found.cpm_micros);
+                found.used.iter().for_each(|term| write_text(out, 3, set.terms().name(*term)));
+            });
+        })?;
+        Ok(asked.ignored_ids)
     }
 
-    pub fn is_member(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
-        buffers.ids.clear();
-        let (question, account) = self.listener(request, &mut buffers.ids)?;
-        account.prefetch(buffers.ids.iter());
-        let (answers, known) = account.is_member(&buffers.ids, &question.segments, self.today, &mut buffers.scratch);
-        self.count(account, &buffers.ids, known);
-        let mut out = Vec::with_capacity(answers.len() + 32);
-        write_nested(&mut out, 1, |out| {
-            out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member)))
-        });
-        let unavailable =
-            question.segments.iter().zip(answers).filter(|(_, answer)| *answer == Membership::Unavailable);
-        self.write_ending(question.ignored_ids, unavailable.map(|(segment, _)| segment), &mut out);
-        Ok(out)
+    fn is_member(&mut self, asked: &Asked<'a>, segments: &[&str], out: &mut Vec<u8>) -> Result<(), Status> {
+        let answers = self.round.memberships(asked, segments)?;
+        write_nested(out, 1, |out| out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member))));
+        let unavailable = segments.iter().zip(answers).filter(|(_, answer)| *answer == Membership::Unavailable);
+        self.write_ending(asked.ignored_ids, unavailable.map(|(segment, _)| segment), out);
+        Ok(())
     }
 
-    pub fn explain(self, request: &[u8], buffers: &mut Buffers) -> Result<Vec<u8>, Status> {
-        buffers.ids.clear();
-        let (question, account) = self.listener(request, &mut buffers.ids)?;
-        // Names and prices are more than an anonymous lookup is given.
-        self.caller.may(Need::Account(question.account)).map_err(denied)?;
-        let asked = ExplainRequest::decode(request).map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let segments = account.explain(&buffers.ids, self.today).into_iter().map(|segment| ExplainedSegment {
+    fn explain(&self, asked: &Asked<'a>, ids: &[&[u8]], out: &mut Vec<u8>) {
+        let Explanation { segments, is_erased } = self.round.explain(asked);
+        let segments = segments.into_iter().map(|segment| ExplainedSegment {
             feed: segment.feed.into(),
             segment_id: segment.segment_id.into(),
             name: segment.record.map(|record| record.name.clone()).unwrap_or_default(),
@@ -193,112 +226,67 @@ impl<'a> Call<'a> {
         });
         let answer = ExplainResponse {
             segments: segments.collect(),
-            version: self.serving.version,
-            ignored: ignored(&asked.ids),
-            unavailable_feeds: account.unavailable.clone(),
-            erased: account.is_erased(&buffers.ids),
+            version: self.round.serving.version,
+            ignored: ignored(ids),
+            unavailable_feeds: asked.account().unavailable.clone(),
+            erased: is_erased,
         };
-        Ok(answer.encode_to_vec())
+        out.extend(answer.encode_to_vec());
     }
 
-    /// Reads a request about one listener, appending its ids to `ids`.
+    /// Writes `feeds` and `numbers`, which a listener and a Lookup's answer number alike.
     #[inline(always)]
-    pub fn listener<'r>(self, request: &'r [u8], ids: &mut Vec<Id>) -> Result<(Question<'r>, Account<'a>), Status> {
-        let question = read_question(request, MAX_LISTENER_IDS, |id| ids.extend(id))?;
-        let account = self.account(question.account, Need::Lookup(question.account))?;
-        Ok((question, account))
-    }
-
-    /// The token is checked first, so that a caller cannot learn which other accounts exist.
-    #[inline]
-    pub fn account(self, name: &str, need: Need) -> Result<Account<'a>, Status> {
-        self.caller.may(need).map_err(denied)?;
-        if !self.serving.ready {
-            return Err(Status::unavailable("segmentd is still loading its data"));
-        }
-        if !self.is_confirmed {
-            return Err(Status::unavailable("this server has not confirmed its opt-outs within --max-lag"));
-        }
-        let unknown = || {
-            Status::not_found(
-                "the account sees no feed: it owns none that has been loaded, and has no contract for one",
-            )
-        };
-        self.serving.directory.account(name).ok_or_else(unknown)
+    fn write_listener(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) {
+        self.round.segments(
+            asked,
+            &self.numbering,
+            #[inline(always)]
+            |segments| match segments {
+                Segments::Named(feed, numbers) => write_feed(1, feed, numbers, out),
+                Segments::Numbered { first, below, numbers } => write_packed(out, 6, first, below, numbers),
+            },
+        );
     }
 
     /// Fields 2 to 4, which the answers number alike.
     #[inline(always)]
-    pub fn write_ending(
-        self,
-        ignored_ids: u32,
-        unavailable: impl IntoIterator<Item = impl AsRef<str>>,
-        out: &mut Vec<u8>,
-    ) {
-        write_number(out, 2, self.serving.version);
+    fn write_ending(&self, ignored_ids: u32, unavailable: impl IntoIterator<Item: AsRef<str>>, out: &mut Vec<u8>) {
+        write_number(out, 2, self.round.serving.version);
         write_number(out, 3, ignored_ids.into());
         unavailable.into_iter().for_each(|name| write_text(out, 4, name.as_ref()));
     }
-
-    #[inline]
-    pub fn count(self, account: Account, ids: &[Id], hit: bool) {
-        ids.iter().for_each(|id| account.hits.count(&id.id_type, hit));
-    }
-
-    #[inline(always)]
-    fn write_lookup(
-        self,
-        account: Account,
-        ids: &[Id],
-        ignored_ids: u32,
-        scratch: &mut Scratch,
-        out: &mut Vec<u8>,
-    ) -> bool {
-        let hit = self.write_feeds(account, ids, scratch, out);
-        self.write_ending(ignored_ids, &account.unavailable, out);
-        hit
-    }
-
-    /// Writes a listener's `feeds`, and returns whether there were any.
-    #[inline(always)]
-    fn write_feeds(self, account: Account, ids: &[Id], scratch: &mut Scratch, out: &mut Vec<u8>) -> bool {
-        let start = out.len();
-        account.lookup(
-            ids,
-            self.today,
-            scratch,
-            #[inline(always)]
-            |_, feed, numbers| {
-                let before = out.len();
-                let any_served = write_nested(
-                    out,
-                    1,
-                    #[inline(always)]
-                    |out| {
-                        write_text(out, 1, feed.name());
-                        let named = out.len();
-                        feed.served.write_served(numbers, out);
-                        out.len() > named
-                    },
-                );
-                if !any_served {
-                    out.truncate(before);
-                }
-            },
-        );
-        out.len() > start
-    }
 }
 
-/// Those of a request's ids that cannot be read, with why.
-pub fn ignored(ids: &[String]) -> Vec<IgnoredId> {
-    let causes = ids.iter().zip(0..).filter_map(|(id, index)| Some((index, Id::parse(id.as_bytes()).err()?)));
-    causes.map(|(index, cause)| IgnoredId { index, cause: cause.to_string() }).collect()
+fn write_dictionary(account: Account, out: &mut Vec<u8>) -> Result<(), Status> {
+    write_bytes(out, 1, &Dictionary::latest_name(&account));
+    for feed in &account.feeds {
+        let mut numbers = feed.listed();
+        if !numbers.is_empty() {
+            write_feed(2, feed, &mut numbers, out);
+        }
+        check_size(out, "the account has too many segments for a dictionary")?;
+    }
+    Ok(())
 }
 
-pub fn denied(denied: Denied) -> Status {
-    match denied {
-        Denied::Unauthenticated => Status::unauthenticated(denied.to_string()),
-        Denied::OtherAccount | Denied::NotAdmin => Status::permission_denied(denied.to_string()),
+/// Writes a `FeedSegments`.
+#[inline(always)]
+fn write_feed(field: u8, feed: &ServedFeed, numbers: &mut Vec<SegmentNo>, out: &mut Vec<u8>) {
+    write_nested(
+        out,
+        field,
+        #[inline(always)]
+        |out| {
+            write_text(out, 1, feed.name());
+            feed.served.write_ids(numbers, SEGMENT_IDS_KEY, out);
+        },
+    );
+}
+
+#[inline(always)]
+fn check_size(out: &[u8], advice: &str) -> Result<(), Status> {
+    if out.len() > MAX_ANSWER_BYTES {
+        return Err(Status::resource_exhausted(format!("the answer would pass 64 MiB; {advice}")));
     }
+    Ok(())
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, oneshot};
 use tonic::{Request, Response, Status};
 
-use super::answers::Call;
 use super::proto::audience_service_server::AudienceService;
 use super::proto::*;
-use crate::access::{Need, bearer};
+use super::requests::gone;
+use crate::answer::Round;
 use crate::model::Day;
 use crate::node::{Node, Setup};
 use crate::query::binding::{Binding, Supply};
@@ -66,7 +66,7 @@ impl Audiences {
         request: Request<Q>,
         work: fn(&Scope, Q, Budget) -> Result<A, Status>,
     ) -> Result<Response<A>, Status> {
-        let token = request.metadata().get("authorization").and_then(|header| bearer(header.as_encoded_bytes()));
+        let token = request.extensions().get().copied();
         // Checked before the wait too, so that a refusal is quick.
         Scope::new(&self.node, token, &account)?;
         let turn = self.turns[usize::from(exact)].clone().acquire_owned().await;
@@ -93,10 +93,10 @@ impl Audiences {
 impl Scope {
     fn new(node: &Node, token: Option<TokenHash>, account: &str) -> Result<Scope, Status> {
         let serving = node.serving();
-        let call = Call::new(&serving, token, &node.clock);
-        let account = call.account(account, Need::Account(account))?;
+        let round = Round::new(&serving, &node.clock, 0);
+        let account = round.account_in_full(token, account)?;
         let (holdings, opt_outs) = (account.holdings.clone(), account.opt_outs.clone());
-        Ok(Scope { holdings, opt_outs, setup: serving.setup.clone(), version: serving.version, today: call.today })
+        Ok(Scope { holdings, opt_outs, setup: serving.setup.clone(), version: serving.version, today: round.today })
     }
 
     fn account(&self) -> Account<'_> {
@@ -173,10 +173,6 @@ fn give_way(started: Instant, yielded: &Cell<Duration>) {
         std::thread::yield_now();
         yielded.set(yielded.get() + now.elapsed());
     }
-}
-
-fn gone() -> Status {
-    Status::cancelled("the caller has gone")
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! Reports and refusals, to and from their gRPC forms.
 
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::proto;
+use crate::access::Denied;
+use crate::answer::Unanswered;
 use crate::ingest::Refusal;
 use crate::model::{Delivery, DeliveryState, Finding, Kind, Place, Report};
 
@@ -43,6 +45,21 @@ impl From<Refusal> for Status {
             Refusal::NotNow(message) => Status::failed_precondition(message),
             Refusal::Failed(message) => Status::unavailable(message),
         }
+    }
+}
+
+impl From<Unanswered> for Status {
+    #[cold]
+    fn from(why: Unanswered) -> Status {
+        let code = match why {
+            Unanswered::Denied(Denied::Unauthenticated) => Code::Unauthenticated,
+            Unanswered::Denied(Denied::OtherAccount | Denied::NotAdmin) => Code::PermissionDenied,
+            Unanswered::Loading | Unanswered::Unconfirmed => Code::Unavailable,
+            Unanswered::NoAccount => Code::NotFound,
+            Unanswered::TooMany(_) => Code::InvalidArgument,
+            Unanswered::DamagedCampaigns(_) => Code::DataLoss,
+        };
+        Status::new(code, why.to_string())
     }
 }
 

@@ -1,22 +1,28 @@
-//! The gRPC edge: services, wire encoding and clients. It is the only home of tonic.
+//! The gRPC door and its clients. Connections are served straight on h2, which is also where lookups are answered.
+//! tonic has the other services and the clients, and is known nowhere else.
 
 mod admin;
 mod answers;
 mod audiences;
 pub mod caller;
+mod calls;
 mod campaigns;
 pub mod client;
-mod codec;
+mod connection;
 mod convert;
+mod generated;
+mod head;
 mod incoming;
-mod matches;
-mod outbox;
+mod messages;
 pub mod proto;
+mod reply;
+mod requests;
 mod room;
-mod router;
 mod server;
+mod socket;
 mod stream;
 mod wire;
 
 pub use admin::MAX_ERASE_IDS;
-pub use server::{MAX_ADMIN_REQUEST_BYTES, serve};
+pub use head::MAX_ADMIN_REQUEST_BYTES;
+pub use server::serve;

@@ -1,148 +1,239 @@
-//! Bounds what slow or stalled clients can make the whole process hold: open streams, and large messages under way.
+//! Bounds what clients can make the whole process hold: requests that are unfinished or waiting, and answers that
+//! have not been sent. HTTP/2's own limits are for each connection, so they multiply.
 //!
-//! HTTP/2's own limits are for each connection, so they multiply. Small calls take no room and are never refused.
+//! Each connection is a [`Holder`], and each of its buffers has a [`Charge`]. When room runs short, the connections
+//! that have stalled are closed. If that is not enough, large messages are refused, and in the end the connection that
+//! holds most is closed. Small calls that are answered at once hold nothing, and never touch the shared count.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
-use http_body::Frame;
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tonic::body::Body;
-use tonic::{Response, Status};
+use ahash::AHashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tonic::Status;
 
-const MAX_OPEN_STREAMS: usize = 1024;
-const LARGE_FROM_BYTES: usize = 64 << 10;
-const MAX_LARGE_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
+/// Large messages are refused from here, which leaves the rest for small ones.
+const FOR_LARGE_BYTES: usize = 224 << 20;
+/// They are refused sooner on a connection that already holds [`MUCH_BYTES`], which leaves room for the others.
+const FOR_HOARDERS_BYTES: usize = 160 << 20;
+const MUCH_BYTES: usize = 4 << 20;
+pub const LARGE_BYTES: usize = 64 << 10;
+/// A connection has stalled if it holds [`LARGE_BYTES`], and has not moved as many for this long.
+const STALL_TIME: Duration = Duration::from_secs(1);
+/// A connection's share is counted in whole units of this.
+const UNIT_BYTES: usize = 4 << 10;
 
-static STREAMS: Semaphore = Semaphore::const_new(MAX_OPEN_STREAMS);
-static LARGE_BYTES: Semaphore = Semaphore::const_new(MAX_LARGE_BYTES);
+#[derive(Default)]
+pub struct Room(Mutex<Shares>);
 
-/// A call's requests. They take room for the longest so far, since the decoder's buffer does not shrink.
-pub struct Requests {
-    body: Body,
-    max_bytes: usize,
-    /// The length prefix being read, and how many of its five bytes have come.
-    prefix: (u32, u8),
-    /// What is still to come of the current message.
-    rest_bytes: usize,
-    room: Option<SemaphorePermit<'static>>,
+#[derive(Default)]
+struct Shares {
+    total_bytes: usize,
+    /// By the holder's address. One that holds nothing is not here.
+    by_holder: AHashMap<usize, Share>,
 }
 
-/// Room that is given back once the last of a response has been written to the socket, or dropped.
-#[derive(Clone)]
-struct Room(#[expect(dead_code)] Arc<SemaphorePermit<'static>>);
+struct Share {
+    holder: Arc<Holder>,
+    bytes: usize,
+    moved_at: Instant,
+}
 
-struct Holding<T>(T, Room);
+/// One connection's account of what it holds.
+pub struct Holder {
+    room: Arc<Room>,
+    bytes: AtomicUsize,
+    /// The part of `bytes` that is answers to unary calls.
+    answer_bytes: AtomicUsize,
+    /// What the room last counted.
+    counted_bytes: AtomicUsize,
+    is_evicted: AtomicBool,
+    eviction: Notify,
+}
 
-/// A unary call's response. Pass what tonic makes of it to [`hold`].
-#[inline]
-pub fn for_answer(answer: Vec<u8>) -> Result<Response<Bytes>, Status> {
-    let room = (answer.len() >= LARGE_FROM_BYTES).then(|| take(answer.len())).transpose()?;
-    let mut response = Response::new(answer.into());
-    if let Some(room) = room {
-        response.extensions_mut().insert(Room(Arc::new(room)));
+/// Some bytes that count against a connection until this is dropped. The default counts against nobody.
+#[derive(Default)]
+pub struct Charge {
+    holder: Option<Arc<Holder>>,
+    bytes: usize,
+    is_answer: bool,
+}
+
+impl Holder {
+    pub fn new(room: Arc<Room>) -> Arc<Holder> {
+        let ([bytes, answer_bytes, counted_bytes], is_evicted, eviction) = Default::default();
+        Arc::new(Holder { room, bytes, answer_bytes, counted_bytes, is_evicted, eviction })
     }
-    Ok(response)
-}
 
-/// A stream's response, which holds its room until its body is gone.
-pub fn for_stream(answers: Body) -> Result<http::Response<Body>, Status> {
-    let full = |_| Status::resource_exhausted(format!("{MAX_OPEN_STREAMS} streams are open; close some, or share one"));
-    let room = Room(Arc::new(STREAMS.try_acquire().map_err(full)?));
-    let mut response = http::Response::new(Body::new(Holding(answers, room)));
-    response.headers_mut().insert(http::header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
-    Ok(response)
-}
-
-/// Ties a response's room to its bytes.
-#[inline]
-pub fn hold(mut response: http::Response<Body>) -> http::Response<Body> {
-    match response.extensions_mut().remove::<Room>() {
-        Some(room) => response.map(|body| Body::new(Holding(body, room))),
-        None => response,
-    }
-}
-
-impl Requests {
-    /// A message over `max_bytes` takes no room, since the decoder refuses it.
+    /// Whether its client is so far behind with reading that no more unary calls should be answered.
     #[inline]
-    pub fn new(body: Body, max_bytes: usize) -> Requests {
-        Requests { body, max_bytes, prefix: (0, 0), rest_bytes: 0, room: None }
+    pub fn is_backed_up(&self) -> bool {
+        self.answer_bytes.load(Relaxed) >= MUCH_BYTES
     }
 
+    pub fn has_unsent_answers(&self) -> bool {
+        self.answer_bytes.load(Relaxed) > 0
+    }
+
+    /// Waits until the connection has to be closed.
+    pub async fn evicted(&self) {
+        self.eviction.notified().await;
+    }
+
+    /// Tells the room what it holds now, with `other_bytes` that have no charge, and whether it is getting on.
     #[inline]
-    fn admit(&mut self, mut bytes: &[u8]) -> Result<(), Status> {
-        while self.rest_bytes < bytes.len() {
-            bytes.advance(std::mem::take(&mut self.rest_bytes));
-            // The first byte is a flag, and is shifted out by the four after it.
-            self.prefix = (self.prefix.0 << 8 | u32::from(bytes.get_u8()), self.prefix.1 + 1);
-            if self.prefix.1 == 5 {
-                self.rest_bytes = std::mem::take(&mut self.prefix).0 as usize;
-                let held = self.room.as_ref().map_or(0, SemaphorePermit::num_permits);
-                if (LARGE_FROM_BYTES.max(held + 1)..=self.max_bytes).contains(&self.rest_bytes) {
-                    self.room = Some(take(self.rest_bytes)?);
-                }
+    pub fn settle(self: &Arc<Holder>, other_bytes: usize, has_moved: bool) {
+        let bytes = (self.bytes.load(Relaxed) + other_bytes) / UNIT_BYTES * UNIT_BYTES;
+        if bytes == self.counted_bytes.load(Relaxed) && !(has_moved && bytes > 0) {
+            return;
+        }
+        let mut shares = self.room.0.lock();
+        shares.set(self, bytes, has_moved);
+        while shares.total_bytes > MAX_BYTES
+            && (shares.evict_largest(Share::has_stalled) || shares.evict_largest(|_| true))
+        {}
+    }
+
+    /// Gives its room back for good.
+    pub fn leave(self: &Arc<Holder>) {
+        self.room.0.lock().set(self, 0, false);
+    }
+
+    fn admit(self: &Arc<Holder>, more_bytes: usize) -> Result<(), Status> {
+        let (mut shares, held) = (self.room.0.lock(), self.bytes.load(Relaxed));
+        shares.set(self, held, false);
+        let most = if held >= MUCH_BYTES { FOR_HOARDERS_BYTES } else { FOR_LARGE_BYTES };
+        while shares.total_bytes + more_bytes > most {
+            if !shares.evict_largest(|share| share.has_stalled() && !Arc::ptr_eq(&share.holder, self)) {
+                return Err(Status::resource_exhausted(
+                    "the server's 256 MiB for requests and answers under way is nearly full; try again, or ask for less",
+                ));
             }
         }
-        self.rest_bytes -= bytes.len();
+        shares.set(self, held + more_bytes, false);
         Ok(())
     }
 }
 
-impl http_body::Body for Requests {
-    type Data = Bytes;
-    type Error = Status;
+impl Shares {
+    fn set(&mut self, holder: &Arc<Holder>, bytes: usize, has_moved: bool) {
+        let earlier = self.by_holder.remove(&Arc::as_ptr(holder).addr());
+        self.total_bytes -= earlier.as_ref().map_or(0, |earlier| earlier.bytes);
+        holder.counted_bytes.store(bytes, Relaxed);
+        if bytes > 0 && !holder.is_evicted.load(Relaxed) {
+            let stuck = earlier.filter(|earlier| !has_moved && earlier.bytes >= LARGE_BYTES);
+            let moved_at = stuck.map_or_else(Instant::now, |earlier| earlier.moved_at);
+            self.total_bytes += bytes;
+            self.by_holder.insert(Arc::as_ptr(holder).addr(), Share { holder: holder.clone(), bytes, moved_at });
+        }
+    }
+
+    /// Its room counts as free at once, though its thread has yet to close it. It returns whether there was one.
+    fn evict_largest(&mut self, among: impl Fn(&Share) -> bool) -> bool {
+        let largest = self.by_holder.values().filter(|share| among(share)).max_by_key(|share| share.bytes);
+        let Some((holder, bytes)) = largest.map(|share| (share.holder.clone(), share.bytes)) else { return false };
+        tracing::warn!(held_bytes = bytes, "closing a connection that is behind, since others need the memory");
+        holder.is_evicted.store(true, Relaxed);
+        holder.eviction.notify_one();
+        self.set(&holder, 0, false);
+        true
+    }
+}
+
+impl Share {
+    fn has_stalled(&self) -> bool {
+        self.bytes >= LARGE_BYTES && self.moved_at.elapsed() >= STALL_TIME
+    }
+}
+
+impl Charge {
+    #[inline]
+    pub fn to(holder: &Arc<Holder>) -> Charge {
+        Charge { holder: Some(holder.clone()), bytes: 0, is_answer: false }
+    }
+
+    /// An empty charge to the same connection.
+    #[inline]
+    pub fn another(&self) -> Charge {
+        Charge { holder: self.holder.clone(), bytes: 0, is_answer: false }
+    }
+
+    /// Turns it into an empty charge for a unary call's answer.
+    #[inline]
+    pub fn into_answer(mut self) -> Charge {
+        self.set(0);
+        self.is_answer = true;
+        self
+    }
+
+    /// Like [`Charge::set`], but it may refuse to grow to a large size.
+    #[inline]
+    pub fn try_set(&mut self, bytes: usize) -> Result<(), Status> {
+        if let Some(holder) = self.holder.as_ref().filter(|_| bytes >= LARGE_BYTES && bytes > self.bytes) {
+            holder.admit(bytes - self.bytes)?;
+        }
+        self.set(bytes);
+        Ok(())
+    }
 
     #[inline]
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        if let Some(bytes) = frame.iter().flatten().find_map(Frame::data_ref) {
-            self.admit(bytes)?;
+    pub fn set(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(self.bytes);
+        self.bytes = bytes;
+        if let Some(holder) = self.holder.as_ref().filter(|_| change != 0) {
+            holder.bytes.fetch_add(change, Relaxed);
+            if self.is_answer {
+                holder.answer_bytes.fetch_add(change, Relaxed);
+            }
         }
-        Poll::Ready(frame)
     }
 }
 
-impl http_body::Body for Holding<Body> {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = Pin::new(&mut self.0).poll_frame(context);
-        frame.map_ok(|frame| frame.map_data(|bytes| Bytes::from_owner(Holding(bytes, self.1.clone()))))
+impl Drop for Charge {
+    #[inline]
+    fn drop(&mut self) {
+        self.set(0);
     }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
-    }
-}
-
-impl AsRef<[u8]> for Holding<Bytes> {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-fn take(bytes: usize) -> Result<SemaphorePermit<'static>, Status> {
-    LARGE_BYTES.try_acquire_many(bytes.try_into().unwrap_or(u32::MAX)).map_err(|_| {
-        Status::resource_exhausted("256 MiB of large requests and answers are under way; try again, or ask for less")
-    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn holding(room: &Arc<Room>, mib: usize) -> (Arc<Holder>, Result<Charge, Status>) {
+        let holder = Holder::new(room.clone());
+        let mut charge = Charge::to(&holder);
+        (holder, charge.try_set(mib << 20).map(|()| charge))
+    }
+
     #[test]
-    fn requests_take_room_for_the_longest_however_they_are_cut() {
-        let message = |len: u32| [&[0][..], &len.to_be_bytes(), &vec![0xff; len as usize]].concat();
-        let bytes = [0, 3, 70_000, 90_000, 200_000, 80_000, 1].map(message).concat();
-        for piece in [1, 4, 7, 16_384, bytes.len()] {
-            let mut requests = Requests::new(Body::empty(), 100_000);
-            bytes.chunks(piece).for_each(|piece| requests.admit(piece).unwrap());
-            assert_eq!((requests.room.unwrap().num_permits(), requests.rest_bytes), (90_000, 0));
-        }
+    fn a_hoarder_is_refused_first_and_the_stalled_make_room() {
+        let room = Arc::<Room>::default();
+        let [(first, _held), (second, _also_held)] = [100, 50].map(|mib| holding(&room, mib));
+        assert!(Charge::to(&second).try_set(20 << 20).is_err());
+        let (_third, admitted) = holding(&room, 60);
+        assert!(admitted.is_ok() && holding(&room, 60).1.is_err());
+
+        room.0.lock().by_holder.values_mut().for_each(|share| share.moved_at -= STALL_TIME);
+        first.settle(0, true);
+        assert!(holding(&room, 60).1.is_ok());
+        assert!(!first.is_evicted.load(Relaxed) && !second.is_evicted.load(Relaxed));
+        assert_eq!(room.0.lock().total_bytes, 210 << 20);
+    }
+
+    #[test]
+    fn past_the_bound_the_connection_that_holds_most_is_closed() {
+        let room = Arc::<Room>::default();
+        let holders = [100, 120, 40].map(|mib| {
+            let holder = Holder::new(room.clone());
+            holder.settle(mib << 20, false);
+            holder
+        });
+        assert_eq!(holders.each_ref().map(|holder| holder.is_evicted.load(Relaxed)), [false, true, false]);
+        holders.iter().for_each(Holder::leave);
+        assert_eq!(room.0.lock().total_bytes, 0);
     }
 }

@@ -1,55 +1,70 @@
 //! Protobuf for the hot calls: requests are read in place, and answers are written field by field.
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use smallvec::SmallVec;
 use tonic::Status;
 
-use crate::model::{Id, write_varint};
+use crate::answer::Limit;
+use crate::model::{SegmentNo, write_varint};
 
 /// The fields that every lookup request numbers alike.
 const ACCOUNT: u32 = 1;
 const IDS: u32 = 2;
 const SEGMENTS: u32 = 3;
-const MAX_SEGMENTS: usize = 10_000;
+const DICTIONARY: u32 = 4;
 
-/// A request of any lookup call, but for its ids.
+/// A request of any lookup call.
 #[derive(Default)]
 pub struct Question<'a> {
     pub account: &'a str,
+    pub ids: SmallVec<[&'a [u8]; 2]>,
     pub segments: Vec<&'a str>,
-    pub ignored_ids: u32,
+    pub dictionary: &'a [u8],
 }
 
-/// Reads a request, giving each id to `id`: `None` for one that cannot be read.
-#[inline(always)]
-pub fn read_question(mut bytes: &[u8], max_ids: usize, mut id: impl FnMut(Option<Id>)) -> Result<Question<'_>, Status> {
-    let malformed = || Status::invalid_argument("the request is not valid protobuf");
-    let (mut question, mut ids) = (Question::default(), 0);
-    while !bytes.is_empty() {
-        let (field, wire_type) = decode_key(&mut bytes).map_err(|_| malformed())?;
-        if wire_type != WireType::LengthDelimited {
-            skip_field(wire_type, field, &mut bytes, DecodeContext::default()).map_err(|_| malformed())?;
-            continue;
+impl<'a> Question<'a> {
+    #[inline(always)]
+    pub fn read(mut bytes: &'a [u8], max_ids: Limit) -> Result<Question<'a>, Status> {
+        let malformed = || Status::invalid_argument("the request is not valid protobuf");
+        // Most ids take about 40 bytes.
+        let mut question =
+            Question { ids: SmallVec::with_capacity((bytes.len() / 32).min(1024)), ..Question::default() };
+        while !bytes.is_empty() {
+            match take_field(&mut bytes).ok_or_else(malformed)? {
+                (IDS, value) => {
+                    question.ids.push(value);
+                    max_ids.check(question.ids.len())?;
+                }
+                (ACCOUNT, value) => question.account = str::from_utf8(value).map_err(|_| malformed())?,
+                (SEGMENTS, value) => {
+                    question.segments.push(str::from_utf8(value).map_err(|_| malformed())?);
+                    Limit::SEGMENTS.check(question.segments.len())?;
+                }
+                (DICTIONARY, value) => question.dictionary = value,
+                _ => {}
+            }
         }
-        let len = decode_varint(&mut bytes).map_err(|_| malformed())?;
-        let value = bytes.split_off(..len as usize).ok_or_else(malformed)?;
-        match field {
-            ACCOUNT => question.account = str::from_utf8(value).map_err(|_| malformed())?,
-            IDS if ids == max_ids => {
-                return Err(Status::invalid_argument(format!("this call takes at most {max_ids} ids")));
-            }
-            IDS => {
-                let parsed = Id::parse(value).ok();
-                (ids, question.ignored_ids) = (ids + 1, question.ignored_ids + u32::from(parsed.is_none()));
-                id(parsed);
-            }
-            SEGMENTS if question.segments.len() == MAX_SEGMENTS => {
-                return Err(Status::invalid_argument(format!("this call takes at most {MAX_SEGMENTS} segments")));
-            }
-            SEGMENTS => question.segments.push(str::from_utf8(value).map_err(|_| malformed())?),
-            _ => {}
-        }
+        Ok(question)
     }
-    Ok(question)
+}
+
+/// The next field's number and bytes. A field that has no length comes as number 0.
+#[inline(always)]
+fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    // Nearly every field has one byte of key and one of length.
+    if let [key @ 8..0x80, len @ ..0x80, rest @ ..] = *bytes
+        && key & 7 == 2
+    {
+        let value;
+        (value, *bytes) = rest.split_at_checked(usize::from(*len))?;
+        return Some((u32::from(key >> 3), value));
+    }
+    let (field, wire_type) = decode_key(bytes).ok()?;
+    if wire_type != WireType::LengthDelimited {
+        return skip_field(wire_type, field, bytes, DecodeContext::default()).ok().map(|()| (0, &[][..]));
+    }
+    let len = usize::try_from(decode_varint(bytes).ok()?).ok()?;
+    Some((field, bytes.split_off(..len)?))
 }
 
 /// Writes a number, unless it is the default.
@@ -63,19 +78,64 @@ pub fn write_number(out: &mut Vec<u8>, field: u8, value: u64) {
 
 #[inline(always)]
 pub fn write_text(out: &mut Vec<u8>, field: u8, text: &str) {
+    write_bytes(out, field, text.as_bytes());
+}
+
+#[inline(always)]
+pub fn write_bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
     out.push(field << 3 | 2);
-    write_varint(out, text.len());
-    out.extend_from_slice(text.as_bytes());
+    write_varint(out, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+/// Writes `first` plus each of `numbers` as a packed field. All the sums are below `below`. It spoils `numbers`.
+#[inline(always)]
+pub fn write_packed(out: &mut Vec<u8>, field: u8, first: u32, below: u64, numbers: &mut Vec<SegmentNo>) {
+    /// A varint may be longer than it need be. Giving each the same length lets many be written at once.
+    #[inline(always)]
+    fn padded<const BYTES: usize>(
+        out: &mut Vec<u8>,
+        numbers: &mut Vec<SegmentNo>,
+        varint: impl Fn(u32) -> [u8; BYTES],
+    ) {
+        let end = out.len() + BYTES * numbers.len();
+        numbers.extend_from_slice(&[SegmentNo(0); 31]);
+        for block in numbers.as_chunks::<32>().0 {
+            let mut varints = [[0; BYTES]; 32];
+            for (written, number) in varints.iter_mut().zip(block) {
+                *written = varint(number.0);
+            }
+            out.extend_from_slice(varints.as_flattened());
+        }
+        out.truncate(end);
+    }
+    write_nested(
+        out,
+        field,
+        #[inline(always)]
+        |out| match below {
+            ..=0x4000 => padded(out, numbers, |number| {
+                let number = (first + number) as u16;
+                (number & 0x7f | 0x80 | (number >> 7) << 8).to_le_bytes()
+            }),
+            0x4001..=0x20_0000 => padded(out, numbers, |number| {
+                let number = first + number;
+                [number as u8 | 0x80, (number >> 7) as u8 | 0x80, (number >> 14) as u8]
+            }),
+            _ => numbers.iter().for_each(|number| write_varint(out, (first + number.0) as usize)),
+        },
+    );
 }
 
 /// Writes a message behind gRPC's prefix: a byte that says that it is not compressed, and its length.
 #[inline(always)]
-pub fn write_framed(out: &mut Vec<u8>, message: impl FnOnce(&mut Vec<u8>)) {
+pub fn write_framed<T>(out: &mut Vec<u8>, message: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     out.extend_from_slice(&[0; 5]);
     let start = out.len();
-    message(out);
+    let result = message(out);
     let len = (out.len() - start) as u32;
     out[start - 4..start].copy_from_slice(&len.to_be_bytes());
+    result
 }
 
 /// Writes a nested message or packed field, whose length is known only once `body` has written it.
@@ -116,9 +176,20 @@ mod tests {
     fn a_cut_request_is_refused_or_read_but_never_panics() {
         let ids = vec!["cookie:a".into(), "nonsense".into()];
         let bytes = IsMemberRequest { account: "1".into(), ids, segments: vec!["f:1".into()] }.encode_to_vec();
-        let whole = read_question(&bytes, 2, drop).unwrap();
-        assert_eq!((whole.account, whole.ignored_ids, &whole.segments[..]), ("1", 1, &["f:1"][..]));
-        let readable = (0..bytes.len()).filter(|&len| read_question(&bytes[..len], 2, drop).is_ok()).count();
-        assert_eq!(readable, 4);
+        let whole = Question::read(&bytes, Limit::LISTENER_IDS).unwrap();
+        assert_eq!((whole.account, whole.ids[1], &whole.segments[..]), ("1", &b"nonsense"[..], &["f:1"][..]));
+        let readable = (0..bytes.len()).filter(|&len| Question::read(&bytes[..len], Limit::LISTENER_IDS).is_ok());
+        assert_eq!(readable.count(), 4);
+    }
+
+    #[test]
+    fn numbers_of_every_width_decode() {
+        for below in [70, 0x4000, 0x4001, 0x20_0000, 0x20_0001, u32::MAX] {
+            for count in [1, 31, 32, 33, 70] {
+                let (mut out, first) = (vec![], below - count);
+                write_packed(&mut out, 6, first, below.into(), &mut (0..count).map(SegmentNo).collect());
+                assert_eq!(LookupResponse::decode(&out[..]).unwrap().numbers, Vec::from_iter(first..below));
+            }
+        }
     }
 }

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 
 use super::served::{Served, ServedFeed};
+use super::sieve::{SIEVED_FROM_FEEDS, Sieve};
 use crate::metrics::{Hits, Metrics};
+use crate::model::Id;
 use crate::settings::Settings;
-use crate::store::{LogState, OptOuts, View};
+use crate::store::{Dataset, LogState, OptOuts, View};
 
 #[derive(Clone, Default)]
 pub struct Directory {
@@ -30,6 +32,7 @@ pub struct Holdings {
     /// The names of its feeds that are damaged, in order.
     pub unavailable: Vec<String>,
     pub hits: Arc<Hits>,
+    sieve: Arc<Sieve>,
 }
 
 /// All that an account's answers are made from.
@@ -70,8 +73,8 @@ impl Directory {
             }
             for &account in &accounts {
                 if !self.accounts.contains_key(account) && feed.is_some() {
-                    let hits = metrics.hits(account);
-                    let holdings = Holdings { name: account.to_owned(), feeds: vec![], unavailable: vec![], hits };
+                    let (name, hits) = (account.to_owned(), metrics.hits(account));
+                    let holdings = Holdings { name, feeds: vec![], unavailable: vec![], hits, sieve: Arc::default() };
                     self.accounts.insert_mut(account.to_owned(), holdings);
                 }
                 let Some(holdings) = self.accounts.get_mut(account) else { continue };
@@ -102,7 +105,22 @@ impl Holdings {
         Some((index, &self.feeds[index]))
     }
 
+    /// Visits each dataset that may have an id, with its feed's place.
+    #[inline(always)]
+    pub(super) fn for_each_candidate<'a>(&'a self, id: &Id, mut visit: impl FnMut(usize, &'a Dataset)) {
+        let sifted = |place: usize, dataset: usize| visit(place, &self.feeds[place].datasets[dataset]);
+        if self.feeds.len() >= SIEVED_FROM_FEEDS && self.sieve.sift(&self.feeds, id, sifted) {
+            return;
+        }
+        for (place, feed) in self.feeds.iter().enumerate() {
+            for dataset in feed.datasets.iter().filter(|dataset| id.id_type.finds(&dataset.id_type)) {
+                visit(place, dataset);
+            }
+        }
+    }
+
     fn set(&mut self, name: &str, feed: Option<ServedFeed>, is_damaged: bool) {
+        self.sieve = Arc::default();
         let at = self.feeds.partition_point(|own| own.name() < name);
         let known = usize::from(self.feeds.get(at).is_some_and(|own| own.name() == name));
         self.feeds.splice(at..at + known, feed);

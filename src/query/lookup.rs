@@ -1,121 +1,155 @@
-//! A listener's segments, and its membership of named ones.
+//! Finds listeners' segments. Nearly all of a lookup's time is two cache misses, so lookups are queued first and read
+//! afterwards, and the misses of many overlap.
+
+use std::ops::Range;
 
 use super::directory::Account;
 use super::served::ServedFeed;
-use crate::model::{Day, Id, SegmentNo};
+use crate::model::{Day, Id, Key, SegmentNo};
 use crate::store::Dataset;
 
-/// Buffers that a caller keeps from one lookup to the next, so that none allocates.
+/// With more probes queued, the first ones' cache lines would be gone before they are read.
+const FULL_PROBES: usize = 256;
+/// How many probes ahead of the one being read have their entries on the way.
+const PROBES_AHEAD: usize = 10;
+
+/// A queue of lookups, in any accounts of one view.
 #[derive(Default)]
-pub struct Scratch {
+pub struct Lookups<'a> {
+    ids: Vec<Id>,
+    probes: Vec<Probe<'a>>,
+    /// How many probes have had their entries prefetched.
+    prefetched: usize,
     numbers: Vec<SegmentNo>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Membership {
-    Member,
-    NotMember,
-    /// The segment is unknown, inactive, damaged or another account's.
-    Unavailable,
+/// One listener in a queue. It is good until the queue is cleared.
+pub struct Listener<'a> {
+    pub account: Account<'a>,
+    ids: Range<usize>,
+    probes: Range<usize>,
 }
 
-impl Account<'_> {
-    /// Starts every cache miss that looking these ids up will take, so that they overlap.
+/// One key to be looked for in one dataset.
+struct Probe<'a> {
+    key: Key,
+    dataset: &'a Dataset,
+    /// The feed's place among the account's.
+    feed: usize,
+}
+
+impl<'a> Lookups<'a> {
+    pub fn with_capacity(listeners: usize) -> Lookups<'a> {
+        let room = listeners.min(FULL_PROBES);
+        let (ids, probes, numbers) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(256));
+        Lookups { ids, probes, prefetched: 0, numbers }
+    }
+
+    /// Queues the listener who has these ids, and starts the first of its cache misses.
     #[inline(always)]
-    pub fn prefetch<'a>(&self, ids: impl Iterator<Item = &'a Id> + Clone) {
-        for id in ids.clone() {
-            self.for_each_dataset(id, |dataset| dataset.prefetch_bucket(id.key));
-            self.opt_outs.prefetch_bucket(id.key);
-        }
+    pub fn push(&mut self, account: Account<'a>, ids: impl Iterator<Item = Id>) -> Listener<'a> {
+        let (first_id, first_probe) = (self.ids.len(), self.probes.len());
         for id in ids {
-            self.for_each_dataset(id, |dataset| dataset.prefetch_entries(id.key));
-            self.opt_outs.prefetch_entries(id.key);
+            account.opt_outs.prefetch_bucket(id.key);
+            account.holdings.for_each_candidate(
+                &id,
+                #[inline(always)]
+                |feed, dataset| {
+                    dataset.prefetch_bucket(id.key);
+                    self.probes.push(Probe { key: id.key, dataset, feed });
+                },
+            );
+            self.ids.push(id);
         }
+        if self.probes.len() > first_probe + 1 {
+            self.probes[first_probe..].sort_unstable_by_key(|probe| probe.feed);
+        }
+        Listener { account, ids: first_id..self.ids.len(), probes: first_probe..self.probes.len() }
     }
 
-    /// Gives `sink` each feed that has unexpired segments for the listener with these ids, with its place among the
-    /// account's feeds. Each segment comes once. The feed says which of them are served.
+    /// Whether it is time to read what is queued.
     #[inline(always)]
-    pub fn lookup(
-        &self,
-        ids: &[Id],
-        today: Day,
-        scratch: &mut Scratch,
-        mut sink: impl FnMut(usize, &ServedFeed, &[SegmentNo]),
-    ) {
-        let (numbers, mut is_checked) = (&mut scratch.numbers, false);
-        for (index, feed) in self.feeds.iter().enumerate() {
-            numbers.clear();
-            let mut entries = 0;
-            for dataset in &feed.datasets {
-                for id in ids {
-                    if id.id_type.finds(&dataset.id_type)
-                        && let Some(found) = dataset.find(id.key)
-                    {
-                        found.read_since(feed.cutoff(today), numbers);
-                        entries += 1;
-                    }
-                }
-            }
-            if numbers.is_empty() {
-                continue;
-            }
-            if !std::mem::replace(&mut is_checked, true) && self.is_erased(ids) {
-                return;
-            }
-            if entries > 1 {
-                numbers.sort_unstable();
-                numbers.dedup();
-            }
-            sink(index, feed, numbers);
-        }
+    pub fn is_full(&self) -> bool {
+        self.probes.len().max(self.ids.len()) >= FULL_PROBES
     }
 
-    /// Answers for each of `segments`, which are written `FEED:SEGMENT_ID`. It also returns whether the listener
-    /// has any segment at all.
-    pub fn is_member(
-        &self,
-        ids: &[Id],
-        segments: &[&str],
-        today: Day,
-        scratch: &mut Scratch,
-    ) -> (Vec<Membership>, bool) {
-        let (mut asked, mut known) = (vec![], false);
-        let resolve = |(at, segment): (usize, &&str)| {
-            let Some(((index, feed), id)) = segment.split_once(':').and_then(|(feed, id)| Some((self.feed(feed)?, id)))
-            else {
-                return Membership::Unavailable;
-            };
-            match feed.catalog.ids.number(id) {
-                Some(number) if feed.served.serves(number) => asked.push((index, number, at)),
-                None if feed.served.serves_id(id) => {}
-                _ => return Membership::Unavailable,
-            }
-            Membership::NotMember
-        };
-        let mut answers: Vec<_> = segments.iter().enumerate().map(resolve).collect();
-        asked.sort_unstable();
-        self.lookup(ids, today, scratch, |index, _, numbers| {
-            known = true;
-            for &number in numbers {
-                let first = asked.partition_point(|asked| (asked.0, asked.1) < (index, number));
-                let same = asked[first..].iter().take_while(|asked| (asked.0, asked.1) == (index, number));
-                same.for_each(|asked| answers[asked.2] = Membership::Member);
-            }
-        });
-        (answers, known)
+    #[inline]
+    pub fn clear(&mut self) {
+        self.ids.clear();
+        self.probes.clear();
+        self.prefetched = 0;
+    }
+
+    #[inline(always)]
+    pub fn ids(&self, listener: &Listener) -> &[Id] {
+        &self.ids[listener.ids.clone()]
     }
 
     /// Whether any of a listener's ids has opted out.
     #[inline(always)]
-    pub fn is_erased(&self, ids: &[Id]) -> bool {
-        ids.iter().any(|id| self.opt_outs.contains(id.key))
+    pub fn is_erased(&self, listener: &Listener) -> bool {
+        self.ids(listener).iter().any(|id| listener.account.opt_outs.contains(id.key))
     }
 
+    /// Gives `sink` each feed that has unexpired segments for a listener, with its place among the account's feeds.
+    /// Each segment comes once, whether or not the feed serves it. A listener who has opted out has none.
     #[inline(always)]
-    fn for_each_dataset(&self, id: &Id, mut visit: impl FnMut(&Dataset)) {
-        for feed in &self.feeds {
-            feed.datasets.iter().filter(|dataset| id.id_type.finds(&dataset.id_type)).for_each(&mut visit);
+    pub fn read(
+        &mut self,
+        listener: &Listener<'a>,
+        today: Day,
+        mut sink: impl FnMut(usize, &'a ServedFeed, &mut Vec<SegmentNo>),
+    ) {
+        let Account { holdings, opt_outs } = listener.account;
+        let (mut at, end, mut is_checked) = (listener.probes.start, listener.probes.end, false);
+        while at < end {
+            let (place, mut entries) = (self.probes[at].feed, 0);
+            let feed = &holdings.feeds[place];
+            self.numbers.clear();
+            while let Some(probe) = self.probes[..end].get(at).filter(|probe| probe.feed == place) {
+                while self.prefetched < self.probes.len().min(at + PROBES_AHEAD) {
+                    let Probe { key, dataset, .. } = self.probes[self.prefetched];
+                    dataset.prefetch_entries(key);
+                    opt_outs.prefetch_entries(key);
+                    self.prefetched += 1;
+                }
+                if let Some(found) = probe.dataset.find(probe.key) {
+                    found.read_since(feed.cutoff(today), &mut self.numbers);
+                    entries += 1;
+                }
+                at += 1;
+            }
+            if self.numbers.is_empty() {
+                continue;
+            }
+            if !is_checked && self.is_erased(listener) {
+                return;
+            }
+            is_checked = true;
+            if entries > 1 {
+                self.numbers.sort_unstable();
+                self.numbers.dedup();
+            }
+            sink(place, feed, &mut self.numbers);
         }
+    }
+
+    /// Visits every segment that is stored for a listener, expired and opted-out ones too, with its day. A segment that
+    /// several of its ids have comes once for each.
+    pub fn for_each_stored(&self, listener: &Listener<'a>, mut visit: impl FnMut(usize, SegmentNo, Day)) {
+        for probe in &self.probes[listener.probes.clone()] {
+            if let Some(found) = probe.dataset.find(probe.key) {
+                found.for_each(|number, day| visit(probe.feed, number, day));
+            }
+        }
+    }
+}
+
+impl Account<'_> {
+    /// Looks one listener up by itself, as [`Lookups::read`] does.
+    pub fn lookup(self, ids: &[Id], today: Day, mut sink: impl FnMut(&ServedFeed, &[SegmentNo])) {
+        let mut lookups = Lookups::default();
+        let listener = lookups.push(self, ids.iter().cloned());
+        lookups.read(&listener, today, |_, feed, numbers| sink(feed, numbers));
     }
 }

@@ -2,18 +2,19 @@
 
 pub mod binding;
 pub mod campaigns;
+mod dictionary;
 mod directory;
 pub mod erasure;
-mod explain;
 pub mod expression;
 mod lookup;
 pub mod reach;
 mod served;
+mod sieve;
 pub mod sizes;
 mod supply;
 mod witnesses;
 
+pub use dictionary::Dictionary;
 pub use directory::{Account, Directory, Holdings};
-pub use explain::{Explained, Hidden};
-pub use lookup::{Membership, Scratch};
+pub use lookup::{Listener, Lookups};
 pub use served::{ServedFeed, serves_id};

@@ -1,14 +1,14 @@
 //! Which of a feed's segments are served, and their ids ready to be copied into an answer.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::witnesses::Witnesses;
 use crate::model::{Partner, SegmentNo, write_varint};
 use crate::store::{Catalog, Feed};
 
-/// The protobuf key of `FeedSegments.segment_ids`.
-const FIELD_KEY: u8 = 0x12;
 const SLOT_BYTES: usize = 16;
 const LONG: u8 = u8::MAX;
 
@@ -23,10 +23,21 @@ pub struct ServedFeed {
 pub struct Served {
     pub catalog: Arc<Catalog>,
     serves_unlisted: bool,
-    /// By number: a segment's ready-made bytes with their length last, which is 0 if it is not served. Bytes that do
-    /// not fit are in `long`, and the slot then has their start and end, and [`LONG`].
+    serves_all: bool,
+    listing: OnceLock<Listing>,
+    /// By number: a zero, the length of a segment's id as a varint, and the id. The slot's last byte counts those
+    /// bytes, and is 0 if the segment is not served. Bytes that do not fit are in `long`, and the slot then has their
+    /// start and end, and [`LONG`].
     slots: Vec<[u8; SLOT_BYTES]>,
     long: Vec<u8>,
+}
+
+/// A feed's served segments in the order of their numbers, as dictionaries list them.
+pub(super) struct Listing {
+    /// For each length of the list, from 0: the hash of the feed's name and that many ids.
+    pub hashes: Vec<u64>,
+    /// By segment number, a served segment's place in the list. It is empty if every segment is served.
+    pub places: Vec<u32>,
 }
 
 /// Whether a segment is known and served, though it may have no listener.
@@ -40,6 +51,35 @@ impl ServedFeed {
         let earlier = earlier.filter(|earlier| Arc::ptr_eq(&earlier.catalog, &feed.catalog));
         let served = earlier.cloned().unwrap_or_else(|| Arc::new(Served::new(feed)));
         ServedFeed { feed: feed.clone(), served, witnesses: Arc::default() }
+    }
+
+    /// Its served segments, in the order in which a dictionary lists them.
+    pub fn listed(&self) -> Vec<SegmentNo> {
+        let mut numbers = Vec::from_iter((0..self.catalog.ids.count() as u32).map(SegmentNo));
+        self.served.keep_served(&mut numbers);
+        numbers
+    }
+
+    #[inline]
+    pub(super) fn listing(&self) -> &Listing {
+        self.served.listing.get_or_init(|| Listing::new(self))
+    }
+}
+
+impl Listing {
+    fn new(feed: &ServedFeed) -> Listing {
+        let (mut hashes, mut places) = (vec![xxh3_64(feed.name().as_bytes())], vec![]);
+        for (number, id) in (0..).map(SegmentNo).zip(feed.catalog.ids.by_number()) {
+            places.push(hashes.len() as u32 - 1);
+            if feed.served.serves(number) {
+                hashes.push(xxh3_64_with_seed(id.as_bytes(), hashes[hashes.len() - 1]));
+            }
+        }
+        Listing { places: if feed.served.serves_all { vec![] } else { places }, hashes }
+    }
+
+    pub fn len(&self) -> usize {
+        self.hashes.len() - 1
     }
 }
 
@@ -58,7 +98,7 @@ impl Served {
         let (mut slots, mut long) = (vec![[0; SLOT_BYTES]; catalog.ids.count()], vec![]);
         for (number, id) in catalog.ids.iter().filter(|(_, id)| is_served(&catalog, serves_unlisted, id)) {
             let (slot, start) = (&mut slots[number.index()], long.len());
-            long.push(FIELD_KEY);
+            long.push(0);
             write_varint(&mut long, id.len());
             long.extend_from_slice(id.as_bytes());
             let len = long.len() - start;
@@ -69,7 +109,8 @@ impl Served {
                 *slot = (start as u128 | (long.len() as u128) << 32 | u128::from(LONG) << 120).to_le_bytes();
             }
         }
-        Served { catalog, serves_unlisted, slots, long }
+        let serves_all = slots.iter().all(|slot| slot[SLOT_BYTES - 1] != 0);
+        Served { catalog, serves_unlisted, serves_all, listing: OnceLock::new(), slots, long }
     }
 
     #[inline]
@@ -85,28 +126,49 @@ impl Served {
         is_served(&self.catalog, self.serves_unlisted, id)
     }
 
-    /// Appends the served ones of these segments, as `FeedSegments.segment_ids` has them on the wire.
+    /// Drops the segments that are not served.
     #[inline(always)]
-    pub fn write_served(&self, numbers: &[SegmentNo], out: &mut Vec<u8>) {
-        if !self.long.is_empty() {
-            return numbers.iter().for_each(|number| out.extend_from_slice(self.ready_bytes(*number)));
+    pub fn keep_served(&self, numbers: &mut Vec<SegmentNo>) {
+        if self.serves_all {
+            return;
         }
-        // Copying whole slots takes no branch for a segment's length, nor for whether it is served.
-        // Going four at a time, as the numbers were decoded, makes this loop as long as that one, and so predictable.
-        let Some(last) = numbers.len().checked_sub(1) else { return };
-        let (slots, mut end) = (&self.slots[..], out.len());
-        out.resize(end + (numbers.len() + 3).max(32) * SLOT_BYTES, 0);
-        let room = &mut out[..];
-        for first in (0..numbers.len().div_ceil(4)).map(|block| 4 * block) {
-            let (room, mut used) = (&mut room[end..][..4 * SLOT_BYTES], 0);
-            for index in [first, first + 1, first + 2, first + 3] {
-                let slot = &slots[numbers[index.min(last)].index()];
-                room[used..][..SLOT_BYTES].copy_from_slice(slot);
-                used += usize::from(slot[SLOT_BYTES - 1] & if index <= last { 15 } else { 0 });
+        let mut kept = 0;
+        for at in 0..numbers.len() {
+            let number = numbers[at];
+            numbers[kept] = number;
+            kept += usize::from(self.serves(number));
+        }
+        numbers.truncate(kept);
+    }
+
+    /// Appends the ids of served segments, each after `tag` and its length as a varint. It spoils `numbers`.
+    #[inline(always)]
+    pub fn write_ids(&self, numbers: &mut Vec<SegmentNo>, tag: u8, out: &mut Vec<u8>) {
+        if !self.long.is_empty() {
+            for number in numbers {
+                out.push(tag);
+                out.extend_from_slice(&self.ready_bytes(*number)[1..]);
+            }
+            return;
+        }
+        // Copying whole slots, eight at a time, takes no branch for an id's length and few for their count.
+        let (count, slots, start) = (numbers.len(), &self.slots[..], out.len());
+        let len_of = |slot: u128| (slot >> 120) as usize % SLOT_BYTES;
+        numbers.extend_from_slice(&[SegmentNo(0); 7]);
+        out.resize(start + (count + 7).max(32) * SLOT_BYTES, 0);
+        let (room, mut end) = (&mut out[..], start);
+        for block in numbers.as_chunks::<8>().0 {
+            let (room, mut used) = (&mut room[end..][..8 * SLOT_BYTES], 0);
+            for number in block {
+                let slot = u128::from_le_bytes(slots[number.index()]);
+                room[used..][..SLOT_BYTES].copy_from_slice(&slot.to_le_bytes());
+                room[used] = tag;
+                used += len_of(slot);
             }
             end += used;
         }
-        out.truncate(end);
+        let padding = count.next_multiple_of(8) - count;
+        out.truncate(end - padding * slots.first().map_or(0, |slot| len_of(u128::from_le_bytes(*slot))));
     }
 
     fn ready_bytes(&self, number: SegmentNo) -> &[u8] {

@@ -1,11 +1,12 @@
 //! One feed's listeners of one id type, as readers see them: the live map, else the table.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::disk::Folder;
 use super::envelope::Stored;
 use super::error::Result;
+use super::filter::Filter;
 use super::history::{History, Run};
 use super::live::{Live, LiveEntry};
 use super::merge::Effects;
@@ -19,6 +20,7 @@ pub struct Dataset {
     live: Option<Arc<Live>>,
     table_file: Option<Stored>,
     ttl_days: u16,
+    filter: Arc<OnceLock<Filter>>,
 }
 
 /// One listener's state.
@@ -62,10 +64,17 @@ impl Dataset {
             live = Some(Arc::new(replayed));
             applied = rest.iter().map(|run| run.order.path.clone()).zip(effects).collect();
         }
-        Ok(Some((
-            Dataset { id_type: id_type.clone(), table, live, table_file: history.table.clone(), ttl_days },
-            applied,
-        )))
+        let has_same_keys =
+            |earlier: &&Dataset| earlier.live.as_ref().map(Arc::as_ptr) == live.as_ref().map(Arc::as_ptr);
+        let filter = earlier.filter(has_same_keys).map(|earlier| earlier.filter.clone()).unwrap_or_default();
+        let table_file = history.table.clone();
+        Ok(Some((Dataset { id_type: id_type.clone(), table, live, table_file, ttl_days, filter }, applied)))
+    }
+
+    /// A filter of its keys. The first call scans them.
+    pub fn filter(&self) -> Filter {
+        let make = || Filter::new(self.days().values().sum(), |add| self.scan(KeyRange::ALL, |key, _| add(key)));
+        self.filter.get_or_init(make).clone()
     }
 
     #[inline(always)]

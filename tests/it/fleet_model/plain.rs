@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use segmentd::model::{Id, Key};
 use segmentd::node::Node;
-use segmentd::query::Scratch;
 
 use super::machine::MAX_LAG_S;
 use crate::asking::gaid;
@@ -72,7 +71,7 @@ impl Shown {
         let account = directory.account("all");
         for (listener, found) in segments.iter_mut().enumerate() {
             if let Some(account) = account {
-                account.lookup(&[id(listener)], node.clock.today(), &mut Scratch::default(), |_, feed, numbers| {
+                account.lookup(&[id(listener)], node.clock.today(), |feed, numbers| {
                     found.extend(numbers.iter().map(|number| feed.catalog.ids.id(*number).parse::<usize>().unwrap()));
                 });
             }

@@ -147,14 +147,9 @@ impl World {
         assert_eq!(paused, standings.map(|standing| standing != "runs"), "{standings:?}");
         for (id_type, listener) in everyone() {
             let (ids, mut terms, mut matched) = ([id(id_type, listener)], vec![], vec![]);
-            serving.directory.account(SHOES).unwrap().lookup(
-                &ids,
-                today,
-                &mut Default::default(),
-                |_, feed, numbers| {
-                    matcher.find_terms(feed.name(), numbers, &mut terms);
-                },
-            );
+            serving.directory.account(SHOES).unwrap().lookup(&ids, today, |feed, numbers| {
+                matcher.find_terms(feed.name(), numbers, &mut terms);
+            });
             matcher
                 .matches_listener(&ids, &terms, today, &mut Default::default(), |found| matched.push(found.campaign));
             let matches = |&at: &usize| {

@@ -13,7 +13,7 @@ use proptest::test_runner::RngSeed;
 use segmentd::bucket::Bucket;
 use segmentd::ingest::{Config, Loader};
 use segmentd::model::{Clock, Day, Environment, Id};
-use segmentd::query::{Directory, Scratch};
+use segmentd::query::Directory;
 use segmentd::settings::Settings;
 use segmentd::store::{Store, Tuning, verify};
 
@@ -253,7 +253,7 @@ impl World {
             for (account, listener) in
                 directory.account(account).into_iter().flat_map(|account| (0..LISTENERS).map(move |n| (account, n)))
             {
-                account.lookup(&[id(listener)], today, &mut Scratch::default(), |_, feed, numbers| {
+                account.lookup(&[id(listener)], today, |feed, numbers| {
                     let segments: BTreeSet<u8> =
                         numbers.iter().map(|&number| feed.catalog.ids.id(number).parse().unwrap()).collect();
                     assert_eq!((feed.name(), segments.len()), (name, numbers.len()));

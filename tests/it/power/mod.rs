@@ -13,7 +13,7 @@ use std::{fs, io};
 use segmentd::bucket::Bucket;
 use segmentd::ingest::{Config, Loader};
 use segmentd::model::{Clock, Environment, Id, Key};
-use segmentd::query::{Directory, Scratch};
+use segmentd::query::Directory;
 use segmentd::replica::{Follower, Publisher};
 use segmentd::store::{Extent, Store, Tuning, verify};
 use segmentd::system::Step;
@@ -288,7 +288,7 @@ fn answers(store: &Store) -> Shown {
     let segments = (0..3).map(|listener| {
         let (ids, mut found) = ([Id::parse(gaid(&uuid(listener)).as_bytes()).unwrap()], vec![]);
         if let Some(account) = directory.account(SHOES) {
-            account.lookup(&ids, store.clock().today(), &mut Scratch::default(), |_, feed, numbers| {
+            account.lookup(&ids, store.clock().today(), |feed, numbers| {
                 found.extend(numbers.iter().map(|number| feed.catalog.ids.id(*number).to_owned()));
             });
         }

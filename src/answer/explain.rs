@@ -1,0 +1,56 @@
+//! All that the store has on a listener, for a person who asks why an answer is what it is.
+
+use std::collections::BTreeMap;
+
+use super::round::{Asked, Round};
+use crate::model::{Day, Segment};
+
+pub struct Explanation<'a> {
+    /// By feed and id. A listener who has opted out has none.
+    pub segments: Vec<Explained<'a>>,
+    pub is_erased: bool,
+}
+
+pub struct Explained<'a> {
+    pub feed: &'a str,
+    pub segment_id: &'a str,
+    pub record: Option<&'a Segment>,
+    pub served_through: Day,
+    pub hidden: Option<Hidden>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Hidden {
+    #[error("expired")]
+    Expired,
+    #[error("inactive in the taxonomy")]
+    Inactive,
+    #[error("missing from the taxonomy")]
+    Unknown,
+}
+
+impl<'a> Round<'a> {
+    /// The listener's account must have been opened with [`Round::account_in_full`].
+    pub fn explain(&self, asked: &Asked<'a>) -> Explanation<'a> {
+        let (feeds, is_erased) = (&asked.account().holdings.feeds, self.lookups.is_erased(&asked.listener));
+        let mut newest = BTreeMap::new();
+        if !is_erased {
+            self.lookups.for_each_stored(&asked.listener, |place, number, day| {
+                let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(day);
+                *known = day.max(*known);
+            });
+        }
+        let segments = newest.into_iter().map(|((place, segment_id), day)| {
+            let feed = &feeds[place];
+            let record = feed.catalog.taxonomy.get(segment_id);
+            let hidden = match record {
+                _ if day < feed.cutoff(self.today) => Some(Hidden::Expired),
+                _ if feed.served.serves_id(segment_id) => None,
+                Some(_) => Some(Hidden::Inactive),
+                None => Some(Hidden::Unknown),
+            };
+            Explained { feed: feed.name(), segment_id, record, served_through: day.plus(feed.state.ttl_days), hidden }
+        });
+        Explanation { segments: segments.collect(), is_erased }
+    }
+}

@@ -1,0 +1,215 @@
+//! The questions that have come together, answered from one moment of the server.
+
+use std::cell::RefCell;
+
+use super::unanswered::{Limit, Unanswered};
+use crate::access::Need;
+use crate::metrics::{HitTally, Hits};
+use crate::model::{Clock, Day, Id, SegmentNo};
+use crate::node::Serving;
+use crate::query::campaigns::{CampaignSet, Match, Scratch};
+use crate::query::expression::TermNo;
+use crate::query::{Account, Dictionary, Listener, Lookups, ServedFeed};
+use crate::settings::TokenHash;
+
+/// Ask about as many listeners as there are, or until it is full, and only then read their answers. Their cache
+/// misses then overlap.
+pub struct Round<'a> {
+    pub serving: &'a Serving,
+    pub today: Day,
+    is_confirmed: bool,
+    pub(super) lookups: Lookups<'a>,
+    /// The account that was last opened for lookups, and with which token.
+    opened: Option<(Option<TokenHash>, Account<'a>)>,
+    /// Hits that have yet to be added to an account's counters.
+    tally: Option<(&'a Hits, HitTally)>,
+    unlisted: Vec<SegmentNo>,
+}
+
+/// A listener who has been asked about. It is good until its round is cleared.
+pub struct Asked<'a> {
+    pub(super) listener: Listener<'a>,
+    /// How many of its ids could not be read.
+    pub ignored_ids: u32,
+}
+
+/// What becomes of the dictionary that a caller has named, if any.
+#[derive(Default)]
+pub struct Numbering {
+    /// With none, every segment is answered by its id.
+    pub dictionary: Option<Dictionary>,
+    pub is_outdated: bool,
+}
+
+/// Some of a listener's served segments, never none. The receiver may use the vector as working space.
+pub enum Segments<'s> {
+    /// To be answered by their ids in this feed.
+    Named(&'s ServedFeed, &'s mut Vec<SegmentNo>),
+    /// To be answered as `first` plus each, which is below `below`.
+    Numbered { first: u32, below: u64, numbers: &'s mut Vec<SegmentNo> },
+}
+
+thread_local! {
+    static MATCHING: RefCell<(Vec<TermNo>, Scratch)> = RefCell::default();
+}
+
+impl<'a> Round<'a> {
+    /// `listeners` is about how many will be asked about.
+    #[inline]
+    pub fn new(serving: &'a Serving, clock: &Clock, listeners: usize) -> Round<'a> {
+        let unix_s = clock.unix_s();
+        Round {
+            serving,
+            today: Day::of_unix_s(unix_s),
+            is_confirmed: serving.confirmation.holds(unix_s),
+            lookups: Lookups::with_capacity(listeners),
+            opened: None,
+            tally: None,
+            unlisted: vec![],
+        }
+    }
+
+    /// Opens an account for lookups.
+    #[inline(always)]
+    pub fn account(&mut self, token: Option<TokenHash>, name: &str) -> Result<Account<'a>, Unanswered> {
+        match self.opened {
+            Some((opened_with, account)) if opened_with == token && account.name == name => Ok(account),
+            _ => Ok(self.opened.insert((token, self.open(token, name, Need::Lookup(name))?)).1),
+        }
+    }
+
+    /// Opens an account for names, prices and sizes too, which are more than an anonymous lookup is given.
+    pub fn account_in_full(&self, token: Option<TokenHash>, name: &str) -> Result<Account<'a>, Unanswered> {
+        self.open(token, name, Need::Account(name))
+    }
+
+    /// Asks about the listener who has these ids, each written `type:value`.
+    #[inline(always)]
+    pub fn ask(&mut self, account: Account<'a>, ids: &[&[u8]]) -> Result<Asked<'a>, Unanswered> {
+        Limit::LISTENER_IDS.check(ids.len())?;
+        let readable = ids.iter().filter_map(
+            #[inline(always)]
+            |id| Id::parse(id).ok(),
+        );
+        let listener = self.lookups.push(account, readable);
+        Ok(Asked { ignored_ids: (ids.len() - self.lookups.ids(&listener).len()) as u32, listener })
+    }
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.lookups.is_full()
+    }
+
+    /// Forgets who has been asked about.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.lookups.clear();
+    }
+
+    /// Hands `sink` a listener's segments, feed by feed.
+    #[inline(always)]
+    pub fn segments(&mut self, asked: &Asked<'a>, numbering: &Numbering, mut sink: impl FnMut(Segments)) {
+        let mut unlisted = std::mem::take(&mut self.unlisted);
+        self.read(
+            asked,
+            #[inline(always)]
+            |place, feed, numbers| {
+                let mut named = numbers;
+                if let Some(dictionary) = &numbering.dictionary {
+                    unlisted.clear();
+                    let first = dictionary.translate(place, feed, named, &mut unlisted);
+                    let numbers = std::mem::replace(&mut named, &mut unlisted);
+                    if !numbers.is_empty() {
+                        sink(Segments::Numbered { first, below: dictionary.size, numbers });
+                    }
+                }
+                if !named.is_empty() {
+                    sink(Segments::Named(feed, named));
+                }
+            },
+        );
+        self.unlisted = unlisted;
+    }
+
+    /// Hands `sink` each of the account's campaigns that targets a listener, with the set that it is in.
+    pub fn matches(&mut self, asked: &Asked<'a>, mut sink: impl FnMut(&CampaignSet, Match)) -> Result<(), Unanswered> {
+        let matcher = self.serving.campaigns.matcher(&asked.account().name);
+        let Some(matcher) = matcher.map_err(|why| Unanswered::DamagedCampaigns(why.to_string()))? else {
+            return Ok(());
+        };
+        MATCHING.with_borrow_mut(|(terms, scratch)| {
+            terms.clear();
+            self.read(asked, |_, feed, numbers| matcher.find_terms(feed.name(), numbers, terms));
+            let ids = self.lookups.ids(&asked.listener);
+            matcher.matches_listener(ids, terms, self.today, scratch, |found| sink(matcher.set(), found));
+        });
+        Ok(())
+    }
+
+    /// Gives `sink` each feed that serves a listener some segments, and counts the listener as a hit or a miss.
+    #[inline(always)]
+    pub(super) fn read(&mut self, asked: &Asked<'a>, mut sink: impl FnMut(usize, &'a ServedFeed, &mut Vec<SegmentNo>)) {
+        let mut is_hit = false;
+        self.lookups.read(
+            &asked.listener,
+            self.today,
+            #[inline(always)]
+            |place, feed, numbers| {
+                feed.served.keep_served(numbers);
+                if !numbers.is_empty() {
+                    is_hit = true;
+                    sink(place, feed, numbers);
+                }
+            },
+        );
+        let hits = &*asked.account().holdings.hits;
+        if self.tally.as_ref().is_some_and(|(counted, _)| !std::ptr::eq(*counted, hits)) {
+            self.add_tally();
+        }
+        let (_, tally) = self.tally.get_or_insert_with(|| (hits, HitTally::default()));
+        self.lookups.ids(&asked.listener).iter().for_each(|id| tally.count(&id.id_type, is_hit));
+    }
+
+    /// The token is checked first, so that a caller cannot learn which other accounts exist.
+    fn open(&self, token: Option<TokenHash>, name: &str, need: Need) -> Result<Account<'a>, Unanswered> {
+        self.serving.setup.policy.identify(token).may(need)?;
+        if !self.serving.ready {
+            return Err(Unanswered::Loading);
+        }
+        if !self.is_confirmed {
+            return Err(Unanswered::Unconfirmed);
+        }
+        self.serving.directory.account(name).ok_or(Unanswered::NoAccount)
+    }
+
+    fn add_tally(&mut self) {
+        if let Some((hits, tally)) = self.tally.take() {
+            hits.add(&tally);
+        }
+    }
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        self.add_tally();
+    }
+}
+
+impl<'a> Asked<'a> {
+    #[inline(always)]
+    pub fn account(&self) -> Account<'a> {
+        self.listener.account
+    }
+}
+
+impl Numbering {
+    /// `name` is empty if the caller holds no dictionary.
+    #[inline]
+    pub fn new(name: &[u8], account: Account) -> Numbering {
+        if name.is_empty() {
+            return Numbering::default();
+        }
+        let dictionary = Dictionary::named(name, &account);
+        Numbering { is_outdated: !dictionary.as_ref().is_some_and(|dictionary| dictionary.is_latest), dictionary }
+    }
+}

@@ -1,0 +1,38 @@
+//! Why a question gets no answer, and the limits on a question's size.
+
+use crate::access::Denied;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unanswered {
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    #[error("segmentd is still loading its data")]
+    Loading,
+    #[error("this server has not confirmed its opt-outs within --max-lag")]
+    Unconfirmed,
+    #[error("the account sees no feed: it owns none that has been loaded, and has no contract for one")]
+    NoAccount,
+    #[error("this call takes at most {} {}", .0.most, .0.what)]
+    TooMany(Limit),
+    #[error("{0}")]
+    DamagedCampaigns(String),
+}
+
+/// How many of something one question may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    most: usize,
+    what: &'static str,
+}
+
+impl Limit {
+    pub const LISTENER_IDS: Limit = Limit { most: 64, what: "ids" };
+    pub const BATCH_IDS: Limit = Limit { most: 10_000, what: "ids" };
+    pub const SEGMENTS: Limit = Limit { most: 10_000, what: "segments" };
+
+    /// A door may call this as it reads, to stop early.
+    #[inline(always)]
+    pub fn check(self, count: usize) -> Result<(), Unanswered> {
+        if count > self.most { Err(Unanswered::TooMany(self)) } else { Ok(()) }
+    }
+}

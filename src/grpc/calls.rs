@@ -1,0 +1,142 @@
+//! Takes in each new call: checks its token before its body is read, and hands it to what will answer it.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use h2::RecvStream;
+use h2::server::SendResponse;
+use tokio::sync::Semaphore;
+use tonic::Status;
+use tonic::service::Routes;
+
+use super::head::{CALLS, Handler, Head, Method};
+use super::messages::Messages;
+use super::reply::{Reply, Unsent};
+use super::requests::Requests;
+use super::room::{Charge, Holder, Room};
+use super::{generated, stream};
+use crate::answer::Unanswered;
+use crate::metrics::Calls;
+use crate::node::Node;
+use crate::settings::TokenHash;
+
+const MAX_OPEN_STREAMS: usize = 1024;
+/// What h2 and the server hold for an open call, beside its messages.
+const CALL_BYTES: usize = 2 << 10;
+
+/// What all connections share.
+pub struct Services {
+    pub node: Arc<Node>,
+    pub room: Arc<Room>,
+    generated: Routes,
+    /// For each of [`CALLS`].
+    counters: [Arc<Calls>; CALLS.len()],
+    open_streams: Semaphore,
+}
+
+/// What one connection's calls share.
+pub struct Door<'a> {
+    pub services: &'a Services,
+    pub holder: Arc<Holder>,
+    /// Once it is set, streams end when they are next polled.
+    pub is_ending: Arc<AtomicBool>,
+}
+
+/// A unary lookup call whose request is whole.
+pub struct Due<'a> {
+    pub method: Method,
+    pub token: Option<TokenHash>,
+    pub messages: Messages,
+    pub reply: Reply<'a>,
+}
+
+/// A call that has to wait for something. It may end by becoming due.
+pub type Waiting<'a> = Pin<Box<dyn Future<Output = Option<Due<'a>>> + Send + 'a>>;
+
+impl Services {
+    pub fn new(node: Arc<Node>, generated: Routes) -> Services {
+        let counters = CALLS.map(|(path, _)| node.metrics.calls(path.rsplit('/').next().unwrap_or(path)));
+        let open_streams = Semaphore::new(MAX_OPEN_STREAMS);
+        Services { node, room: Arc::default(), generated: generated.prepare(), counters, open_streams }
+    }
+}
+
+impl<'a> Door<'a> {
+    /// Most calls come whole and go to `due` at once. A call that is not refused, and must wait, is returned.
+    #[inline]
+    pub fn take(
+        &self,
+        context: &mut Context,
+        (request, response): (http::Request<RecvStream>, SendResponse<Unsent>),
+        now: Instant,
+        due: impl FnOnce(Due<'a>),
+    ) -> Option<Waiting<'a>> {
+        let (services, (parts, body)) = (self.services, request.into_parts());
+        let (route, Head { token, encoding, timeout }) = (Handler::of(parts.uri.path()), Head::read(&parts.headers));
+        // Other clients must not be able to crowd out an operator.
+        let charge =
+            if matches!(route, Some((Handler::Admin, _))) { Charge::default() } else { Charge::to(&self.holder) };
+        let mut reply = Reply::new(response, parts.headers, now, timeout, charge.another());
+        let Some((handler, place)) = route else {
+            return refuse(reply, Status::unimplemented("segmentd has no such call"));
+        };
+        reply.calls = place.map(|place| &*services.counters[place]);
+        let may = |need| services.node.serving().setup.policy.identify(token).may(need);
+        if let Some(Err(denied)) = handler.need().map(may) {
+            return refuse(reply, Unanswered::from(denied).into());
+        }
+        let mut requests =
+            Requests::new(body, Messages::new(encoding, handler.max_request_bytes(), CALL_BYTES, charge));
+        if matches!(handler, Handler::StreamLookup | Handler::Open) {
+            reply.is_ending = Some(self.is_ending.clone());
+        }
+        match handler {
+            Handler::Direct(method) => {
+                match requests.poll_only(context) {
+                    Poll::Ready(Ok(())) => due(Due { method, token, messages: requests.into_messages(), reply }),
+                    Poll::Ready(Err(status)) => return refuse(reply, status),
+                    Poll::Pending => return Some(Box::pin(await_request(method, token, requests, reply))),
+                }
+                None
+            }
+            Handler::StreamLookup => {
+                let Ok(permit) = services.open_streams.try_acquire() else {
+                    let advice = format!("{MAX_OPEN_STREAMS} streams are open; close some, or share one");
+                    return refuse(reply, Status::resource_exhausted(advice));
+                };
+                Some(Box::pin(async move {
+                    stream::serve(&services.node, token, requests, reply).await;
+                    drop(permit);
+                    None
+                }))
+            }
+            Handler::Audience | Handler::Admin | Handler::Open => Some(Box::pin(async move {
+                let result = generated::serve(&services.generated, parts.uri, token, requests, &mut reply).await;
+                reply.end(result, Instant::now());
+                None
+            })),
+        }
+    }
+}
+
+async fn await_request(
+    method: Method,
+    token: Option<TokenHash>,
+    mut requests: Requests,
+    mut reply: Reply<'_>,
+) -> Option<Due<'_>> {
+    match reply.wait(poll_fn(|context| requests.poll_only(context))).await {
+        Ok(()) => Some(Due { method, token, messages: requests.into_messages(), reply }),
+        Err(status) => refuse(reply, status),
+    }
+}
+
+#[cold]
+fn refuse<T>(mut reply: Reply, status: Status) -> Option<T> {
+    reply.end(Err(status), Instant::now());
+    None
+}

@@ -1,0 +1,253 @@
+//! One connection, in one task. In each turn it reads what has come, sends what h2 has written, and answers the calls
+//! that are due as one batch. No call has a task of its own, and one that comes whole has no future either.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::io::AsyncReadExt;
+use tokio::time::{sleep, timeout};
+
+use super::answers::{Request, answer_each, take_bytes};
+use super::calls::{Door, Due, Services, Waiting};
+use super::reply::Unsent;
+use super::room::{Holder, LARGE_BYTES};
+use super::socket::{Io, Socket};
+use crate::node::Phase;
+
+const MAX_CALLS: u32 = 1024;
+/// What each stalled stream can leave unread, and unsent.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// h2 closes a connection whose unread small frames cost more than half of this.
+const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// How long a new connection has for each of its TLS and HTTP/2 handshakes.
+pub const GREETING_TIME: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+const PING_TIME: Duration = Duration::from_secs(20);
+/// After GOAWAY, how long streams have to end by themselves, and calls that are on their way have to arrive.
+const GRACE_TIME: Duration = Duration::from_secs(1);
+/// The size of each of the frames that `graceful_shutdown` writes: GOAWAY, and then PING.
+const FAREWELL_FRAME_BYTES: usize = 17;
+
+struct Connection<'a> {
+    h2: h2::server::Connection<Socket, Unsent>,
+    socket: Socket,
+    door: Door<'a>,
+    due: VecDeque<Due<'a>>,
+    waiting: FuturesUnordered<Waiting<'a>>,
+    /// Each has a waker of its own, so a turn does not poll them all.
+    alarms: FuturesUnordered<BoxFuture<'a, Alarm>>,
+    stage: Stage,
+    /// The socket's counts of bytes read and written, when the connection last counted as getting on.
+    moved_at: (u64, u64),
+}
+
+enum Alarm {
+    /// It has aged out, or the server is closing.
+    Retire,
+    GraceEnded,
+    /// Its client has gone silent, or others need its memory.
+    Abort,
+}
+
+/// Closing takes two GOAWAYs. The first tells the client to open no more calls, and h2 sends the last when the client
+/// answers a PING. But grpcio may still send a new call behind that answer, and h2 0.4 then closes the connection with
+/// the calls that it has accepted. So the PING is held back until the client has long acted on the first GOAWAY.
+enum Stage {
+    Open,
+    Retiring,
+    InGrace { ping: Vec<u8> },
+    Closing { ping: Vec<u8> },
+}
+
+/// Serves until the connection closes. It is told to reconnect after `age`.
+pub async fn serve(io: Pin<Box<dyn Io>>, services: &Services, age: Duration) {
+    let mut socket = Socket::new(io);
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MAX_CALLS)
+        .max_local_error_reset_streams(Some(MAX_CALLS as usize))
+        .max_pending_accept_reset_streams(MAX_CALLS as usize)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_send_buffer_size(STREAM_WINDOW_BYTES as usize)
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .handshake(socket.clone());
+    let Ok(Ok(mut h2)) = timeout(GREETING_TIME, in_turns(&socket, handshake)).await else {
+        return tracing::debug!("a connection did not begin HTTP/2");
+    };
+    let (holder, mut phase, pings) = (Holder::new(services.room.clone()), services.node.phase(), h2.ping_pong());
+    let door = Door { services, holder: holder.clone(), is_ending: Default::default() };
+    let retire = async move {
+        _ = timeout(age, phase.wait_for(|phase| *phase == Phase::Closing)).await;
+        Alarm::Retire
+    };
+    let abort = async move {
+        tokio::select! {
+            () = holder.evicted() => Alarm::Abort,
+            _ = keep_pinging(pings) => Alarm::Abort,
+        }
+    };
+    let alarms = FuturesUnordered::from_iter([Box::pin(retire) as BoxFuture<_>, Box::pin(abort)]);
+    let (due, waiting, moved_at) = Default::default();
+    let mut connection =
+        Connection { h2, socket: socket.clone(), door, due, waiting, alarms, stage: Stage::Open, moved_at };
+    let has_closed_in_order = poll_fn(|context| connection.take_turn(context)).await;
+    drop(connection);
+    if has_closed_in_order {
+        // A socket that is closed with bytes unread is reset, and the client could then lose its last answers.
+        let (watched, mut rest) = (socket.clone(), [0; 512]);
+        let drain = async { while socket.read(&mut rest).await.is_ok_and(|count| count > 0) {} };
+        _ = timeout(GRACE_TIME, in_turns(&watched, drain)).await;
+    }
+}
+
+impl<'a> Connection<'a> {
+    /// Whatever is handed to h2 wakes the task again, and is sent in the next turn. It ends with whether h2 has closed
+    /// the connection.
+    fn take_turn(&mut self, context: &mut Context) -> Poll<bool> {
+        self.socket.lock().begin_turn();
+        while let Poll::Ready(Some(alarm)) = self.alarms.poll_next_unpin(context) {
+            match alarm {
+                Alarm::Retire => self.stage = Stage::Retiring,
+                Alarm::GraceEnded => self.end_grace(),
+                Alarm::Abort => return Poll::Ready(false),
+            }
+        }
+        let mut now = None;
+        while let Poll::Ready(call) = self.h2.poll_accept(context) {
+            let Some(Ok(call)) = call else { return Poll::Ready(true) };
+            let now = *now.get_or_insert_with(Instant::now);
+            self.waiting.extend(self.door.take(context, call, now, |due| self.due.push_back(due)));
+        }
+        if !matches!(self.stage, Stage::Open) {
+            self.go_on_closing(context);
+        }
+        if let Poll::Ready(Err(_)) = self.socket.lock().poll_send(context) {
+            return Poll::Ready(false);
+        }
+        while !self.waiting.is_empty()
+            && let Poll::Ready(Some(due)) = self.waiting.poll_next_unpin(context)
+        {
+            self.due.extend(due);
+        }
+        if !self.due.is_empty() && !self.door.holder.is_backed_up() {
+            self.answer_due();
+            if !self.due.is_empty() {
+                context.waker().wake_by_ref();
+            }
+        }
+        self.settle();
+        Poll::Pending
+    }
+
+    fn answer_due(&mut self) {
+        let (node, mut answered) = (&self.door.services.node, 0);
+        let requests = self.due.iter_mut().map(|Due { method, token, messages, reply }| {
+            (Request { method: *method, token: *token, bytes: messages.ready().next().unwrap_or_default() }, reply)
+        });
+        answer_each(
+            &node.serving(),
+            &node.clock,
+            requests,
+            |_| (),
+            |reply, result, out| {
+                let (now, bytes) = (Instant::now(), take_bytes(out));
+                answered += 1;
+                let result = result.and_then(|()| reply.check_deadline(now)).and_then(|()| reply.send_only(bytes));
+                reply.end(result, now);
+            },
+        );
+        self.due.drain(..answered);
+        if self.due.is_empty() {
+            self.due.shrink_to(64);
+        }
+    }
+
+    /// Sending more requests is not getting on, for a client that leaves its answers unread.
+    fn settle(&mut self) {
+        let (socket, holder) = (self.socket.lock(), &self.door.holder);
+        let read = if holder.has_unsent_answers() { 0 } else { socket.read_bytes - self.moved_at.0 };
+        let has_moved = read + socket.written_bytes - self.moved_at.1 >= LARGE_BYTES as u64;
+        if has_moved {
+            self.moved_at = (socket.read_bytes, socket.written_bytes);
+        }
+        holder.settle(socket.held_bytes(), has_moved);
+    }
+
+    fn go_on_closing(&mut self, context: &mut Context) {
+        match &mut self.stage {
+            Stage::Retiring => {
+                self.stage = Stage::InGrace { ping: self.go_away(context) };
+                self.alarms.push(Box::pin(async {
+                    sleep(GRACE_TIME).await;
+                    Alarm::GraceEnded
+                }));
+                context.waker().wake_by_ref();
+            }
+            Stage::Closing { ping } => {
+                if let Some(frames) = self.socket.lock().whole_frames() {
+                    frames.append(ping);
+                }
+            }
+            Stage::Open | Stage::InGrace { .. } => {}
+        }
+    }
+
+    /// Has h2 write its first GOAWAY, and takes its PING out of the outbox. That can be done only if h2 writes nothing
+    /// else meanwhile, as it would for a client that is far behind.
+    fn go_away(&mut self, context: &mut Context) -> Vec<u8> {
+        self.socket.lock().pause_reading();
+        let before = self.socket.lock().whole_frames().map(|frames| frames.len());
+        self.h2.graceful_shutdown();
+        _ = self.h2.poll_closed(context);
+        match (before, self.socket.lock().whole_frames()) {
+            (Some(before), Some(frames)) if frames.len() == before + 2 * FAREWELL_FRAME_BYTES => {
+                frames.split_off(before + FAREWELL_FRAME_BYTES)
+            }
+            _ => vec![],
+        }
+    }
+
+    fn end_grace(&mut self) {
+        if let Stage::InGrace { ping } = &mut self.stage {
+            self.stage = Stage::Closing { ping: std::mem::take(ping) };
+        }
+        self.door.is_ending.store(true, Ordering::Relaxed);
+        // A new set polls each of them once.
+        self.waiting = std::mem::take(&mut self.waiting).into_iter().collect();
+    }
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        self.door.holder.leave();
+    }
+}
+
+/// Drives what reads from the socket before or after the connection's own turns.
+async fn in_turns<T>(socket: &Socket, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    poll_fn(|context| {
+        socket.lock().begin_turn();
+        let result = work.as_mut().poll(context);
+        _ = socket.lock().poll_send(context);
+        result
+    })
+    .await
+}
+
+/// It ends when a PING goes unanswered.
+async fn keep_pinging(pings: Option<h2::PingPong>) -> Option<h2::Pong> {
+    let mut pings = pings?;
+    loop {
+        sleep(PING_INTERVAL).await;
+        timeout(PING_TIME, pings.ping(h2::Ping::opaque())).await.ok()?.ok()?;
+    }
+}

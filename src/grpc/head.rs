@@ -1,0 +1,138 @@
+//! What a call's path and headers say: who handles it, with which token, compression and deadline.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+
+use super::messages::Encoding;
+use crate::access::{Need, bearer};
+use crate::settings::TokenHash;
+
+pub const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
+/// Room for a batch of the longest ids.
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// Health and reflection need no token, so their callers must not be able to make the server hold much.
+const MAX_OPEN_REQUEST_BYTES: usize = 4 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handler {
+    /// A unary call that is answered in its connection's turn.
+    Direct(Method),
+    StreamLookup,
+    /// These three go to tonic's generated services. An audience call checks its account once it has read it.
+    Audience,
+    Admin,
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Lookup,
+    IsMember,
+    Match,
+    BatchLookup,
+    Explain,
+    GetDictionary,
+}
+
+/// Every call that needs a token, the commonest first.
+pub const CALLS: [(&str, Handler); 19] = [
+    ("LookupService/Lookup", Handler::Direct(Method::Lookup)),
+    ("LookupService/IsMember", Handler::Direct(Method::IsMember)),
+    ("LookupService/Match", Handler::Direct(Method::Match)),
+    ("LookupService/BatchLookup", Handler::Direct(Method::BatchLookup)),
+    ("LookupService/StreamLookup", Handler::StreamLookup),
+    ("LookupService/Explain", Handler::Direct(Method::Explain)),
+    ("LookupService/GetDictionary", Handler::Direct(Method::GetDictionary)),
+    ("AudienceService/Reach", Handler::Audience),
+    ("AudienceService/ListSegments", Handler::Audience),
+    ("AdminService/SetCampaigns", Handler::Admin),
+    ("AdminService/ListCampaigns", Handler::Admin),
+    ("AdminService/Reload", Handler::Admin),
+    ("AdminService/Status", Handler::Admin),
+    ("AdminService/Withdraw", Handler::Admin),
+    ("AdminService/Release", Handler::Admin),
+    ("AdminService/Rebuild", Handler::Admin),
+    ("AdminService/DropFeed", Handler::Admin),
+    ("AdminService/DropIdType", Handler::Admin),
+    ("AdminService/Erase", Handler::Admin),
+];
+
+const OPEN_PATHS: [&str; 4] = [
+    "/grpc.health.v1.Health/Check",
+    "/grpc.health.v1.Health/Watch",
+    "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+];
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub token: Option<TokenHash>,
+    pub encoding: Encoding,
+    pub timeout: Option<Duration>,
+}
+
+impl Handler {
+    /// The handler of a path, with the call's place in [`CALLS`] if it has one.
+    #[inline]
+    pub fn of(path: &str) -> Option<(Handler, Option<usize>)> {
+        let Some(name) = path.strip_prefix("/segmentd.v1.") else {
+            return OPEN_PATHS.contains(&path).then_some((Handler::Open, None));
+        };
+        let place = CALLS.iter().position(|(known, _)| *known == name)?;
+        Some((CALLS[place].1, Some(place)))
+    }
+
+    /// What is checked before a call's body is read.
+    #[inline]
+    pub fn need(self) -> Option<Need<'static>> {
+        match self {
+            Handler::Open => None,
+            Handler::Admin => Some(Need::Admin),
+            _ => Some(Need::AnyLookup),
+        }
+    }
+
+    #[inline]
+    pub fn max_request_bytes(self) -> usize {
+        match self {
+            Handler::Open => MAX_OPEN_REQUEST_BYTES,
+            Handler::Admin => MAX_ADMIN_REQUEST_BYTES,
+            _ => MAX_REQUEST_BYTES,
+        }
+    }
+}
+
+impl Head {
+    /// A call has few headers, so one pass over them is quicker than hashing three names.
+    #[inline]
+    pub fn read(headers: &HeaderMap) -> Head {
+        let mut head = Head::default();
+        for (name, value) in headers {
+            match (name.as_str(), value.as_bytes()) {
+                ("authorization", value) => head.token = head.token.or_else(|| bearer(value)),
+                ("grpc-timeout", value) => head.timeout = timeout(value),
+                ("grpc-encoding", b"identity") => head.encoding = Encoding::Identity,
+                ("grpc-encoding", b"gzip") => head.encoding = Encoding::Gzip,
+                ("grpc-encoding", _) => head.encoding = Encoding::Unknown,
+                _ => {}
+            }
+        }
+        head
+    }
+}
+
+/// Reads digits and a unit, as in `250m`. Anything else sets no deadline.
+fn timeout(value: &[u8]) -> Option<Duration> {
+    let (unit, digits) = value.split_last()?;
+    let count = u64::from(str::from_utf8(digits).ok()?.parse::<u32>().ok()?);
+    Some(match unit {
+        b'H' => Duration::from_secs(count * 3600),
+        b'M' => Duration::from_secs(count * 60),
+        b'S' => Duration::from_secs(count),
+        b'm' => Duration::from_millis(count),
+        b'u' => Duration::from_micros(count),
+        b'n' => Duration::from_nanos(count),
+        _ => return None,
+    })
+}

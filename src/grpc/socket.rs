@@ -1,0 +1,165 @@
+//! The socket as h2 sees it. h2 flushes after every frame of more than a few hundred bytes, and each flush would be a
+//! system call. So what it writes is gathered, and its connection sends all of a turn's answers in one call.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// Past this, h2 waits for the socket.
+const FULL_BYTES: usize = 128 << 10;
+/// Past this, other connections have their turn. It also keeps one turn's frames within h2's budget for small ones.
+const TURN_BYTES: usize = 256 << 10;
+
+pub trait Io: AsyncRead + AsyncWrite + Send {}
+impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
+
+/// h2 has one clone, and the connection's task the other.
+#[derive(Clone)]
+pub struct Socket(Arc<Mutex<Buffered>>);
+
+pub struct Buffered {
+    io: Pin<Box<dyn Io>>,
+    outbox: Vec<u8>,
+    /// How much of the outbox has been sent.
+    sent: usize,
+    /// The outbox is freed when it is empty, and the next one starts at the size of the last.
+    last_outbox_bytes: usize,
+    needs_flush: bool,
+    /// h2 has written all that it has, so the outbox ends with a whole frame.
+    is_whole: bool,
+    /// What h2 may still read in this turn.
+    allowance: usize,
+    /// The socket has nothing more for this turn, and will wake the task when it has.
+    is_drained: bool,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Socket {
+    pub fn new(io: Pin<Box<dyn Io>>) -> Socket {
+        Socket(Arc::new(Mutex::new(Buffered {
+            io,
+            outbox: vec![],
+            sent: 0,
+            last_outbox_bytes: 0,
+            needs_flush: false,
+            is_whole: true,
+            allowance: TURN_BYTES,
+            is_drained: false,
+            read_bytes: 0,
+            written_bytes: 0,
+        })))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Buffered> {
+        self.0.lock()
+    }
+}
+
+impl Buffered {
+    #[inline]
+    pub fn begin_turn(&mut self) {
+        self.allowance = TURN_BYTES;
+        self.is_drained = false;
+    }
+
+    /// Lets h2 read nothing more in this turn.
+    pub fn pause_reading(&mut self) {
+        self.allowance = 0;
+    }
+
+    /// Sends what has been gathered.
+    pub fn poll_send(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        while self.sent < self.outbox.len() {
+            let count = ready!(self.io.as_mut().poll_write(context, &self.outbox[self.sent..]))?;
+            if count == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.sent += count;
+            self.written_bytes += count as u64;
+        }
+        if self.sent > 0 {
+            self.last_outbox_bytes = std::mem::take(&mut self.outbox).len();
+            self.sent = 0;
+            self.needs_flush = true;
+            if !self.is_whole {
+                context.waker().wake_by_ref();
+            }
+        }
+        if self.needs_flush {
+            ready!(self.io.as_mut().poll_flush(context))?;
+            self.needs_flush = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.outbox.capacity()
+    }
+
+    /// The bytes that h2 has written and that are still to be sent, if they end with a whole frame.
+    pub fn whole_frames(&mut self) -> Option<&mut Vec<u8>> {
+        (self.is_whole && self.sent == 0).then_some(&mut self.outbox)
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let mut socket = self.lock();
+        if socket.is_drained {
+            return Poll::Pending;
+        }
+        if socket.allowance == 0 {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        let result = socket.io.as_mut().poll_read(context, buffer);
+        let count = buffer.filled().len() - before;
+        socket.is_drained = result.is_pending();
+        socket.allowance = socket.allowance.saturating_sub(count);
+        socket.read_bytes += count as u64;
+        result
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
+    }
+
+    /// If the outbox is full, [`Buffered::poll_send`] wakes the task once it has been sent.
+    fn poll_write_vectored(self: Pin<&mut Self>, _: &mut Context, slices: &[io::IoSlice]) -> Poll<io::Result<usize>> {
+        let socket = &mut *self.lock();
+        socket.is_whole = false;
+        let before = socket.outbox.len();
+        if before == 0 {
+            socket.outbox.reserve(socket.last_outbox_bytes);
+        }
+        for slice in slices {
+            let room = FULL_BYTES.saturating_sub(socket.outbox.len());
+            socket.outbox.extend_from_slice(&slice[..slice.len().min(room)]);
+        }
+        if before >= FULL_BYTES { Poll::Pending } else { Poll::Ready(Ok(socket.outbox.len() - before)) }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.lock().is_whole = true;
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        let mut socket = self.lock();
+        ready!(socket.poll_send(context))?;
+        socket.io.as_mut().poll_shutdown(context)
+    }
+}
