@@ -11,17 +11,18 @@ use segmentd::generate::{self, Feed, Workload};
 use segmentd::grpc::proto::admin_service_client::AdminServiceClient;
 use segmentd::grpc::proto::audience_service_client::AudienceServiceClient;
 use segmentd::grpc::proto::{self, ReachRequest, SetCampaignsRequest};
-use segmentd::loadtest::{Call, Plan};
 use segmentd::model::{Clock, Day, SegmentNo};
 use segmentd::query::binding::{Binding, Offer};
 use segmentd::query::campaigns::{Campaign, CampaignSet, Match, Matcher, Scratch};
 use serde_json::Value;
 
 use crate::Options;
+use crate::grpc_load::{self, Method};
 use crate::machine::{Cores, pin};
 use crate::report::Figures;
 use crate::server::{Server, Site};
-use crate::side_by_side::{PACED_RATE, Reference};
+use crate::side_by_side::Reference;
+use crate::truth::Truth;
 
 const CAMPAIGNS: usize = 10_000;
 const LISTENERS_MATCHED: u64 = 2_000;
@@ -41,10 +42,12 @@ pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
         in_process(&mut figures, "In process, popular terms", workload, popular.clone())?;
         for (name, campaigns) in [("Match, popular terms,", &popular), ("Match", &campaigns)] {
             set_campaigns(&server, campaigns).await?;
-            let p99 = p99_us(&server, workload, Call::Match, options.round_time()).await?;
-            figures.add(&format!("{name} at 10,000 a second, p99 µs"), p99);
+            let outcome =
+                grpc_load::paced(&server, &reference.truth, Method::Match, options.round_time(), pending()).await?;
+            figures.add(&format!("{name} at 10,000 a second, p99 µs"), outcome.latency_us.p99 as f64);
+            figures.add(&format!("{name} the client's own lag, p99 µs"), outcome.client_lag_us.p99 as f64);
         }
-        through_grpc(&mut figures, &server, workload, options.round_time()).await?;
+        through_grpc(&mut figures, &server, &reference.truth, options.round_time()).await?;
     }
     figures.report()
 }
@@ -106,17 +109,12 @@ async fn set_campaigns(server: &Server, campaigns: &[Campaign]) -> Result<()> {
     Ok(())
 }
 
-async fn p99_us(server: &Server, workload: &Workload, call: Call, duration: Duration) -> Result<f64> {
-    let (feed, account, rate) = (Feed::triton(), Feed::triton().owner(), PACED_RATE);
-    let plan = Plan { workload, feed, account, call, rate, connections: 4, duration, hit_ratio: 1.0, batch_ids: 1 };
-    let outcome = plan.run(&server.target, pending()).await?;
-    ensure!(outcome.errors.is_empty() && outcome.found > 0, "calls failed: {outcome:?}");
-    Ok(outcome.latency_us.p99 as f64)
-}
-
-async fn through_grpc(figures: &mut Figures, server: &Server, workload: &Workload, duration: Duration) -> Result<()> {
-    let (feed, listeners) = (Feed::triton(), workload.shape().listeners);
-    let p99 = |call| p99_us(server, workload, call, duration);
+async fn through_grpc(figures: &mut Figures, server: &Server, truth: &Truth, duration: Duration) -> Result<()> {
+    let (feed, workload, listeners) = (Feed::triton(), &truth.workload, truth.listeners());
+    let p99 = async || {
+        let outcome = grpc_load::paced(server, truth, Method::Lookup, duration, pending()).await?;
+        anyhow::Ok(outcome.latency_us.p99 as f64)
+    };
     let [a, b, c] = [0, 1, 2].map(|rank| workload.segment_name(&feed, rank));
     let audiences = AudienceServiceClient::new(server.target.channel().await?);
     let reach = async |exact| {
@@ -128,13 +126,13 @@ async fn through_grpc(figures: &mut Figures, server: &Server, workload: &Workloa
     };
     figures.add("Exact reach, entries a second", listeners as f64 / reach(true).await?);
     figures.add("Sampled reach, ms", reach(false).await? * 1e3);
-    figures.add("Lookup at 10,000 a second, p99 µs", p99(Call::Lookup).await?);
+    figures.add("Lookup at 10,000 a second, p99 µs", p99().await?);
     let scanning = async {
         loop {
             reach(true).await?;
         }
     };
-    let during = tokio::select! { failed = scanning => failed, p99 = p99(Call::Lookup) => p99 };
+    let during = tokio::select! { failed = scanning => failed, p99 = p99() => p99 };
     figures.add("The same during exact reach, p99 µs", during?);
     Ok(())
 }

@@ -14,11 +14,12 @@ use serde_json::Value;
 
 use crate::Options;
 use crate::folder::Listing;
-use crate::grpc_load::{self, Truth};
+use crate::grpc_load;
 use crate::inputs::{self, KEPT_DAY};
 use crate::machine::{Cores, peak};
 use crate::report::{Figures, percentile};
 use crate::server::{Server, Site, erase};
+use crate::truth::Truth;
 
 const SMALL_FEED_LISTENERS: u64 = 10;
 const FURTHER_FILES: u64 = 9;
@@ -202,7 +203,7 @@ impl Bench<'_> {
         let truth = self.deliver_days(&site, listeners, BACKLOG_DAYS)?;
         let (server, seconds, peak_bytes) = watch_disk(&site, site.start(&self.cores.all)).await?;
         server.process.until_idle().await?;
-        grpc_load::check(&server.target, &truth, [0, listeners - 1].into_iter()).await?;
+        grpc_load::check(&server, &truth, [0, listeners - 1].into_iter()).await?;
         let name = format!("{BACKLOG_DAYS} days of {listeners} listeners");
         self.figures.add(&format!("{name}: a table, MB"), table_bytes / 1e6);
         self.figures.add(&format!("{name}: a first start, peak disk in tables"), peak_bytes / table_bytes);
@@ -211,7 +212,7 @@ impl Bench<'_> {
         let request = RebuildRequest { feed: Feed::triton().to_string(), force: false };
         let rebuild = async { Ok(server.admin().await?.rebuild(request).await?) };
         let (_, seconds, peak_bytes) = watch_disk(&site, rebuild).await?;
-        grpc_load::check(&server.target, &truth, [0, listeners - 1].into_iter()).await?;
+        grpc_load::check(&server, &truth, [0, listeners - 1].into_iter()).await?;
         self.figures.add(&format!("{name}: a rebuild, peak disk in tables"), peak_bytes / table_bytes);
         self.figures.add(&format!("{name}: a rebuild, s"), seconds);
         Ok(())
@@ -224,7 +225,7 @@ impl Bench<'_> {
         let truth = self.deliver_days(&site, EXPIRED_LISTENERS, days)?;
         let deliveries = server.reload_allowing(&[DeliveryState::Applied, DeliveryState::Expired]).await?;
         ensure!(deliveries.len() == usize::from(days), "{} files were reported, and not {days}", deliveries.len());
-        grpc_load::check(&server.target, &truth, 0..1).await?;
+        grpc_load::check(&server, &truth, 0..1).await?;
         server.process.until_idle().await?;
         let read = deliveries.iter().filter(|delivery| delivery.state() == DeliveryState::Applied).count();
         let tables = Listing::of(&site.data())?.disk_bytes() / self.table_bytes(EXPIRED_LISTENERS).await?;

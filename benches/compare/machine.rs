@@ -100,12 +100,17 @@ impl Process {
         Ok(())
     }
 
-    /// User and system time, of all threads.
+    /// User and system time, of all threads that it has had. `/proc` has this only in ticks of 10 ms.
+    #[allow(unsafe_code)]
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = fs::read_to_string(self.proc("stat"))?;
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: each call only writes to the local variable that it is given.
+        let read = unsafe {
+            libc::clock_getcpuclockid(self.0.id() as libc::pid_t, &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0
+        };
+        ensure!(read, "cannot read the CPU time of process {}", self.0.id());
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
     }
 
     /// All that it has passed to `write` and its like: for files, and also for its log and its sockets.
@@ -133,13 +138,13 @@ impl Process {
         peak(Duration::from_millis(10), move || kib_field(&status, "RssAnon"), work).await
     }
 
-    /// Returns once the process has used no CPU and written next to nothing for a second.
+    /// Returns once the process has used next to no CPU and written next to nothing for a second.
     pub async fn until_idle(&self) -> Result<()> {
         for _ in 0..1_800 {
             let (cpu_seconds, written_bytes) = (self.cpu_seconds()?, self.written_bytes()?);
             tokio::time::sleep(Duration::from_secs(1)).await;
             // An idle server's threads still write a few bytes, to wake each other.
-            if self.cpu_seconds()? == cpu_seconds && self.written_bytes()? - written_bytes < 1e3 {
+            if self.cpu_seconds()? - cpu_seconds < 0.01 && self.written_bytes()? - written_bytes < 1e3 {
                 return Ok(());
             }
         }

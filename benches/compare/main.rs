@@ -13,6 +13,7 @@
 mod campaigns;
 mod folder;
 mod growth;
+mod grpc_client;
 mod grpc_load;
 mod inputs;
 mod machine;
@@ -21,6 +22,7 @@ mod replica;
 mod report;
 mod server;
 mod side_by_side;
+mod truth;
 mod valkey;
 mod valkey_load;
 mod wide;

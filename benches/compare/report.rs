@@ -17,6 +17,9 @@ pub const MEMORY: &str = "Resident memory, bytes a listener";
 pub const LOAD: &str = "Load, s";
 pub const LOAD_ANONYMOUS: &str = "Load, peak anonymous MiB";
 pub const BATCH: &str = "BatchLookup of 100, ids a CPU second";
+pub const NUMBERED: &str = "BatchLookup, numbered, ids a CPU second";
+pub const NUMBERED_WALL: &str = "BatchLookup, numbered, 2 connections, ids a wall-clock second";
+pub const STREAM_APART: &str = "StreamLookup, 50 connections, ids a CPU second";
 pub const STREAM: &str = "StreamLookup, ids a CPU second";
 pub const LOOKUP: &str = "Lookup, 50 in flight, calls a CPU second";
 pub const LOOKUP_PIPELINED: &str = "Lookup, both on one connection, calls a CPU second";
@@ -34,20 +37,23 @@ pub const SCALE_ANONYMOUS: &str = "10x the listeners: peak anonymous MiB";
 pub const SCALE_MEMORY: &str = "10x the listeners: resident bytes a listener";
 pub const SCALE_BATCH: &str = "10x the listeners: BatchLookup, ids a CPU second";
 
-const ROWS: [(&str, Ratio, Target); 19] = [
-    (MEMORY, Ratio::TimesLess, Target::AtLeast(3.0)),
+const ROWS: [(&str, Ratio, Target); 22] = [
+    (MEMORY, Ratio::TimesLess, Target::AtLeast(3.5)),
     (LOAD, Ratio::TimesLess, Target::AtLeast(6.0)),
     (LOAD_ANONYMOUS, Ratio::None, Target::None),
-    (BATCH, Ratio::TimesMore, Target::AtLeast(3.0)),
-    (STREAM, Ratio::TimesMore, Target::AtLeast(1.5)),
-    (LOOKUP, Ratio::TimesMore, Target::AtLeast(1.0)),
+    (BATCH, Ratio::TimesMore, Target::AtLeast(2.2)),
+    (NUMBERED, Ratio::TimesMore, Target::AtLeast(3.0)),
+    (NUMBERED_WALL, Ratio::TimesMore, Target::AtLeast(2.0)),
+    (STREAM, Ratio::TimesMore, Target::AtLeast(2.5)),
+    (STREAM_APART, Ratio::TimesMore, Target::AtLeast(1.0)),
+    (LOOKUP, Ratio::TimesMore, Target::AtLeast(2.2)),
     (LOOKUP_PIPELINED, Ratio::TimesMore, Target::None),
     (IS_MEMBER, Ratio::TimesMore, Target::AtLeast(1.0)),
-    (LOOKUP_APART, Ratio::TimesMore, Target::None),
+    (LOOKUP_APART, Ratio::TimesMore, Target::AtLeast(0.8)),
     (LOOKUP_TOKEN, Ratio::OfOwn(LOOKUP_OPEN, "with none"), Target::AtLeast(0.95)),
     (P99, Ratio::TimesLess, Target::FigureUnder(1_000.0)),
     (P99_LOADING, Ratio::OfOwn(P99, "idle"), Target::AtMost(2.0)),
-    (RESTART, Ratio::TimesLess, Target::AtLeast(30.0)),
+    (RESTART, Ratio::TimesLess, Target::AtLeast(100.0)),
     (REPLICA, Ratio::OfOwn(LOAD, "the load"), Target::AtMost(0.5)),
     (INCREMENTAL, Ratio::OfOwn(LOAD, "the load"), Target::AtMost(0.1)),
     (SCALE_LOAD, Ratio::OfOwn(LOAD, "the load"), Target::AtMost(12.0)),

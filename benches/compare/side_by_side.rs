@@ -11,20 +11,19 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use segmentd::generate::{Deliveries, Feed, Shape, Workload};
 use segmentd::loadtest::open_loop::Outcome;
-use segmentd::loadtest::{self, Plan};
 use segmentd::model::{Clock, Day};
 use serde_json::{Value, json};
 
 use crate::Options;
-use crate::grpc_load::{self, CALLS_IN_FLIGHT, Call, Truth};
+use crate::grpc_load::{self, CALLS_IN_FLIGHT, Call, Method, PACED_RATE};
 use crate::inputs::{self, KEPT_DAY};
 use crate::machine::{Cores, Rate, pin};
 use crate::report::{self, MIB, SEGMENTD, Samples};
 use crate::server::{Scan, Server, Site};
+use crate::truth::Truth;
 use crate::valkey::{self, Dataset, Layout, Valkey};
 use crate::valkey_load::{self, Command, Read};
 
-pub const PACED_RATE: u32 = 10_000;
 const INCREMENTAL_SHARE: f64 = 0.01;
 
 #[derive(clap::Args)]
@@ -33,7 +32,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "load,incremental,restart,replica,batch,stream,lookup,is-member,token,p99,p99-loading"
+        default_value = "load,incremental,restart,replica,batch,numbered,numbered-wall,stream,stream-apart,lookup,lookup-apart,is-member,token,p99,p99-loading"
     )]
     rows: Vec<Row>,
     /// Also measure segmentd with ten times the listeners. At 100 million that takes 20 GB of disk
@@ -56,8 +55,12 @@ enum Row {
     Restart,
     Replica,
     Batch,
+    Numbered,
+    NumberedWall,
     Stream,
+    StreamApart,
     Lookup,
+    LookupApart,
     IsMember,
     /// What checking a token costs Lookup
     Token,
@@ -66,20 +69,26 @@ enum Row {
 }
 
 /// Each call, and the reads that Valkey may answer it with.
-const CALLS: [(Row, &str, Call, &[Read]); 6] = {
+const CALLS: [(Row, &str, Call, &[Read]); 9] = {
     use Command::{Get, Mget, Smembers, Smismember};
+    const BATCHED: &[Read] = &[Mget.pipelined(), Get.pipelined(), Smembers.pipelined()];
+    const SINGLY: &[Read] = &[Get.singly(), Smembers.singly()];
     [
-        (Row::Batch, report::BATCH, Call::Batch, &[Mget.pipelined(), Get.pipelined(), Smembers.pipelined()]),
-        (Row::Stream, report::STREAM, Call::Stream, &[Get.pipelined(), Smembers.pipelined()]),
-        (Row::Lookup, report::LOOKUP, Call::Lookup { connections: 1 }, &[Get.singly(), Smembers.singly()]),
-        (Row::Lookup, report::LOOKUP_PIPELINED, Call::Lookup { connections: 1 }, &[Get.on_one_connection()]),
+        (Row::Batch, report::BATCH, Call::BATCH, BATCHED),
+        (Row::Numbered, report::NUMBERED, Call::BATCH, BATCHED),
+        // On one connection the client and the server would take turns, each idle while the other works.
+        (Row::NumberedWall, report::NUMBERED_WALL, Call::BATCH.over(2), BATCHED),
+        (Row::Stream, report::STREAM, Call::STREAM, &[Get.pipelined(), Smembers.pipelined()]),
         (
-            Row::Lookup,
-            report::LOOKUP_APART,
-            Call::Lookup { connections: CALLS_IN_FLIGHT },
-            &[Get.singly(), Smembers.singly()],
+            Row::StreamApart,
+            report::STREAM_APART,
+            Call { connections: CALLS_IN_FLIGHT, depth: 1, ..Call::STREAM },
+            SINGLY,
         ),
-        (Row::IsMember, report::IS_MEMBER, Call::IsMember, &[Get.singly(), Smismember.singly()]),
+        (Row::Lookup, report::LOOKUP, Call::LOOKUP, SINGLY),
+        (Row::Lookup, report::LOOKUP_PIPELINED, Call::LOOKUP, &[Get.on_one_connection()]),
+        (Row::LookupApart, report::LOOKUP_APART, Call::LOOKUP.over(CALLS_IN_FLIGHT), SINGLY),
+        (Row::IsMember, report::IS_MEMBER, Call::IS_MEMBER, &[Get.singly(), Smismember.singly()]),
     ]
 };
 
@@ -137,8 +146,7 @@ impl Reference {
 
     /// Checks listeners from all over the population.
     pub async fn check(&self, server: &Server) -> Result<()> {
-        grpc_load::check(&server.target, &self.truth, (0..self.listeners()).step_by(self.listeners() as usize / 100))
-            .await
+        grpc_load::check(server, &self.truth, (0..self.listeners()).step_by(self.listeners() as usize / 100)).await
     }
 }
 
@@ -171,7 +179,7 @@ impl Bench<'_> {
 
     /// Bytes a listener, once lookups have touched the table all over.
     async fn memory(&self, reference: &Reference, server: &Server) -> Result<f64> {
-        grpc_load::run(&server.target, &reference.truth, Call::Batch, self.options.round_time()).await?;
+        grpc_load::run(server, &reference.truth, Call::BATCH, self.options.round_time()).await?;
         Ok(server.process.resident_bytes()? / reference.listeners() as f64)
     }
 
@@ -187,7 +195,7 @@ impl Bench<'_> {
             let changed = truth.workload.changed(INCREMENTAL_SHARE);
             let rows = changed.len();
             self.samples.add(report::INCREMENTAL, SEGMENTD, server.scan(rows as u64).await?.seconds);
-            grpc_load::check(&server.target, &truth, changed.step_by(rows.div_ceil(100))).await?;
+            grpc_load::check(&server, &truth, changed.step_by(rows.div_ceil(100))).await?;
         }
         drop((server, site));
 
@@ -220,9 +228,10 @@ impl Bench<'_> {
         let server = site.start(&self.cores.server).await?;
         server.scan(0).await?;
         let _pinned = pin(&self.cores.client)?;
-        grpc_load::run(&server.target, &self.reference.truth, Call::Batch, self.options.round_time() / 2).await?;
+        grpc_load::run(&server, &self.reference.truth, Call::BATCH, self.options.round_time() / 2).await?;
+        let numbered = self.reference.truth.numbered(&server).await?;
         for _ in 0..self.options.rounds {
-            self.call_round(&server, &valkeys).await?;
+            self.call_round(&server, numbered.as_ref(), &valkeys).await?;
         }
         for round in 1..=self.options.rounds {
             if self.wants(&[Row::P99, Row::P99Loading]) {
@@ -243,7 +252,7 @@ impl Bench<'_> {
     async fn restart_round(&mut self, site: &Site) -> Result<Vec<(Layout, Valkey)>> {
         let started = Instant::now();
         let server = site.start(&self.cores.all).await?;
-        grpc_load::check(&server.target, &self.reference.truth, 0..1).await?;
+        grpc_load::check(&server, &self.reference.truth, 0..1).await?;
         self.samples.add(report::RESTART, SEGMENTD, started.elapsed().as_secs_f64());
         self.reference.check(&server).await?;
         server.stop().await?;
@@ -260,14 +269,21 @@ impl Bench<'_> {
         Ok(valkeys)
     }
 
-    async fn call_round(&mut self, server: &Server, valkeys: &[(Layout, Valkey)]) -> Result<()> {
+    async fn call_round(
+        &mut self,
+        server: &Server,
+        numbered: Option<&Truth>,
+        valkeys: &[(Layout, Valkey)],
+    ) -> Result<()> {
         let (truth, time) = (self.reference.truth.clone(), self.options.round_time());
         let mut measured: Vec<(Read, Rate)> = Vec::new();
         for (row, measure, call, reads) in CALLS {
             if !self.wants(&[row]) {
                 continue;
             }
-            let rate = server.process.rate(grpc_load::run(&server.target, &truth, call, time)).await?;
+            let asked = if matches!(row, Row::Numbered | Row::NumberedWall) { numbered } else { Some(&truth) };
+            let Some(asked) = asked else { continue };
+            let rate = server.process.rate(grpc_load::run(server, asked, call, time)).await?;
             self.add_rate(measure, SEGMENTD, rate);
             for &read in reads {
                 let Some((_, valkey)) = valkeys.iter().find(|(layout, _)| *layout == read.command.layout()) else {
@@ -296,31 +312,20 @@ impl Bench<'_> {
     }
 
     async fn paced(&self, server: &Server, duration: Duration, stop: impl Future<Output = ()>) -> Result<Outcome> {
-        let plan = Plan {
-            workload: &self.reference.truth.workload,
-            feed: Feed::triton(),
-            account: Feed::triton().owner(),
-            call: loadtest::Call::Lookup,
-            rate: PACED_RATE,
-            connections: 4,
-            duration,
-            hit_ratio: 1.0,
-            batch_ids: 1,
-        };
-        plan.run(&server.target, stop).await
+        grpc_load::paced(server, &self.reference.truth, Method::Lookup, duration, stop).await
     }
 
     /// The difference is small, so one store is served both ways, in many short turns.
     async fn token(&mut self) -> Result<()> {
         let (mut site, server, _) = self.load(&self.reference).await?;
         server.stop().await?;
-        let (call, time) = (Call::Lookup { connections: 1 }, self.options.round_time() / 2);
+        let (call, time) = (Call::LOOKUP, self.options.round_time() / 2);
         for _ in 0..3 * self.options.rounds {
             for (measure, required) in [(report::LOOKUP_OPEN, false), (report::LOOKUP_TOKEN, true)] {
                 site.requires_token = required;
                 let server = site.start(&self.cores.server).await?;
                 let _pinned = pin(&self.cores.client)?;
-                let ask = |time| grpc_load::run(&server.target, &self.reference.truth, call, time);
+                let ask = |time| grpc_load::run(&server, &self.reference.truth, call, time);
                 ask(time / 2).await?;
                 self.samples.add(measure, SEGMENTD, server.process.rate(ask(time)).await?.ids_a_cpu_second);
                 server.stop().await?;
@@ -340,7 +345,7 @@ impl Bench<'_> {
 
             let server = site.start(&self.cores.server).await?;
             let _pinned = pin(&self.cores.client)?;
-            let ask = || grpc_load::run(&server.target, &large.truth, Call::Batch, self.options.round_time());
+            let ask = || grpc_load::run(&server, &large.truth, Call::BATCH, self.options.round_time());
             ask().await?;
             self.add_rate(report::SCALE_BATCH, SEGMENTD, server.process.rate(ask()).await?);
         }
@@ -348,8 +353,8 @@ impl Bench<'_> {
     }
 
     fn add_rate(&mut self, measure: &str, who: &str, rate: Rate) {
-        self.samples.add(measure, who, rate.ids_a_cpu_second);
-        self.samples.add(&measure.replace("CPU second", "second"), who, rate.ids_a_second);
+        self.samples.add(&measure.replace("wall-clock", "CPU"), who, rate.ids_a_cpu_second);
+        self.samples.add(&measure.replace("CPU", "wall-clock"), who, rate.ids_a_second);
     }
 
     fn add_latency(&mut self, measure: &str, who: &str, outcome: &Outcome) -> Result<()> {

@@ -12,11 +12,12 @@ use segmentd::model::IdType;
 use serde_json::{Value, json};
 
 use crate::Options;
-use crate::grpc_load::{self, Call, Truth};
+use crate::grpc_load::{self, Call};
 use crate::inputs::{self, KEPT_DAY, now};
 use crate::machine::{Cores, pin};
 use crate::report::{self, MIB, Samples, rounded};
 use crate::server::{Server, Site};
+use crate::truth::Truth;
 
 const DAYS: u16 = 35;
 const PLACES: u32 = 100_000;
@@ -160,10 +161,10 @@ impl Trial {
         // Which places a listener visited is known only to the generator of the pings.
         let calls: &[_] = match self.case {
             Case::Groundtruth => &[],
-            _ => &[(BATCH, Call::Batch), (LOOKUP, Call::Lookup { connections: 1 })],
+            _ => &[(BATCH, Call::BATCH), (LOOKUP, Call::LOOKUP)],
         };
         for &(_, call) in calls.iter().take(1) {
-            grpc_load::run(&server.target, &self.truth, call, options.round_time() / 2).await?;
+            grpc_load::run(&server, &self.truth, call, options.round_time() / 2).await?;
         }
         samples.add(RESIDENT, &self.name, server.process.resident_bytes()? / MIB);
         server.stop().await?;
@@ -177,8 +178,8 @@ impl Trial {
         server.scan(0).await?;
         let _pinned = pin(&cores.client)?;
         for &(measure, call) in calls {
-            grpc_load::run(&server.target, &self.truth, call, options.round_time() / 4).await?;
-            let ask = grpc_load::run(&server.target, &self.truth, call, options.round_time());
+            grpc_load::run(&server, &self.truth, call, options.round_time() / 4).await?;
+            let ask = grpc_load::run(&server, &self.truth, call, options.round_time());
             samples.add(measure, &self.name, server.process.rate(ask).await?.ids_a_cpu_second);
         }
         Ok(())
