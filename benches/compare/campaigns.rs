@@ -19,9 +19,9 @@ use serde_json::Value;
 use crate::Options;
 use crate::grpc_load::{self, Method};
 use crate::machine::{Cores, pin};
-use crate::report::Figures;
+use crate::reference::Reference;
+use crate::report::{self, Figures};
 use crate::server::{Server, Site};
-use crate::side_by_side::Reference;
 use crate::truth::Truth;
 
 const CAMPAIGNS: usize = 10_000;
@@ -40,12 +40,12 @@ pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
     for _ in 0..options.rounds {
         in_process(&mut figures, "In process", workload, campaigns.clone())?;
         in_process(&mut figures, "In process, popular terms", workload, popular.clone())?;
-        for (name, campaigns) in [("Match, popular terms,", &popular), ("Match", &campaigns)] {
+        for (measure, campaigns) in [(report::POPULAR_MATCH_P99, &popular), (report::MATCH_P99, &campaigns)] {
             set_campaigns(&server, campaigns).await?;
             let outcome =
                 grpc_load::paced(&server, &reference.truth, Method::Match, options.round_time(), pending()).await?;
-            figures.add(&format!("{name} at 10,000 a second, p99 µs"), outcome.latency_us.p99 as f64);
-            figures.add(&format!("{name} the client's own lag, p99 µs"), outcome.client_lag_us.p99 as f64);
+            figures.add(measure, outcome.latency_us.p99 as f64);
+            figures.add(&report::client_lag(measure), outcome.client_lag_us.p99 as f64);
         }
         through_grpc(&mut figures, &server, &reference.truth, options.round_time()).await?;
     }
@@ -124,7 +124,7 @@ async fn through_grpc(figures: &mut Figures, server: &Server, truth: &Truth, dur
         ensure!(count.ids > 0 && (!exact || count.known_ids == listeners), "reach is wrong: {count:?}");
         Ok(started.elapsed().as_secs_f64())
     };
-    figures.add("Exact reach, entries a second", listeners as f64 / reach(true).await?);
+    figures.add(report::EXACT_REACH, listeners as f64 / reach(true).await?);
     figures.add("Sampled reach, ms", reach(false).await? * 1e3);
     figures.add("Lookup at 10,000 a second, p99 µs", p99().await?);
     let scanning = async {

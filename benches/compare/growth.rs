@@ -17,7 +17,8 @@ use crate::folder::Listing;
 use crate::grpc_load;
 use crate::inputs::{self, KEPT_DAY};
 use crate::machine::{Cores, peak};
-use crate::report::{Figures, percentile};
+use crate::report::Figures;
+use crate::samples::percentile;
 use crate::server::{Server, Site, erase};
 use crate::truth::Truth;
 

@@ -18,6 +18,7 @@ use segmentd::loadtest::open_loop::{self, Outcome};
 use tokio::task::JoinSet;
 
 use crate::grpc_client::{Connection, Messages, frame, only_message};
+use crate::machine::Rate;
 use crate::server::Server;
 use crate::truth::Truth;
 
@@ -85,6 +86,12 @@ pub async fn run(server: &Server, truth: &Truth, call: Call, time: Duration) -> 
     }
     let answered = tokio::time::timeout(time + PATIENCE, askers.join_all()).await;
     answered.context("the server has stopped answering")?.into_iter().sum()
+}
+
+/// Measures the call for `time`, after making it for `warm_up`.
+pub async fn warm_rate(server: &Server, truth: &Truth, call: Call, warm_up: Duration, time: Duration) -> Result<Rate> {
+    run(server, truth, call, warm_up).await?;
+    server.process.rate(run(server, truth, call, time)).await
 }
 
 /// Calls Lookup or Match on a fixed schedule, for this long or until `stop`. The answers to check in full are kept

@@ -1,6 +1,7 @@
 //! What Linux says of this machine and of a server's process, and which cores each side runs on.
 
 use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -33,6 +34,11 @@ pub fn describe() -> Result<String> {
     let gib = kib_field("/proc/meminfo", "MemTotal")? / f64::from(1 << 30);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     Ok(format!("{} cores of {cpu}, {gib:.0} GiB, Linux {}", thread::available_parallelism()?, kernel.trim()))
+}
+
+/// A loopback address for a server that cannot choose its own port.
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
 /// Runs `work`, and also returns the most that `sample` gave meanwhile, on a thread of its own.

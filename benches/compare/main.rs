@@ -4,6 +4,7 @@
 //! ```text
 //! cargo bench --bench compare
 //! cargo bench --bench compare -- --listeners 1000000 --rows batch,stream --valkey strings
+//! cargo bench --bench compare -- --earlier path/to/segmentd --memcached --idle-tonic
 //! cargo bench --bench compare -- wide --cases reference,cookies
 //! cargo bench --bench compare -- campaigns
 //! cargo bench --bench compare -- growth --cases accounts,erases
@@ -15,16 +16,21 @@ mod folder;
 mod growth;
 mod grpc_client;
 mod grpc_load;
+mod idle;
 mod inputs;
 mod machine;
+mod memcached;
 mod opt_outs;
-mod replica;
+mod plain_client;
+mod plain_load;
+mod reference;
 mod report;
+mod resp;
+mod samples;
 mod server;
 mod side_by_side;
 mod truth;
 mod valkey;
-mod valkey_load;
 mod wide;
 
 use std::path::PathBuf;
@@ -58,9 +64,12 @@ enum Mode {
     Growth(growth::Args),
     /// Measures how soon an opt-out reaches a replica that is fetching the reference workload
     OptOuts(opt_outs::Args),
+    /// Is the idle server, for the comparison to start
+    #[command(hide = true)]
+    Idle,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct Options {
     /// How many listeners the reference workload has
     #[arg(long, global = true, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(1_000..))]
@@ -77,6 +86,9 @@ struct Options {
     /// The program to measure
     #[arg(long, global = true, default_value = env!("CARGO_BIN_EXE_segmentd"))]
     segmentd: PathBuf,
+    /// Who that program's figures are of, in the report.
+    #[arg(skip = report::SEGMENTD)]
+    build: &'static str,
     /// Print JSON, and not a table
     #[arg(long, global = true)]
     json: bool,
@@ -99,6 +111,10 @@ async fn main() -> Result<()> {
         return Ok(());
     }
     let Cli { options, side_by_side, mode } = Cli::parse();
+    // It has one core, so it could not split them.
+    if matches!(mode, Some(Mode::Idle)) {
+        return idle::serve().await;
+    }
     fs::create_dir_all(&options.cache)?;
     let cores = machine::Cores::split()?;
     let heading = match mode {
@@ -108,6 +124,7 @@ async fn main() -> Result<()> {
     };
     let (name, (table, figures)) = match mode {
         None => ("compare.json", side_by_side::run(&options, &side_by_side, &cores).await?),
+        Some(Mode::Idle) => unreachable!("it has returned"),
         Some(Mode::Campaigns) => ("campaigns.json", campaigns::run(&options, &cores).await?),
         Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
         Some(Mode::Growth(args)) => ("growth.json", growth::run(&options, &args, &cores).await?),

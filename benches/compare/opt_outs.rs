@@ -20,9 +20,10 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::machine::Cores;
-use crate::report::{self, percentile, rounded};
+use crate::reference::Reference;
+use crate::report;
+use crate::samples::{percentile, rounded};
 use crate::server::{Admin, Server, Site, erase};
-use crate::side_by_side::Reference;
 use crate::{Options, folder, inputs};
 
 const SMALL_LISTENERS: u64 = 100_000;

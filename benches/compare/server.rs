@@ -27,8 +27,7 @@ const TOKEN: &str = "a-token-of-the-usual-length-for-a-benchmark-0123";
 /// What outlasts a restart. It is deleted when dropped.
 pub struct Site {
     folder: TempDir,
-    program: PathBuf,
-    cache: PathBuf,
+    options: Options,
     arguments: Vec<String>,
     /// Whether, from the next start, every lookup must carry a token.
     pub requires_token: bool,
@@ -55,9 +54,8 @@ pub struct Scan {
 impl Site {
     /// `arguments` are added to those of `serve`.
     pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
-        let (folder, cache) = (tempfile::tempdir_in(&options.cache)?, options.cache.clone());
-        let site =
-            Site { folder, program: options.segmentd.clone(), cache, arguments, requires_token: false, follows: None };
+        let folder = tempfile::tempdir_in(&options.cache)?;
+        let site = Site { folder, options: options.clone(), arguments, requires_token: false, follows: None };
         fs::create_dir(site.inbox())?;
         Ok(site)
     }
@@ -76,9 +74,19 @@ impl Site {
         inputs::deliver(kept, &self.inbox(), day)
     }
 
+    /// Starts the server with nothing to serve, and measures its load of a kept folder that has this many rows.
+    pub async fn load(&self, kept: &Path, day: Day, rows: u64, cores: &CpuSet) -> Result<(Server, Scan)> {
+        let server = self.start(cores).await?;
+        // This waits out the scan at start, which must not find the files.
+        server.scan(0).await?;
+        self.deliver(kept, day)?;
+        let scan = server.scan(rows).await?;
+        Ok((server, scan))
+    }
+
     /// Returns once the server is serving.
     pub async fn start(&self, cores: &CpuSet) -> Result<Server> {
-        let mut command = Command::new(&self.program);
+        let mut command = Command::new(&self.options.segmentd);
         command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
         command.args(["--scan-interval", "24h"]).args(&self.arguments);
         match &self.follows {
@@ -91,15 +99,13 @@ impl Site {
             fs::write(&path, format!("[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n"))?;
             command.arg("--config").arg(path);
         }
-        // A replica may run beside its loader.
-        let log = self.cache.join(if self.follows.is_some() { "replica.log" } else { "segmentd.log" });
+        // A replica may run beside its loader, and one build beside another.
+        let name = if self.follows.is_some() { "replica" } else { self.options.build };
+        let log = self.options.cache.join(format!("{name}.log"));
         let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(&log)?), cores)?;
 
-        let mut line = String::new();
-        BufReader::new(process.0.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
-        let bound: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
         let see_log = || format!("segmentd did not start; see {}", log.display());
-        let address = bound["grpc"].as_str().with_context(see_log)?.to_owned();
+        let address = bound_address(&mut process).with_context(see_log)?;
         let target = Target::plain(&address).with_token(if self.requires_token { TOKEN } else { "" });
         let serving = async || {
             let health = HealthClient::new(target.channel().await?).check(HealthCheckRequest::default()).await?;
@@ -149,6 +155,14 @@ impl Server {
         // Off this thread, so that the client's connections can close and the server need not wait for them.
         tokio::task::spawn_blocking(|| self.process.stop()).await?
     }
+}
+
+/// Reads the gRPC address from the first line that a server prints, which must be to a pipe.
+pub fn bound_address(process: &mut Process) -> Result<String> {
+    let mut line = String::new();
+    BufReader::new(process.0.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
+    let bound: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+    Ok(bound["grpc"].as_str().context("it printed no address")?.to_owned())
 }
 
 /// Opts listeners out with one call, which must take every id.

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -16,8 +16,10 @@ use rustix::thread::CpuSet;
 use segmentd::generate::Workload;
 
 use crate::inputs;
-use crate::machine::Process;
-use crate::valkey_load::{Connection, encode};
+use crate::machine::{Process, free_address};
+use crate::plain_load::{Peer, Store, packed};
+use crate::resp::{self, encode};
+use crate::wide::{DAYS, ranks_of_day};
 
 const TTL_SECONDS: &[u8] = b"3024000";
 const KEYS_A_COMMAND: usize = 100;
@@ -28,6 +30,9 @@ pub enum Layout {
     Strings,
     /// A set of small integers for each listener
     Sets,
+    /// A hash for each listener, with an empty field for each segment, which expires 35 days after the segment came
+    #[value(skip)]
+    Hashes,
 }
 
 /// One layout of a workload, as files: the commands that load it, and the snapshot that a server starts from.
@@ -35,11 +40,6 @@ pub struct Dataset {
     pub layout: Layout,
     listeners: u64,
     folder: PathBuf,
-}
-
-pub struct Valkey {
-    pub process: Process,
-    pub address: SocketAddr,
 }
 
 pub fn version() -> Result<String> {
@@ -54,6 +54,7 @@ impl Layout {
         match self {
             Layout::Strings => "strings",
             Layout::Sets => "sets",
+            Layout::Hashes => "hashes",
         }
     }
 }
@@ -68,10 +69,16 @@ impl Dataset {
     }
 
     /// Starts an empty server and pipes the commands into it. Also returns the seconds that the piping took.
-    pub async fn load(&self, cores: &CpuSet) -> Result<(Valkey, f64)> {
+    pub async fn load(&self, cores: &CpuSet) -> Result<(Peer, f64)> {
+        let valkey = self.start("empty.rdb", 0, cores).await?;
+        let seconds = self.fill(&valkey).await?;
+        Ok((valkey, seconds))
+    }
+
+    /// Pipes every command into a server, and returns the seconds that it took.
+    pub async fn fill(&self, valkey: &Peer) -> Result<f64> {
         let commands = self.folder.join("commands.resp");
         inputs::warm(&commands)?;
-        let valkey = self.start("empty.rdb", 0, cores).await?;
         let started = Instant::now();
         let mut pipe = Command::new("valkey-cli");
         pipe.args(["-h", "127.0.0.1", "-p", &valkey.address.port().to_string(), "--pipe"]);
@@ -79,7 +86,7 @@ impl Dataset {
         let seconds = started.elapsed().as_secs_f64();
         ensure!(output.status.success(), "valkey-cli --pipe failed: {}", String::from_utf8_lossy(&output.stdout));
         has_keys(valkey.address, self.listeners).await?;
-        Ok((valkey, seconds))
+        Ok(seconds)
     }
 
     /// Whether there is a snapshot whose keys are far from expiring.
@@ -88,35 +95,35 @@ impl Dataset {
         age.is_some_and(|age| age.as_secs() < 30 * 86_400)
     }
 
-    pub async fn save(&self, loaded: &Valkey) -> Result<()> {
-        Connection::open(loaded.address).await?.ask(&[b"SAVE"]).await?;
+    pub async fn save(&self, loaded: &Peer) -> Result<()> {
+        resp::ask(loaded.address, "SAVE").await?;
         Ok(fs::rename(self.folder.join("empty.rdb"), self.folder.join("dump.rdb"))?)
     }
 
     /// Starts a server from the snapshot. Also returns the seconds until it answered.
-    pub async fn restart(&self, cores: &CpuSet) -> Result<(Valkey, f64)> {
+    pub async fn restart(&self, cores: &CpuSet) -> Result<(Peer, f64)> {
         inputs::warm(&self.folder.join("dump.rdb"))?;
         let started = Instant::now();
         let valkey = self.start("dump.rdb", self.listeners, cores).await?;
         Ok((valkey, started.elapsed().as_secs_f64()))
     }
 
-    async fn start(&self, snapshot: &str, keys: u64, cores: &CpuSet) -> Result<Valkey> {
+    async fn start(&self, snapshot: &str, keys: u64, cores: &CpuSet) -> Result<Peer> {
         // To Valkey, port 0 means no TCP at all.
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let address = free_address()?;
         let mut command = Command::new("valkey-server");
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--dbfilename", snapshot]);
         command.args(["--save", "", "--appendonly", "no", "--rdbcompression", "no", "--latency-tracking", "no"]);
         let mut process = Process::spawn(command.arg("--dir").arg(&self.folder).stdout(Stdio::null()), cores)?;
         // PING fails until the snapshot is loaded.
-        process.until_ready(async || Connection::open(address).await?.ask(&[b"PING"]).await).await?;
+        process.until_ready(async || resp::ask(address, "PING").await).await?;
         has_keys(address, keys).await?;
-        Ok(Valkey { process, address })
+        Ok(Peer { store: Store::Valkey(self.layout), process, address })
     }
 }
 
 async fn has_keys(address: SocketAddr, keys: u64) -> Result<()> {
-    let size = Connection::open(address).await?.ask(&[b"DBSIZE"]).await?;
+    let size = resp::ask(address, "DBSIZE").await?;
     ensure!(size == keys.to_string(), "Valkey has {size} keys, and not {keys}");
     Ok(())
 }
@@ -145,13 +152,21 @@ fn write_commands(path: &Path, workload: &Workload, layout: Layout) -> Result<()
                     encode(&mut commands, &[b"EXPIRE", &words[1][..], TTL_SECONDS]);
                 }
             }
+            Layout::Hashes => group.for_each(|listener| encode_days(&mut commands, workload, listener)),
         }
         file.write_all(&commands)?;
     }
     Ok(file.flush()?)
 }
 
-/// A listener's value in [`Layout::Strings`].
-pub fn packed(workload: &Workload, listener: u64) -> Vec<u8> {
-    workload.segments(listener).into_iter().flat_map(|rank| (rank as u16).to_le_bytes()).collect()
+/// Appends a command for each of the listener's rows in the daily LiveRamp files.
+fn encode_days(out: &mut Vec<u8>, workload: &Workload, listener: u64) {
+    for age in (0..DAYS).rev() {
+        let Some(ranks) = ranks_of_day(workload, listener, age) else { continue };
+        let seconds = u32::from(DAYS - age) * 86_400;
+        let mut words = vec![b"HSETEX".to_vec(), workload.uuid(listener).into(), b"EX".into()];
+        words.extend([seconds.to_string().into(), b"FIELDS".into(), ranks.len().to_string().into()]);
+        words.extend(ranks.into_iter().flat_map(|rank| [(rank as u16).to_le_bytes().into(), Vec::new()]));
+        encode(out, &words);
+    }
 }

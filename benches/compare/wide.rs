@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -15,11 +15,12 @@ use crate::Options;
 use crate::grpc_load::{self, Call};
 use crate::inputs::{self, KEPT_DAY, now};
 use crate::machine::{Cores, pin};
-use crate::report::{self, MIB, Samples, rounded};
-use crate::server::{Server, Site};
+use crate::report::{self, MIB};
+use crate::samples::{Samples, rounded};
+use crate::server::{Scan, Server, Site};
 use crate::truth::Truth;
 
-const DAYS: u16 = 35;
+pub const DAYS: u16 = 35;
 const PLACES: u32 = 100_000;
 /// How many files, each of another 1% of the listeners, fill the live map. One more would be merged.
 const LIVE_FILES: u64 = 12;
@@ -43,7 +44,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Case {
+pub enum Case {
     Reference,
     /// The reference rows, with `check`, `status` and `lookup` from the command line
     Commands,
@@ -74,6 +75,9 @@ enum Case {
     /// A tenth of the listeners, each in all of one account's 10 feeds
     #[value(name = "10-feeds")]
     TenFeeds,
+    /// One account's 100 feeds, each with another hundredth of the listeners
+    #[value(name = "100-feeds")]
+    HundredFeeds,
     /// After 12 scans that each change another 1% of the listeners. The load's figures are the last scan's
     LiveMap,
     /// Each of 1,000 listeners
@@ -108,16 +112,16 @@ pub async fn run(options: &Options, args: &Args, cores: &Cores) -> Result<(Strin
 }
 
 /// A case, with its files.
-struct Trial {
+pub struct Trial {
     case: Case,
     name: String,
-    truth: Truth,
+    pub truth: Truth,
     files: PathBuf,
     rows: u64,
 }
 
 impl Trial {
-    fn new(options: &Options, case: Case) -> Result<Trial> {
+    pub fn new(options: &Options, case: Case) -> Result<Trial> {
         let name = case.to_possible_value().expect("no case is hidden").get_name().to_owned();
         let truth = case.truth(options.listeners)?;
         let reference_files = matches!(case, Case::Commands | Case::Misses | Case::LiveMap);
@@ -126,21 +130,25 @@ impl Trial {
         let (workload, listeners) = (&truth.workload, truth.workload.shape().listeners);
         let rows = match case {
             Case::LiverampDays => (0..listeners).map(|n| workload.segment_count(n).min(DAYS.into()) as u64).sum(),
+            Case::HundredFeeds => listeners,
             _ => listeners * case.feeds().len() as u64,
         };
         Ok(Trial { case, name, truth, files, rows })
     }
 
-    async fn measure(&self, options: &Options, cores: &Cores, samples: &mut Samples) -> Result<()> {
+    /// Starts an empty server and loads it.
+    pub async fn load(&self, options: &Options, cores: &Cores) -> Result<(Site, Server, Scan)> {
         let mut arguments = vec!["--now".into(), now()];
         if self.case == Case::Groundtruth {
             arguments.extend(["--config".into(), self.files.join(".settings.toml").display().to_string()]);
         }
         let site = Site::new(options, arguments)?;
-        let server = site.start(&cores.all).await?;
-        server.scan(0).await?;
-        site.deliver(&self.files, KEPT_DAY)?;
-        let mut scan = server.scan(self.rows).await?;
+        let (server, scan) = site.load(&self.files, KEPT_DAY, self.rows, &cores.all).await?;
+        Ok((site, server, scan))
+    }
+
+    async fn measure(&self, options: &Options, cores: &Cores, samples: &mut Samples) -> Result<()> {
+        let (site, server, mut scan) = self.load(options, cores).await?;
         if self.case == Case::LiveMap {
             let Truth { workload, feeds, .. } = &self.truth;
             for file in 0..LIVE_FILES {
@@ -178,9 +186,9 @@ impl Trial {
         server.scan(0).await?;
         let _pinned = pin(&cores.client)?;
         for &(measure, call) in calls {
-            grpc_load::run(&server, &self.truth, call, options.round_time() / 4).await?;
-            let ask = grpc_load::run(&server, &self.truth, call, options.round_time());
-            samples.add(measure, &self.name, server.process.rate(ask).await?.ids_a_cpu_second);
+            let time = options.round_time();
+            let rate = grpc_load::warm_rate(&server, &self.truth, call, self.case.warm_up(time), time).await?;
+            samples.add(measure, &self.name, rate.ids_a_cpu_second);
         }
         Ok(())
     }
@@ -203,6 +211,12 @@ impl Trial {
 }
 
 impl Case {
+    /// How long a server is called before a round of this length.
+    pub fn warm_up(self, round: Duration) -> Duration {
+        // A server may need some calls to learn how best to search so many feeds.
+        if self == Case::HundredFeeds { Duration::from_secs(1) } else { round / 4 }
+    }
+
     fn truth(self, listeners: u64) -> Result<Truth> {
         let reference = Shape { listeners, ..Shape::default() };
         let shape = match self {
@@ -225,6 +239,7 @@ impl Case {
         feeds.retain(|feed| feed.owner() == account);
         let truth = Truth::new(Workload::new(shape)?, feeds);
         Ok(match self {
+            Case::HundredFeeds => Truth { split: true, ..truth },
             Case::Misses => Truth { hit_ratio: 0.1, ..truth },
             Case::LiveMap => Truth { changed: |listener| listener % 100 < LIVE_FILES, ..truth },
             _ => truth,
@@ -240,6 +255,7 @@ impl Case {
             Case::Liveramp | Case::LiverampDays => vec![Feed::liveramp()],
             Case::Groundtruth => vec![Feed::groundtruth()],
             Case::TenFeeds => (0..10).map(|provider| triton(provider, 0)).collect(),
+            Case::HundredFeeds => (0..100).map(|provider| triton(provider, 0)).collect(),
             Case::SmallFeeds => (0..1_000).map(|publisher| triton(0, publisher)).collect(),
             Case::ManyFiles => (0..100).map(|publisher| triton(0, publisher)).collect(),
             _ => vec![Feed::triton()],
@@ -261,20 +277,40 @@ impl Case {
                 (Case::LiverampDays, _) => {
                     deliveries.taxonomy()?;
                     for age in 0..DAYS {
-                        let row = |listener: u64| {
-                            let skipped = (listener + u64::from(age)) as usize % usize::from(DAYS);
-                            let ranks = || workload.segments(listener).into_iter().skip(skipped).step_by(DAYS.into());
-                            (skipped < workload.segment_count(listener)).then(|| (listener, ranks().collect()))
-                        };
+                        let row = |listener| Some((listener, ranks_of_day(workload, listener, age)?));
                         Deliveries { day: KEPT_DAY.minus(age), ..deliveries }
                             .additions(1, (0..listeners).filter_map(row))?;
                     }
                 }
+                (Case::HundredFeeds, _) => _ = deliveries.taxonomy()?,
                 (Case::OneFile | Case::Tiny | Case::SmallFeeds, _) => _ = deliveries.full(1)?,
                 (Case::ManyFiles, _) => _ = deliveries.full(listeners as u32)?,
                 _ => _ = deliveries.full(4)?,
             }
         }
+        if truth.split {
+            write_split(truth, inbox)?;
+        }
         Ok(())
     }
+}
+
+/// The listener's row in the daily LiveRamp file of this age, if it has one there.
+pub fn ranks_of_day(workload: &Workload, listener: u64, age: u16) -> Option<Vec<u32>> {
+    let skipped = (listener + u64::from(age)) as usize % usize::from(DAYS);
+    let ranks = || workload.segments(listener).into_iter().skip(skipped).step_by(DAYS.into()).collect();
+    (skipped < workload.segment_count(listener)).then(ranks)
+}
+
+/// Writes the listeners as volumes of the first feed, and makes each volume the only one of a feed.
+fn write_split(truth: &Truth, inbox: &Path) -> Result<()> {
+    let Truth { workload, feeds, .. } = truth;
+    let volumes = Deliveries::new(workload, inbox, &feeds[0], KEPT_DAY).listeners(feeds.len() as u32)?;
+    let first = volumes[0].strip_prefix(inbox)?.to_string_lossy();
+    for (provider, volume) in volumes.iter().enumerate().skip(1) {
+        let path = inbox.join(first.replace("/Provider0/", &format!("/Provider{provider}/")));
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::rename(volume, path)?;
+    }
+    Ok(())
 }
