@@ -46,6 +46,7 @@ fn summary(summary: &Summary) -> Vec<String> {
     let (listeners, opt_outs) = (counted(summary.listeners, "listener"), counted(summary.opt_outs, "opt-out"));
     let mut lines =
         vec![format!("segmentd {release} is {phase}: version {version}, {listeners}, {opt_outs}, on {today}.")];
+    lines.extend(summary.residence().map(|residence| format!("{residence}.")));
     lines.extend(summary.fleet.iter().map(|fleet| format!("{fleet}.")));
     lines.extend(summary.headline().map(|headline| format!("Needs attention: {headline}.")));
     lines.extend(

@@ -32,6 +32,7 @@ const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "n
 
 /// Titles are looked for only this far into a file.
 const MAX_TITLE_LINES: usize = 50;
+const SAMPLE_FROM_BYTES: usize = 256 << 10;
 
 /// How to read one file.
 pub struct ListenerFile<'a> {
@@ -89,6 +90,30 @@ impl ListenerFile<'_> {
             }
         }
         0
+    }
+
+    /// Gives a new feed's most named segments the lowest numbers, which makes the gaps between a listener's numbers
+    /// shorter. It takes a second reading of the first chunk, so a small file goes without.
+    pub fn number_by_popularity(&self, first_chunk: &[u8], title_lines: usize) -> Result<(), TooManySegments> {
+        if first_chunk.len() < SAMPLE_FROM_BYTES || self.segment_ids.lock().count() > 0 {
+            return Ok(());
+        }
+        let (as_met, mut counts) = (Mutex::default(), vec![]);
+        Parser::default().parse(
+            &ListenerFile { segment_ids: &as_met, ..*self },
+            first_chunk,
+            title_lines,
+            |_, _, numbers| {
+                for number in numbers {
+                    counts.resize(counts.len().max(number.index() + 1), 0_u32);
+                    counts[number.index()] += 1;
+                }
+            },
+        )?;
+        let (as_met, mut ids) = (as_met.into_inner(), self.segment_ids.lock());
+        let mut ranked = Vec::from_iter(counts.into_iter().zip(as_met.by_number()));
+        ranked.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+        ranked.into_iter().try_for_each(|(_, id)| ids.intern(id).map(drop))
     }
 
     fn op(&self, sign: Option<u8>) -> Option<Op> {

@@ -85,7 +85,9 @@ impl<'a> Reply<'a> {
     #[inline]
     pub fn poll_stop(&mut self, context: &mut Context) -> Poll<Status> {
         if self.is_ending.as_ref().is_some_and(|is_ending| is_ending.load(Ordering::Relaxed)) {
-            return Poll::Ready(Status::unavailable("this connection is closing; open a new stream"));
+            return Poll::Ready(Status::unavailable(
+                "the connection has aged out, or segmentd is shutting down; open a new stream",
+            ));
         }
         let Some(deadline) = self.timeout.and_then(|timeout| self.started.checked_add(timeout)) else {
             return Poll::Pending;

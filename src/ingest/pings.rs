@@ -160,6 +160,7 @@ impl Parts<'_> {
                         [TYPES.iter().position(|known| *known == sighting.id_type).expect("a ping's id is mobile")];
                     batch.push_bytes(
                         sighting.key,
+                        *day,
                         &(u64::from(sighting.place) << 32 | u64::from(sighting.unix_s)).to_le_bytes(),
                     );
                 }

@@ -62,7 +62,9 @@ impl Reader<'_> {
                     }
                     false => self.unfindable_ids(named_type, chunk.text()),
                 };
-                Ok(has_text.then(|| file.title_lines(chunk.text())))
+                let titles = file.title_lines(chunk.text());
+                file.number_by_popularity(chunk.text(), titles)?;
+                Ok(has_text.then_some(titles))
             },
             |(chunk, parser, batch), titles| {
                 let counts = vectorized(

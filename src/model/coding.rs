@@ -1,18 +1,17 @@
 //! The bytes of a listener: groups of segment numbers that share a day. Runs and tables both hold them.
 
+use super::blocks;
 use super::day::Day;
 use super::segment::SegmentNo;
 
-/// The bits of each gap in a block, by the block's 4-bit code. The widest holds any segment number.
-const WIDTHS: [u8; 16] = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20];
-const CODE_FOR_BITS: [u8; 21] = [0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 13, 14, 14, 15, 15];
-/// Up to this width, a whole block is within one 64-bit load.
-const NARROW: usize = 14;
+/// A varint that is never written for a count, since it is 0 in two bytes.
+const AGED_MARK: [u8; 2] = [0x80, 0];
 
 /// What a record does to a listener. In a table, only a group that is marked `Stamp` may have others after it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Op {
     /// The listener's segments become these.
+    #[default]
     Set,
     /// Adds these, and dates the whole listener.
     Add,
@@ -22,158 +21,242 @@ pub enum Op {
     Stamp,
 }
 
-/// Some groups, end to end.
+/// Some groups, end to end; or one aged group; or one bare group.
 ///
 /// ```text
-/// group:  day: u16 │ varint: count << 2 | op │ a 4-bit code for each block │ blocks │ zeros to the next byte
-/// block:  up to four gaps of WIDTHS[code] bits each, low bits first
-/// gap:    the number, less the one before it, less 1
+/// group:  day: u16 │ varint: count << 2 | op │ a list of numbers, as in `blocks`
+/// aged:   oldest day: u16 │ 0x80 0x00 │ a group with the newest day │ each number's age in days
 /// ```
-/// With the codes ahead of the blocks, no load depends on the one before it.
+/// An age takes as many bits as the greatest needs. Only tables have aged groups, for listeners whose segments have
+/// many different days. A bare group is only a list: a pack keeps its day, operation and count elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Coded<'a> {
-    /// It may go on past `len`, which lets the decoder load whole words without a slow path.
+    /// It may go on past `len`, which lets whole words be loaded and copied without a slow path.
     bytes: &'a [u8],
-    len: usize,
+    len: u32,
+    /// Its count is 0 unless the group is bare.
+    bare: Bare,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bare {
+    pub day: Day,
+    pub op: Op,
+    pub count: u8,
 }
 
 /// A group's head. Its numbers are still to be read or skipped.
 #[derive(Clone, Copy, Debug)]
 pub struct Head {
+    /// These two differ only in an aged group.
     pub day: Day,
+    pub oldest: Day,
     pub op: Op,
-    count: usize,
+    pub count: usize,
     start: usize,
+    /// No group can follow it.
+    is_last: bool,
 }
 
 impl<'a> Coded<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Coded<'a> {
-        Coded { bytes, len: bytes.len() }
+        Coded::prefix(bytes, bytes.len(), Bare::default())
     }
 
     /// The first `len` of `bytes`.
-    #[inline]
-    pub fn prefix(bytes: &'a [u8], len: usize) -> Coded<'a> {
-        Coded { bytes, len }
-    }
-
-    #[inline]
-    pub fn bytes(self) -> &'a [u8] {
-        &self.bytes[..self.len]
+    #[inline(always)]
+    pub fn prefix(bytes: &'a [u8], len: usize, bare: Bare) -> Coded<'a> {
+        Coded { bytes, len: len.try_into().expect("one listener has less than 4 GiB"), bare }
     }
 
     #[inline(always)]
     pub fn head(self) -> Option<Head> {
+        if self.bare.count > 0 {
+            let Bare { day, op, count } = self.bare;
+            return Some(Head { day, oldest: day, op, count: count.into(), start: 0, is_last: true });
+        }
         if self.len == 0 {
             return None;
         }
-        let day = Day(u16::from_le_bytes([self.bytes[0], self.bytes[1]]));
-        let (tagged, start) = read_varint(self.bytes, 2);
-        let op = [Op::Set, Op::Add, Op::Remove, Op::Stamp][tagged & 3];
-        Some(Head { day, op, count: tagged >> 2, start })
+        let (day_at, is_aged) =
+            (|at| Day(blocks::load(self.bytes, 8 * at) as u16), self.bytes[2..].starts_with(&AGED_MARK));
+        let at = if is_aged { 4 } else { 0 };
+        let (tagged, start) = read_varint(self.bytes, at + 2);
+        let op = Op::ALL[tagged & 3];
+        // A Set is always a listener's only record in its run.
+        Some(Head {
+            day: day_at(at),
+            oldest: day_at(0),
+            op,
+            count: tagged >> 2,
+            start,
+            is_last: is_aged || op == Op::Set,
+        })
     }
 
     /// Appends the first group's numbers to `out`, in order, and returns the groups after it.
     #[inline(always)]
     pub fn read(self, head: Head, out: &mut Vec<SegmentNo>) -> Coded<'a> {
-        let (len, mut number) = (out.len() + head.count, u32::MAX);
-        let rest = self.walk(
-            head,
-            #[inline(always)]
-            |bit, width| {
-                let (word, mask) = (load(self.bytes, bit), (1 << width) - 1);
-                let gaps: [u64; 4] = if width <= NARROW {
-                    [word, word >> width, word >> (2 * width), word >> (3 * width)]
-                } else {
-                    [
-                        word,
-                        load(self.bytes, bit + width),
-                        load(self.bytes, bit + 2 * width),
-                        load(self.bytes, bit + 3 * width),
-                    ]
-                };
-                out.extend_from_slice(&gaps.map(|gap| {
-                    number = number.wrapping_add((gap as u32 & mask) + 1);
-                    SegmentNo(number)
-                }));
-            },
-        );
-        out.truncate(len);
-        rest
+        let len = blocks::read(&self.bytes[head.start..], head.count, out);
+        if head.is_last { Coded::default() } else { self.after(head.start + len) }
     }
 
-    /// The groups after the first.
-    #[inline]
-    pub fn skip(self, head: Head) -> Coded<'a> {
-        self.walk(head, |_, _| ())
-    }
-
-    /// The bytes that come before `rest`, which is a tail of these.
-    #[inline]
-    pub fn before(self, rest: Coded<'a>) -> Coded<'a> {
-        Coded { bytes: self.bytes, len: self.len - rest.len }
-    }
-
-    /// The first group's numbers as they are coded, if it is the only group. Equal sets have equal bytes.
-    #[inline]
-    pub fn numbers(self, head: Head) -> (usize, &'a [u8]) {
-        (head.count, &self.bytes()[head.start..])
-    }
-
-    /// Gives `visit` the first bit and the width of each of the first group's blocks, and returns the groups after it.
+    /// The first group by itself, and the groups after it.
     #[inline(always)]
-    fn walk(self, head: Head, mut visit: impl FnMut(usize, usize)) -> Coded<'a> {
-        let blocks = head.count.div_ceil(4);
-        let (mut bit, mut width) = (head.start * 8 + blocks * 4, 0);
-        for block in 0..blocks {
-            width = usize::from(WIDTHS[usize::from(self.bytes[head.start + block / 2] >> (block % 2 * 4)) & 15]);
-            visit(bit, width);
-            bit += 4 * width;
+    pub fn split(self, head: Head) -> (Coded<'a>, Coded<'a>) {
+        if head.is_last {
+            return (self, Coded::default());
         }
-        let end = (bit - (4 * blocks - head.count) * width).div_ceil(8);
-        Coded { bytes: &self.bytes[end..], len: self.len - end }
+        let len = head.start + blocks::skip(&self.bytes[head.start..], head.count);
+        (Coded { len: len as u32, ..self }, self.after(len))
+    }
+
+    /// The first group's numbers as they are coded, with all that follows them. Equal sets have equal bytes.
+    #[inline(always)]
+    pub fn list(self, head: Head) -> Coded<'a> {
+        self.after(head.start)
+    }
+
+    /// Appends an entry's segments that are dated `cutoff` or later.
+    #[inline(always)]
+    pub fn read_since(mut self, cutoff: Day, out: &mut Vec<SegmentNo>) {
+        while let Some(head) = self.head().filter(|head| head.day >= cutoff) {
+            if head.oldest < cutoff {
+                return self.read_unexpired_of_aged(head, cutoff, out);
+            }
+            self = self.read(head, out);
+        }
+    }
+
+    /// Visits each of an entry's segments with its day. `numbers` is working space.
+    #[inline]
+    pub fn for_each_dated(mut self, numbers: &mut Vec<SegmentNo>, mut visit: impl FnMut(SegmentNo, Day)) {
+        while let Some(head) = self.head() {
+            numbers.clear();
+            let (day_of, rest) = (self.days(head), self.read(head, numbers));
+            numbers.iter().enumerate().for_each(|(at, number)| visit(*number, day_of(at)));
+            self = rest;
+        }
+    }
+
+    /// Visits each group, with its numbers in `numbers`.
+    pub fn for_each_group(mut self, numbers: &mut Vec<SegmentNo>, mut visit: impl FnMut(Head, &[SegmentNo])) {
+        while let Some(head) = self.head() {
+            numbers.clear();
+            self = self.read(head, numbers);
+            visit(head, numbers);
+        }
+    }
+
+    /// Appends it as groups that are not bare. Bytes that are no groups at all come out as they went in.
+    #[inline(always)]
+    pub fn write_to(self, out: &mut Vec<u8>) {
+        if self.bare.count > 0 {
+            write_head(out, self.bare.op, self.bare.day, self.bare.count.into());
+        }
+        // Most are short, and a copy of a fixed size takes no branch on the length.
+        let (len, end) = (self.len as usize, out.len() + self.len as usize);
+        match self.bytes.first_chunk::<64>().filter(|_| len <= 64) {
+            Some(padded) => out.extend_from_slice(padded),
+            None => out.extend_from_slice(&self.bytes[..len]),
+        }
+        out.truncate(end);
+    }
+
+    /// How many bytes [`Coded::write_to`] appends.
+    #[inline(always)]
+    pub fn written_len(self) -> usize {
+        let head_len = match self.bare.count {
+            0 => 0,
+            1..32 => 3,
+            _ => 4,
+        };
+        head_len + self.len as usize
+    }
+
+    /// Whether two that are not bare have the same bytes.
+    #[inline(always)]
+    pub fn is_same(self, other: Coded) -> bool {
+        self.bytes[..self.len as usize] == other.bytes[..other.len as usize]
+    }
+
+    #[inline(always)]
+    fn after(self, at: usize) -> Coded<'a> {
+        Coded { bytes: &self.bytes[at..], len: self.len - at as u32, bare: Bare::default() }
+    }
+
+    /// Gives the day of each of the first group's numbers, by its place.
+    #[inline(always)]
+    fn days(self, head: Head) -> impl Fn(usize) -> Day {
+        let width = age_bits(head.oldest, head.day);
+        let ages = &self.bytes[self.len as usize - (head.count * width).div_ceil(8)..];
+        move |at| Day(head.day.0 - (blocks::load(ages, at * width) & ((1 << width) - 1)) as u16)
+    }
+
+    #[inline(never)]
+    fn read_unexpired_of_aged(self, head: Head, cutoff: Day, out: &mut Vec<SegmentNo>) {
+        let (start, mut kept, day_of) = (out.len(), 0, self.days(head));
+        self.read(head, out);
+        for at in 0..head.count {
+            out[start + kept] = out[start + at];
+            kept += usize::from(day_of(at) >= cutoff);
+        }
+        out.truncate(start + kept);
     }
 }
 
-impl Head {
-    pub fn is_empty(self) -> bool {
-        self.count == 0
-    }
+impl Op {
+    /// By the number that is stored.
+    pub const ALL: [Op; 4] = [Op::Set, Op::Add, Op::Remove, Op::Stamp];
 }
 
 /// Appends a group. `numbers` must rise strictly.
 #[inline(always)]
 pub fn write_group(out: &mut Vec<u8>, op: Op, day: Day, numbers: &[SegmentNo]) {
-    debug_assert!(numbers.is_sorted_by(|a, b| a < b));
-    out.extend_from_slice(&day.0.to_le_bytes());
-    write_varint(out, numbers.len() << 2 | op as usize);
-    let Some(last) = numbers.len().checked_sub(1) else { return };
-    let (start, blocks) = (out.len(), numbers.len().div_ceil(4));
-    out.resize(start + (blocks * 11 + 8).max(256), 0);
-    let room = &mut out[start..];
-    // `pending` is the start of the byte at `bit`, which the next gaps share.
-    let (mut bit, mut pending, mut before, mut last_code) = (blocks * 4, 0, u32::MAX, 0);
-    for block in 0..blocks {
-        // Past the end the last number repeats, and its gap counts as 0.
-        let gaps: [u64; 4] = std::array::from_fn(|i| {
-            let number = numbers[(4 * block + i).min(last)].0;
-            number.wrapping_sub(std::mem::replace(&mut before, number)).saturating_sub(1).into()
-        });
-        last_code = CODE_FOR_BITS[(64 - (gaps[0] | gaps[1] | gaps[2] | gaps[3]).leading_zeros()) as usize];
-        let width = usize::from(WIDTHS[usize::from(last_code)]);
-        let mut put = |bits: u64, count: usize| {
-            let word = pending | bits << (bit % 8);
-            room[bit / 8..][..8].copy_from_slice(&word.to_le_bytes());
-            pending = word >> ((bit % 8 + count) & 56);
-            bit += count;
-        };
-        put(gaps[0] | gaps[1] << width, 2 * width);
-        put(gaps[2] | gaps[3] << width, 2 * width);
-        room[block / 2] |= last_code << (block % 2 * 4);
+    write_head(out, op, day, numbers.len());
+    blocks::write(out, numbers);
+}
+
+/// Appends a listener's segments, which must rise strictly, in whichever form is about the shorter: a group for each
+/// day, newest first, or one aged group. `numbers` is working space.
+pub fn write_dated(out: &mut Vec<u8>, dated: &[(SegmentNo, Day)], numbers: &mut Vec<SegmentNo>) {
+    let days = || dated.iter().map(|(_, day)| *day);
+    let Some((oldest, newest)) = days().min().zip(days().max()) else { return };
+    let (width, about_days) = (age_bits(oldest, newest), days().fold(0_u64, |seen, day| seen | 1 << (day.0 % 64)));
+    // Each further group has a head of its own, and makes every gap longer.
+    let groups = about_days.count_ones() as usize;
+    let grouped_bits = 28 * (groups - 1) + dated.len() * groups.ilog2() as usize;
+    if grouped_bits < 32 + dated.len() * width {
+        let mut day = Some(newest);
+        while let Some(now) = day {
+            numbers.clear();
+            numbers.extend(dated.iter().filter(|(_, day)| *day == now).map(|(number, _)| *number));
+            write_group(out, Op::Stamp, now, numbers);
+            day = days().filter(|day| *day < now).max();
+        }
+        return;
     }
-    let unused = (4 * blocks - numbers.len()) * usize::from(WIDTHS[usize::from(last_code)]);
-    out.truncate(start + (bit - unused).div_ceil(8));
+    numbers.clear();
+    numbers.extend(dated.iter().map(|(number, _)| *number));
+    out.extend(oldest.0.to_le_bytes().into_iter().chain(AGED_MARK));
+    write_group(out, Op::Stamp, newest, numbers);
+    // Eight ages fill whole bytes.
+    for eight in dated.chunks(8) {
+        let ages = eight.iter().rev().fold(0, |ages, (_, day)| ages << width | u128::from(newest.0 - day.0));
+        out.extend_from_slice(&ages.to_le_bytes()[..(eight.len() * width).div_ceil(8)]);
+    }
+}
+
+#[inline(always)]
+fn write_head(out: &mut Vec<u8>, op: Op, day: Day, count: usize) {
+    out.extend_from_slice(&day.0.to_le_bytes());
+    write_varint(out, count << 2 | op as usize);
+}
+
+#[inline(always)]
+fn age_bits(oldest: Day, newest: Day) -> usize {
+    (u16::BITS - (newest.0 - oldest.0).leading_zeros()) as usize
 }
 
 #[inline(always)]
@@ -200,17 +283,6 @@ pub fn read_varint(bytes: &[u8], mut at: usize) -> (usize, usize) {
     }
 }
 
-/// The rest of the 8 bytes from `bit` on, with zeros past the end.
-#[inline(always)]
-fn load(bytes: &[u8], bit: usize) -> u64 {
-    #[cold]
-    fn near_end(rest: &[u8]) -> [u8; 8] {
-        std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0))
-    }
-    let rest = bytes.get(bit / 8..).unwrap_or_default();
-    u64::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(|| near_end(rest))) >> (bit % 8)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -225,11 +297,10 @@ mod tests {
                 .map(|_| {
                     let spread = (MAX_SEGMENTS as u32 >> random.u32(0..20)).max(1);
                     let mut numbers: Vec<_> =
-                        (0..random.usize(0..70)).map(|_| SegmentNo(random.u32(..spread))).collect();
+                        (0..random.usize(0..200)).map(|_| SegmentNo(random.u32(..spread))).collect();
                     numbers.sort();
                     numbers.dedup();
-                    let (op, day) =
-                        (random.choice([Op::Set, Op::Add, Op::Remove, Op::Stamp]).unwrap(), Day(random.u16(..)));
+                    let (op, day) = (random.choice([Op::Add, Op::Remove, Op::Stamp]).unwrap(), Day(random.u16(..)));
                     write_group(&mut bytes, op, day, &numbers);
                     (op, day, numbers)
                 })
@@ -237,12 +308,35 @@ mod tests {
             let mut rest = Coded::new(&bytes);
             for group in groups {
                 let (head, mut numbers) = (rest.head().unwrap(), vec![]);
-                let skipped = rest.skip(head);
+                let (_, skipped) = rest.split(head);
                 rest = rest.read(head, &mut numbers);
                 assert_eq!((head.op, head.day, numbers), group);
-                assert_eq!(skipped.bytes(), rest.bytes());
+                assert!(skipped.is_same(rest));
             }
             assert!(rest.head().is_none());
         }
+    }
+
+    #[test]
+    fn segments_keep_their_days_in_either_form() {
+        let (mut random, mut aged) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..2000 {
+            let span = u16::MAX >> random.u32(0..16);
+            let days = Vec::from_iter((0..random.usize(1..20)).map(|_| Day(random.u16(..=span))));
+            let drawn =
+                (0..random.usize(1..100)).map(|_| (SegmentNo(random.u32(..5000)), days[random.usize(..days.len())]));
+            let dated = Vec::from_iter(std::collections::BTreeMap::from_iter(drawn));
+            let (mut bytes, mut found, mut unexpired) = (vec![], vec![], vec![]);
+            write_dated(&mut bytes, &dated, &mut vec![]);
+            let coded = Coded::new(&bytes);
+            aged += usize::from(coded.head().is_some_and(|head| head.oldest != head.day));
+            coded.for_each_dated(&mut vec![], |number, day| found.push((number, day)));
+            coded.read_since(days[0], &mut unexpired);
+            found.sort();
+            unexpired.sort();
+            assert_eq!(found, dated);
+            assert!(unexpired.iter().eq(dated.iter().filter(|(_, day)| *day >= days[0]).map(|(number, _)| number)));
+        }
+        assert!((500..1500).contains(&aged), "{aged}");
     }
 }

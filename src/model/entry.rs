@@ -1,19 +1,22 @@
 //! A listener's state, and the one function that applies a record to it.
 
-use super::coding::{Coded, Head, Op, write_group};
+use super::coding::{Coded, Head, Op, write_dated, write_group};
 use super::day::Day;
 use super::segment::SegmentNo;
 
-/// A listener's segments in one dataset: groups with no segment in common, newest first, none of them empty.
+/// A listener's segments in one dataset, each with its day.
 ///
-/// One value is reused from listener to listener, so that its buffers are.
+/// Most listeners are only passed on or replaced, so their bytes are borrowed until a record has to change them. One
+/// value is reused from listener to listener, so that its buffers are.
 #[derive(Default)]
-pub struct Entry {
+pub struct Entry<'a> {
+    /// Groups with no segment in common, newest first, none of them empty. With none, `dated` has the segments.
+    borrowed: Option<Coded<'a>>,
+    /// By number.
+    dated: Vec<(SegmentNo, Day)>,
+    newest: Option<Day>,
+    numbers: Vec<SegmentNo>,
     bytes: Vec<u8>,
-    spare: Vec<u8>,
-    held: Vec<SegmentNo>,
-    named: Vec<SegmentNo>,
-    joined: Vec<SegmentNo>,
 }
 
 /// What a delivery did to one listener, as seen on the delivery's day.
@@ -24,37 +27,58 @@ pub enum Effect {
     Added,
 }
 
-impl Entry {
-    #[inline]
-    pub fn reset(&mut self, to: Coded) {
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    pub fn reset(&mut self, to: Coded<'a>) {
+        self.borrowed = Some(to);
+        self.newest = to.head().map(|head| head.day);
+    }
+
+    /// Takes segments that all differ, in any order.
+    pub fn reset_dated(&mut self, dated: impl Iterator<Item = (SegmentNo, Day)>) {
+        self.borrowed = None;
+        self.dated.clear();
+        self.dated.extend(dated);
+        self.dated.sort_unstable();
+        self.newest = self.dated.iter().map(|(_, day)| *day).max();
+    }
+
+    /// The day of its newest segment, if it has any.
+    #[inline(always)]
+    pub fn newest(&self) -> Option<Day> {
+        self.newest
+    }
+
+    #[inline(always)]
+    pub fn coded(&mut self) -> Coded<'_> {
+        if let Some(coded) = self.borrowed {
+            return coded;
+        }
         self.bytes.clear();
-        self.bytes.extend_from_slice(to.bytes());
-    }
-
-    /// Adds a group that is older than those it has.
-    pub fn push_group(&mut self, day: Day, numbers: impl Iterator<Item = SegmentNo>) {
-        self.held.clear();
-        self.held.extend(numbers);
-        write_held(&mut self.bytes, day, &self.held);
-    }
-
-    #[inline]
-    pub fn coded(&self) -> Coded<'_> {
+        write_dated(&mut self.bytes, &self.dated, &mut self.numbers);
         Coded::new(&self.bytes)
     }
 
+    /// Its segments by number, each with its day.
+    pub fn dated(&mut self) -> &[(SegmentNo, Day)] {
+        if let Some(coded) = self.borrowed.take() {
+            self.dated.clear();
+            coded.for_each_dated(&mut self.numbers, |number, day| self.dated.push((number, day)));
+            self.dated.sort_unstable();
+        }
+        &self.dated
+    }
+
     /// Applies one listener's records from one run. What is dated before `cutoff` had expired by the run's day.
-    #[inline]
-    pub fn apply(&mut self, mut records: Coded, cutoff: Day) -> Effect {
-        let is_alive = |entry: &Entry| entry.coded().head().is_some_and(|head| head.day >= cutoff);
+    #[inline(always)]
+    pub fn apply(&mut self, mut records: Coded<'a>, cutoff: Day) -> Effect {
+        let is_alive = |entry: &Entry| entry.newest >= Some(cutoff);
         let (was_alive, mut changed) = (is_alive(self), false);
         while let Some(head) = records.head() {
-            // A Set is always a listener's only record in its run.
-            let rest = if head.op == Op::Set { Coded::default() } else { records.skip(head) };
-            let record = records.before(rest);
+            let (record, rest) = records.split(head);
             changed |= match (head.op, is_alive(self)) {
                 (Op::Set, _) | (Op::Add, false) => self.replace(record, head),
-                (Op::Stamp, _) if self.bytes.is_empty() => self.replace(record, head),
+                (Op::Stamp, _) if self.newest.is_none() => self.replace(record, head),
                 (Op::Stamp, _) => self.stamp(record, head, cutoff),
                 (Op::Add | Op::Remove, true) => self.edit(record, head),
                 (Op::Remove, false) => false,
@@ -68,93 +92,76 @@ impl Entry {
         }
     }
 
-    /// Forgets the groups dated before `cutoff`.
-    #[inline]
+    /// Forgets the segments dated before `cutoff`.
+    #[inline(always)]
     pub fn expire(&mut self, cutoff: Day) {
-        let mut rest = self.coded();
-        while let Some(head) = rest.head().filter(|head| head.day >= cutoff) {
-            rest = if head.op == Op::Stamp { rest.skip(head) } else { Coded::default() };
+        if self.newest < Some(cutoff) {
+            return self.reset(Coded::default());
         }
-        self.bytes.truncate(self.bytes.len() - rest.bytes().len());
+        if let Some(mut rest) = self.borrowed {
+            while let Some(head) = rest.head().filter(|head| head.oldest >= cutoff) {
+                (_, rest) = rest.split(head);
+            }
+            if rest.head().is_none() {
+                return;
+            }
+        }
+        self.dated();
+        self.dated.retain(|(_, day)| *day >= cutoff);
     }
 
-    #[inline]
-    fn replace(&mut self, record: Coded, head: Head) -> bool {
-        let same = self.coded().head().is_some_and(|old| self.coded().numbers(old) == record.numbers(head));
-        self.reset(if head.is_empty() { Coded::default() } else { record });
-        !same
+    /// This and the next two return whether the listener's segments changed.
+    #[inline(always)]
+    fn replace(&mut self, record: Coded<'a>, head: Head) -> bool {
+        let is_same = self.newest.is_some() && {
+            let old = self.coded();
+            old.head().is_some_and(|own| own.count == head.count && old.list(own).is_same(record.list(head)))
+        };
+        self.borrowed = Some(if head.count == 0 { Coded::default() } else { record });
+        self.newest = (head.count > 0).then_some(head.day);
+        !is_same
     }
 
     fn edit(&mut self, record: Coded, head: Head) -> bool {
-        self.held.clear();
-        Coded::new(&self.bytes).read_since(Day(0), &mut self.held);
-        self.named.clear();
-        record.read(head, &mut self.named);
-        let count = self.held.len();
+        let count = self.dated().len();
+        self.numbers.clear();
+        record.read(head, &mut self.numbers);
         if head.op == Op::Add {
-            unite(&mut self.held, &self.named);
+            self.add_numbers(head.day, head.day);
         } else {
-            subtract(&mut self.held, &self.named);
+            self.dated.retain(|(number, _)| self.numbers.binary_search(number).is_err());
         }
-        self.bytes.clear();
-        write_held(&mut self.bytes, head.day, &self.held);
-        self.held.len() != count
+        self.dated.iter_mut().for_each(|(_, day)| *day = head.day);
+        self.newest = (!self.dated.is_empty()).then_some(head.day);
+        self.dated.len() != count
     }
 
     fn stamp(&mut self, record: Coded, head: Head, cutoff: Day) -> bool {
-        let Entry { bytes, spare, held, named, joined } = self;
-        named.clear();
-        record.read(head, named);
-        // `joined` becomes the group of the record's day.
-        joined.clone_from(named);
-        spare.clear();
-        let (mut rest, mut already_held) = (Coded::new(bytes), 0);
-        while let Some(group) = rest.head() {
-            held.clear();
-            let from = rest;
-            rest = from.read(group, held);
-            let count = held.len();
-            if group.day > head.day {
-                subtract(joined, held);
-            }
-            subtract(held, named);
-            already_held += if group.day >= cutoff { count - held.len() } else { 0 };
-            if group.day == head.day {
-                unite(joined, held);
-                continue;
-            }
-            if group.day < head.day {
-                write_held(spare, head.day, joined);
-                joined.clear();
-            }
-            if group.day > head.day || held.len() == count {
-                spare.extend_from_slice(from.before(rest).bytes());
-            } else {
-                write_held(spare, group.day, held);
-            }
-        }
-        write_held(spare, head.day, joined);
-        std::mem::swap(bytes, spare);
-        already_held < named.len()
-    }
-}
-
-impl Coded<'_> {
-    /// Appends an entry's segments that are dated `cutoff` or later.
-    #[inline(always)]
-    pub fn read_since(mut self, cutoff: Day, out: &mut Vec<SegmentNo>) {
-        while let Some(head) = self.head().filter(|head| head.day >= cutoff) {
-            self = self.read(head, out);
-        }
+        self.dated();
+        self.numbers.clear();
+        record.read(head, &mut self.numbers);
+        self.newest = self.newest.max((head.count > 0).then_some(head.day));
+        self.add_numbers(head.day, cutoff) < head.count
     }
 
-    /// Visits each group, with its numbers in `numbers`.
-    pub fn for_each_group(mut self, numbers: &mut Vec<SegmentNo>, mut visit: impl FnMut(Head, &[SegmentNo])) {
-        while let Some(head) = self.head() {
-            numbers.clear();
-            self = self.read(head, numbers);
-            visit(head, numbers);
+    /// Gives each of `numbers` this day, unless it has a later one. It returns how many had `cutoff` or later before.
+    fn add_numbers(&mut self, day: Day, cutoff: Day) -> usize {
+        let (count, mut already_held) = (self.dated.len(), 0);
+        for &number in &self.numbers {
+            match self.dated[..count].binary_search_by_key(&number, |(number, _)| *number) {
+                Ok(at) => {
+                    let own_day = &mut self.dated[at].1;
+                    already_held += usize::from(*own_day >= cutoff);
+                    *own_day = day.max(*own_day);
+                }
+                Err(at) if self.numbers.len() == 1 => self.dated.insert(at, (number, day)),
+                Err(_) => self.dated.push((number, day)),
+            }
         }
+        if self.numbers.len() > 1 && self.dated.len() > count {
+            self.dated.sort_by_key(|(number, _)| *number);
+        }
+        already_held
     }
 }
 
@@ -190,23 +197,6 @@ pub fn coalesce(records: Coded, out: &mut Vec<u8>) {
     }
 }
 
-/// Only a group marked Stamp may have others after it, which lets `expire` stop at the first of any other kind.
-fn write_held(out: &mut Vec<u8>, day: Day, numbers: &[SegmentNo]) {
-    if !numbers.is_empty() {
-        write_group(out, Op::Stamp, day, numbers);
-    }
-}
-
-fn unite(into: &mut Vec<SegmentNo>, other: &[SegmentNo]) {
-    into.extend_from_slice(other);
-    into.sort();
-    into.dedup();
-}
-
-fn subtract(from: &mut Vec<SegmentNo>, other: &[SegmentNo]) {
-    from.retain(|number| other.binary_search(number).is_err());
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -220,12 +210,10 @@ mod tests {
     }
 
     fn apply(entry: &mut Entry, op: Op, day: u16, numbers: &[u32]) -> (Effect, Vec<(u16, Vec<u32>)>) {
-        let effect = entry.apply(Coded::new(&records(&[(op, day, numbers)])), Day(day).minus(35));
-        let mut groups = vec![];
-        entry.coded().for_each_group(&mut vec![], |head, numbers| {
-            groups.push((head.day.0, numbers.iter().map(|number| number.0).collect()));
-        });
-        (effect, groups)
+        let record = Coded::new(records(&[(op, day, numbers)]).leak());
+        let (effect, mut groups) = (entry.apply(record, Day(day).minus(35)), std::collections::BTreeMap::new());
+        entry.coded().for_each_dated(&mut vec![], |number, day| groups.entry(day.0).or_insert(vec![]).push(number.0));
+        (effect, groups.into_iter().rev().collect())
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The vocabulary that every other layer uses. It opens no file and no socket.
 
+pub mod blocks;
 mod coding;
 mod day;
 mod delivery;
@@ -11,7 +12,7 @@ mod segment_ids;
 mod tally;
 mod text;
 
-pub use coding::{Coded, Head, Op, read_varint, write_group, write_varint};
+pub use coding::{Bare, Coded, Head, Op, read_varint, write_group, write_varint};
 pub use day::{Clock, Day};
 pub use delivery::{Delivery, DeliveryState, Order, Report};
 pub use entry::{Effect, Entry, coalesce};

@@ -128,6 +128,7 @@ impl Current {
         let mut serving = Serving::clone(&self.get());
         change(&mut serving);
         serving.directory.log = self.store.log().state();
+        serving.directory.log.opt_outs.keep_resident(serving.setup.config.settings.memory.lock);
         serving.version = serving.directory.version();
         self.serving.swap(Arc::new(serving))
     }

@@ -11,7 +11,7 @@ use super::sieve::{SIEVED_FROM_FEEDS, Sieve};
 use crate::metrics::{Hits, Metrics};
 use crate::model::Id;
 use crate::settings::Settings;
-use crate::store::{Dataset, LogState, OptOuts, View};
+use crate::store::{Dataset, LogState, OptOuts, Residence, View};
 
 #[derive(Clone, Default)]
 pub struct Directory {
@@ -67,6 +67,9 @@ impl Directory {
             let is_damaged = feed.is_some_and(|feed| feed.damage.is_some());
             let served = feed.filter(|_| !is_damaged && !accounts.is_empty());
             let served = served.map(|feed| ServedFeed::new(feed, self.served.get(name)));
+            for dataset in served.iter().flat_map(|feed| &feed.datasets) {
+                dataset.keep_resident(settings.memory.lock);
+            }
             match &served {
                 Some(feed) => self.served.insert_mut(name.clone(), feed.served.clone()),
                 None => _ = self.served.remove_mut(name),
@@ -91,6 +94,14 @@ impl Directory {
     #[inline]
     pub fn account(&self, name: &str) -> Option<Account<'_>> {
         Some(Account { holdings: self.accounts.get(name)?, opt_outs: &self.log.opt_outs })
+    }
+
+    /// Where the tables that answers are made from are.
+    pub fn residence(&self) -> Residence {
+        let (mut sum, feeds) = (Residence::default(), self.served.keys().filter_map(|name| self.view.feeds.get(name)));
+        feeds.flat_map(|feed| &feed.datasets).for_each(|dataset| dataset.add_residence(&mut sum));
+        self.log.opt_outs.add_residence(&mut sum);
+        sum
     }
 
     pub fn version(&self) -> u64 {

@@ -97,6 +97,8 @@ pub struct Memory {
     pub sort_mib: u32,
     /// What all live maps together may hold.
     pub live_mib: u32,
+    /// Whether tables are locked in memory, where the system allows it.
+    pub lock: bool,
 }
 
 /// Wrong settings or usage. The command line exits with 2 for it.
@@ -257,7 +259,7 @@ impl Default for GroundTruth {
 
 impl Default for Memory {
     fn default() -> Memory {
-        Memory { sort_mib: 512, live_mib: 512 }
+        Memory { sort_mib: 512, live_mib: 512, lock: true }
     }
 }
 

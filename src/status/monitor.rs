@@ -171,6 +171,7 @@ impl Monitor {
             listeners: feeds.iter().map(|feed| feed.listeners).sum(),
             bytes: feeds.iter().map(FeedStatus::bytes).sum(),
             opt_outs: serving.directory.log.opt_outs.count(),
+            tables: serving.directory.residence(),
             feed_counts: Freshness::ALL.into_iter().map(|state| (state, count(state))).collect(),
             delivery_counts: deliveries.counts(),
             campaign_count: campaigns.iter().map(|account| account.campaigns).sum(),

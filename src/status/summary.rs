@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::concern::{Concern, KINDS, phrase};
 use super::feeds::{Expiry, FeedStatus, Freshness};
 use super::segments::SegmentStatus;
 use crate::model::{Day, Delivery, DeliveryState, Environment};
+use crate::store::Residence;
 
 /// `docs/monitoring.md` describes each field.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ pub struct Summary {
     pub fleet: Option<Fleet>,
     pub listeners: u64,
     pub bytes: u64,
+    #[serde(default)]
+    pub tables: Residence,
     pub opt_outs: u64,
     pub feed_counts: BTreeMap<Freshness, u64>,
     pub delivery_counts: BTreeMap<DeliveryState, u64>,
@@ -96,6 +100,18 @@ impl Status {
 }
 
 impl Summary {
+    /// How much of the tables is in memory, in words. It is `None` if there are none.
+    pub fn residence(&self) -> Option<String> {
+        let Residence { bytes, resident_bytes, locked_bytes } = self.tables;
+        let [resident, locked] = [resident_bytes, locked_bytes].map(|part| (100 * part).checked_div(bytes));
+        Some(format!(
+            "Of {} of tables, {}% is in memory and {}% is locked there",
+            HumanBytes(bytes),
+            resident?,
+            locked?
+        ))
+    }
+
     /// The concerns of each kind, in a few words. It is `None` if all is well.
     pub fn headline(&self) -> Option<String> {
         let mut counts = Vec::from_iter(self.concern_counts.iter().filter(|(_, count)| **count > 0));

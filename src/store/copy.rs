@@ -118,7 +118,9 @@ impl Store {
             gone_feeds.iter().for_each(|name| view.set_feed(name, None));
             gone_layers.iter().for_each(|name| view.set_layer(name, None));
             roots.keys().zip(feeds).for_each(|(name, feed)| view.set_feed(name, Some(Arc::new(feed))));
-            layers.into_iter().for_each(|(name, file)| view.set_layer(&name, Some(Layer::open(self.data(), file))));
+            for (name, file) in layers {
+                view.set_layer(&name, Some(Layer::open(self.data(), file)?));
+            }
             Ok(())
         })?;
         if extent == Extent::Whole {

@@ -10,7 +10,7 @@ use super::filter::Filter;
 use super::history::{History, Run};
 use super::live::{Live, LiveEntry};
 use super::merge::Effects;
-use super::pack::{KeyRange, Pack};
+use super::pack::{KeyRange, Pack, Residence};
 use crate::model::{Coded, Day, IdType, Key, SegmentNo};
 
 #[derive(Clone)]
@@ -69,6 +69,15 @@ impl Dataset {
         let filter = earlier.filter(has_same_keys).map(|earlier| earlier.filter.clone()).unwrap_or_default();
         let table_file = history.table.clone();
         Ok(Some((Dataset { id_type: id_type.clone(), table, live, table_file, ttl_days, filter }, applied)))
+    }
+
+    /// Readies its table for lookups. See [`Pack::keep_resident`].
+    pub fn keep_resident(&self, lock: bool) {
+        self.table.iter().for_each(|table| table.keep_resident(lock));
+    }
+
+    pub fn add_residence(&self, sum: &mut Residence) {
+        self.table.iter().for_each(|table| table.add_residence(sum));
     }
 
     /// A filter of its keys. The first call scans them.
@@ -156,11 +165,7 @@ impl Found<'_> {
     /// Visits every segment with its day, expired ones too.
     pub fn for_each(self, mut visit: impl FnMut(SegmentNo, Day)) {
         match self {
-            Found::Table(coded) => {
-                coded.for_each_group(&mut vec![], |head, numbers| {
-                    numbers.iter().for_each(|&number| visit(number, head.day))
-                });
-            }
+            Found::Table(coded) => coded.for_each_dated(&mut vec![], visit),
             Found::Live(entry) => {
                 entry.iter().for_each(|(day, bitmap)| bitmap.iter().for_each(|number| visit(SegmentNo(number), *day)));
             }

@@ -21,7 +21,7 @@ use crate::system::{self, HUGE_PAGE_BYTES, Step, step};
 const WRITE_BYTES: usize = 128 << 10;
 const COPY_BYTES: u64 = 256 << 10;
 /// A smaller file is read, not mapped: a process may have only so many mappings.
-const MAP_FROM_BYTES: u64 = 256 << 10;
+pub(super) const MAP_FROM_BYTES: u64 = 256 << 10;
 #[cfg(target_os = "linux")]
 const MANY_FILES: usize = 256;
 pub(super) const TEMPORARY_PREFIX: &str = ".segmentd-";

@@ -179,7 +179,7 @@ impl Store {
         let file = body.map(|body| folder.write(FileKind::Layer, body)).transpose()?;
         let committed = folder.sync(&file).and_then(|()| {
             self.commit(Commit::Change, |view| {
-                view.set_layer(name, file.clone().map(|file| Layer::open(&self.data, file)));
+                view.set_layer(name, file.clone().map(|file| Layer::open(&self.data, file)).transpose()?);
                 view.write_layer_page(&self.folder(PAGES), name)
             })
         });

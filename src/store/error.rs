@@ -11,6 +11,8 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub enum StoreError {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("there is not enough memory or address space for {}, which is not damaged; give segmentd more", path.display())]
+    NoMemory { path: PathBuf },
     #[error("{} is damaged: {why}", path.display())]
     Damaged { path: PathBuf, why: String },
     #[error("{} has store format {found}, and this segmentd reads up to format {known}; use a newer segmentd", path.display())]
@@ -38,6 +40,15 @@ impl StoreError {
         }
     }
 
+    /// Passes a lack of memory on. Any other failure to read a file is the file's, and is returned for the caller to mark.
+    pub(super) fn blame_file(self) -> Result<StoreError> {
+        if matches!(self, StoreError::NoMemory { .. }) { Err(self) } else { Ok(self) }
+    }
+
+    pub(super) fn of_opt_outs(self) -> StoreError {
+        self.blame_file().map_or_else(|no_memory| no_memory, |error| StoreError::OptOuts(error.into()))
+    }
+
     pub(super) fn is_disk_full(&self) -> bool {
         let is_full = |cause: &io::Error| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         matches!(self, StoreError::Io { cause, .. } if is_full(cause))
@@ -50,6 +61,9 @@ pub(super) trait At<T> {
 
 impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
     fn at(self, action: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|cause| StoreError::Io { action, path: path.to_owned(), cause: cause.into() })
+        self.map_err(Into::into).map_err(|cause| match cause.kind() {
+            ErrorKind::OutOfMemory => StoreError::NoMemory { path: path.to_owned() },
+            _ => StoreError::Io { action, path: path.to_owned(), cause },
+        })
     }
 }

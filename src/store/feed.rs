@@ -123,11 +123,11 @@ impl Feed {
     }
 
     /// Opens a feed of a data folder. One that cannot be opened is marked as damaged.
-    pub(super) fn open(data: &Path, name: &str, root: &Stored) -> Feed {
+    pub(super) fn open(data: &Path, name: &str, root: &Stored) -> Result<Feed> {
         let folder = Folder::new(data.join(feed_folder(name)));
         let (error, known) = match Feed::read(&folder, root, |_| Ok::<_, StoreError>(())) {
             Ok(read) => match read.opened(&folder, None) {
-                Ok(feed) => return feed,
+                Ok(feed) => return Ok(feed),
                 Err(error) => (error, read),
             },
             Err(error) => {
@@ -136,7 +136,8 @@ impl Feed {
                 (error, Feed { state, document, state_lost: true, ..Feed::default() })
             }
         };
+        let error = error.blame_file()?;
         tracing::error!(feed = name, %error, "the feed is not served");
-        Feed { damage: Some(format!("{error}; restore the feed's files and restart, or rebuild it")), ..known }
+        Ok(Feed { damage: Some(format!("{error}; restore the feed's files and restart, or rebuild it")), ..known })
     }
 }

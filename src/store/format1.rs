@@ -91,7 +91,7 @@ impl Format1 {
     /// Writes the files that format 2 adds, and returns the manifest whose commit ends the migration. Until then the
     /// folder is one of format 1, and the migration starts over at each opening.
     pub(super) fn migrate(&self, data: &Path) -> Result<Manifest> {
-        let base = self.stored_base(data).map_err(|error| StoreError::OptOuts(error.into()))?;
+        let base = self.stored_base(data).map_err(StoreError::of_opt_outs)?;
         let [published, location] = NOTE_FOLDERS.map(|name| Folder::new(data.join(name)));
         if let Some(location) = location.names().find_map(|name| notes::read::<String>(&location.path().join(name))) {
             notes::write(data, PUBLISHES_TO, &location)?;

@@ -40,8 +40,7 @@ pub(super) struct Live {
 
 #[derive(Default)]
 struct Replayer {
-    entry: Entry,
-    numbers: Vec<SegmentNo>,
+    by_day: Vec<(SegmentNo, Day)>,
     groups: Vec<(Day, RoaringBitmap)>,
     effects: Effects,
     days: BTreeMap<Day, i64>,
@@ -114,12 +113,12 @@ impl Live {
 impl Replayer {
     /// Applies one range of a run, and returns how many bytes the map grew by.
     fn replay(&mut self, map: &Map, table: Option<&Pack>, run: &Pack, range: KeyRange, cutoff: Day) -> i64 {
-        let Replayer { entry, numbers, groups, effects, days } = self;
+        let (Replayer { by_day, groups, effects, days }, entry) = (self, &mut Entry::default());
         let mut records = vec![];
         run.for_each(range, |key, coded| records.push((key, coded)));
         let mut count = |entry: &Entry, change| {
-            if let Some(head) = entry.coded().head() {
-                *days.entry(head.day).or_default() += change;
+            if let Some(day) = entry.newest() {
+                *days.entry(day).or_default() += change;
             }
         };
         let mut grown = 0;
@@ -130,8 +129,9 @@ impl Replayer {
             }
             for &(key, record) in window {
                 if let Some(old) = map.get(&key) {
-                    entry.reset(Default::default());
-                    old.iter().for_each(|(day, bitmap)| entry.push_group(*day, bitmap.iter().map(SegmentNo)));
+                    entry.reset_dated(
+                        old.iter().flat_map(|(day, bitmap)| bitmap.iter().map(|number| (SegmentNo(number), *day))),
+                    );
                     grown -= cost(&old);
                 } else {
                     entry.reset(table.and_then(|table| table.get(key)).unwrap_or_default());
@@ -139,10 +139,12 @@ impl Replayer {
                 count(entry, -1);
                 *effects += entry.apply(record, cutoff);
                 count(entry, 1);
-                entry.coded().for_each_group(numbers, |head, numbers| {
-                    let bitmap = RoaringBitmap::from_sorted_iter(numbers.iter().map(|number| number.0));
-                    groups.push((head.day, bitmap.expect("a group's numbers rise")));
-                });
+                entry.dated().clone_into(by_day);
+                by_day.sort_by_key(|(_, day)| std::cmp::Reverse(*day));
+                for group in by_day.chunk_by(|one, next| one.1 == next.1) {
+                    let bitmap = RoaringBitmap::from_sorted_iter(group.iter().map(|(number, _)| number.0));
+                    groups.push((group[0].1, bitmap.expect("a group's numbers rise")));
+                }
                 grown += cost(groups);
                 map.insert(key, groups.drain(..).collect());
             }

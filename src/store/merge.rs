@@ -1,5 +1,6 @@
 //! Streams a table and runs into a new table.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use super::disk::Folder;
@@ -10,7 +11,7 @@ use super::history::Run;
 use super::opt_outs::OptOuts;
 use super::pack::{KeyRange, Pack};
 use super::pack_writer::{Outline, range_bits, write_pack};
-use crate::model::{Coded, Day, Effect, Entry};
+use crate::model::{Coded, Day, Effect, Entry, Op};
 use crate::system::in_order;
 
 /// What one run did.
@@ -44,7 +45,12 @@ impl Merge {
         };
         let cutoffs = runs.iter().map(cutoff).collect();
         let (max_keys, bytes) = files().fold((0, 0), |(keys, bytes), file| (keys + file.keys(), bytes + file.bytes));
-        let outline = Outline { kind: FileKind::Table, max_keys, range_bits: range_bits(bytes) };
+        let outline = Outline {
+            kind: FileKind::Table,
+            max_keys,
+            range_bits: range_bits(bytes),
+            usual: (usual_day(files()), Op::Set),
+        };
         let packs = files().map(|file| Pack::open(folder, file)).collect::<Result<_>>()?;
         Ok(Merge { packs, cutoffs, floor, ttl_days, outline })
     }
@@ -52,8 +58,9 @@ impl Merge {
     /// Writes the table, without opt-outs and what had expired by `horizon`. It also returns what each run did.
     pub fn write(&self, folder: &Folder, horizon: Day, opt_outs: &OptOuts) -> Result<(Stored, Vec<Effects>)> {
         let cutoff = horizon.minus(self.ttl_days).max(self.floor);
+        let outline = Outline { max_keys: self.about_keys(), ..self.outline };
         let (table, states) =
-            write_pack(folder, self.outline, |state: &mut (Gather, Entry, Vec<Effects>), range, section| {
+            write_pack(folder, outline, |state: &mut (Gather, Entry, Vec<Effects>), range, section| {
                 let (gather, entry, effects) = state;
                 effects.resize(self.cutoffs.len(), Effects::default());
                 gather.push_packs(&self.packs, range);
@@ -80,7 +87,7 @@ impl Merge {
                 gather.push_packs(&self.packs, range);
                 gather.drain(range, |key, items| {
                     self.apply(items, entry, |_, _| ());
-                    if entry.coded().head().is_some_and(|head| head.day >= cutoff) {
+                    if entry.newest() >= Some(cutoff) {
                         *all += 1;
                         *unnamed += u64::from(named.iter().all(|pack| pack.get(key).is_none()));
                     }
@@ -92,8 +99,21 @@ impl Merge {
         states.into_iter().flatten().fold((0, 0), |sum, (_, _, counts)| (sum.0 + counts.0, sum.1 + counts.1))
     }
 
-    #[inline]
-    fn apply(&self, mut items: &[Item], entry: &mut Entry, mut done: impl FnMut(usize, Effect)) {
+    /// Inputs may share most of their keys. Keys are uniform, so one range tells how many differ.
+    fn about_keys(&self) -> u64 {
+        let (range, mut gather, mut keys) =
+            (KeyRange { bits: self.outline.range_bits, index: 0 }, Gather::default(), 0);
+        if range.bits < 4 {
+            return self.outline.max_keys;
+        }
+        gather.push_packs(&self.packs, range);
+        gather.drain(range, |_, _| keys += 1);
+        // A few listeners with very many segments make for a sample that is too small to trust.
+        self.outline.max_keys.min((keys + keys / 8 + 64) << range.bits)
+    }
+
+    #[inline(always)]
+    fn apply<'a>(&self, mut items: &[Item<'a>], entry: &mut Entry<'a>, mut done: impl FnMut(usize, Effect)) {
         let in_table = items.last().is_some_and(|item| item.source == self.cutoffs.len());
         entry.reset(if in_table {
             items.split_off_last().map(|item| item.coded).unwrap_or_default()
@@ -111,15 +131,27 @@ pub(super) fn scrub(folder: &Folder, file: &Stored, kind: FileKind, opt_outs: &O
     if !opt_outs.overlaps(&pack, file.keys()) {
         return Ok(file.clone());
     }
-    let (clean, _) =
-        write_pack(folder, Outline { kind, max_keys: file.keys(), range_bits }, |(): &mut (), range, section| {
+    let (clean, _) = write_pack(
+        folder,
+        Outline { kind, max_keys: file.keys(), range_bits, usual: pack.usual() },
+        |(): &mut (), range, section| {
             pack.for_each(range, |key, coded| {
                 if !opt_outs.contains(key) {
                     section.push(key, coded);
                 }
             });
-        })?;
+        },
+    )?;
     Ok(clean)
+}
+
+/// The day that most of the listeners in these files will have. A day's runs usually name again those whom the earlier
+/// days had, so a later day needs only half as many.
+fn usual_day<'a>(files: impl Iterator<Item = &'a Stored>) -> Day {
+    let mut days = BTreeMap::<Day, u64>::new();
+    files.flat_map(|file| &file.days).for_each(|(day, count)| *days.entry(*day).or_default() += count);
+    let most = days.values().copied().max().unwrap_or(0);
+    days.into_iter().rfind(|(_, count)| 2 * count >= most).map(|(day, _)| day).unwrap_or_default()
 }
 
 impl AddAssign<Effect> for Effects {

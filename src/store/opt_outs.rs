@@ -13,7 +13,7 @@ use super::disk::Folder;
 use super::envelope::{FileKind, Stored};
 use super::error::Result;
 use super::gather::Gather;
-use super::pack::{KeyRange, Pack};
+use super::pack::{KeyRange, Pack, Residence};
 use super::pack_writer::{Outline, range_bits, write_pack};
 use crate::model::{Coded, Key};
 
@@ -66,6 +66,15 @@ impl OptOuts {
     pub fn for_each(&self, range: KeyRange, mut visit: impl FnMut(Key)) {
         self.tables.iter().for_each(|table| table.pack.for_each(range, |key, _| visit(key)));
         self.recent.within(range).iter().copied().for_each(visit);
+    }
+
+    /// Readies its tables for lookups. See [`Pack::keep_resident`].
+    pub fn keep_resident(&self, lock: bool) {
+        self.mapped().for_each(|pack| pack.keep_resident(lock));
+    }
+
+    pub fn add_residence(&self, sum: &mut Residence) {
+        self.mapped().for_each(|pack| pack.add_residence(sum));
     }
 
     pub fn count(&self) -> u64 {
@@ -157,9 +166,18 @@ impl OptOuts {
         *self = OptOuts { tables: written.tables, recent: Arc::new(Recent { keys, ..Recent::default() }) };
     }
 
+    fn mapped(&self) -> impl Iterator<Item = &Pack> {
+        self.tables.iter().filter(|table| !table.is_in_memory).map(|table| &*table.pack)
+    }
+
     fn write_table(&self, folder: &Folder) -> Result<Stored> {
         let max_keys = self.count();
-        let outline = Outline { kind: FileKind::Table, max_keys, range_bits: range_bits(max_keys * ENTRY_BYTES * 4) };
+        let outline = Outline {
+            kind: FileKind::Table,
+            max_keys,
+            range_bits: range_bits(max_keys * ENTRY_BYTES * 4),
+            usual: Default::default(),
+        };
         let (file, _) = write_pack(folder, outline, |gather: &mut Gather, range, section| {
             self.for_each(range, |key| gather.push(key, 0, Coded::default()));
             gather.drain(range, |key, _| section.push_bytes(key, &[]));

@@ -1,30 +1,55 @@
 //! Reads a packed file: a map from key to coded groups, in key order. Tables, runs and spills are all packs.
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 
-use super::disk::Folder;
+use super::disk::{Folder, MAP_FROM_BYTES};
 use super::envelope::{CHECKSUM_BYTES, Stored};
 use super::error::Result;
-use crate::model::{Coded, Key, read_varint};
-use crate::system::prefetch;
+use super::pack_entry::EntryFormat;
+use crate::model::{Coded, Day, Key, Op};
+use crate::system::{self, prefetch};
 
-pub(super) const OFFSET_BYTES: usize = 5;
-pub(super) const WHOLE_KEY_BYTES: usize = 10;
-/// With this many bucket bits, an entry leaves out the key's top 16.
-pub(super) const IMPLIED_BITS: u32 = 16;
+/// How many buckets share a base offset.
+pub(super) const BUCKETS_A_BASE: usize = 64;
+pub(super) const BASE_BYTES: usize = 5;
 
 /// ```text
-/// body:   entries │ index │ bucket bits: u8 │ key bytes: u8
-/// entry:  the key's low 8 or 10 bytes │ varint: length │ groups
-/// index:  for each bucket, and once more for the end: its offset in the file, in 5 bytes
+/// body:     entries │ index │ bases │ trailer
+/// index:    for each bucket, and once more for the end: its offset in the file, less its base
+/// bases:    for each 64 of those: the first one's whole offset, in 5 bytes
+/// trailer:  usual day: u16 │ usual operation: u8 │ header bytes: u8 │ index width: u8 │ bucket bits: u8 │ 0
 /// ```
-/// A key's bucket is its top bits. Numbers are little-endian.
+/// A key's bucket is its top bits. A pack of format 1 has an index of whole offsets in 5 bytes, no bases, and for a
+/// trailer only its bucket bits and the size of its keys, which is never 0.
 #[derive(Clone, Debug)]
 pub struct Pack {
     bytes: Bytes,
-    index_at: usize,
     bits: u32,
-    key_bytes: usize,
+    format: EntryFormat,
+    index: Numbers,
+    bases: Numbers,
+    /// It is set once lookups are answered from a mapping.
+    is_locked: OnceLock<bool>,
+}
+
+/// How much of some tables is where.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Residence {
+    pub bytes: u64,
+    /// Lookups in the rest wait for the disk.
+    pub resident_bytes: u64,
+    /// The kernel cannot drop these.
+    pub locked_bytes: u64,
+}
+
+/// Where a pack has an array of little-endian numbers.
+#[derive(Clone, Copy, Debug)]
+struct Numbers {
+    start: usize,
+    width: usize,
+    mask: u64,
 }
 
 /// The keys whose top `bits` bits are `index`. Keys are uniform, so any range is a fair sample.
@@ -72,14 +97,49 @@ impl Pack {
 
     /// Takes a whole file whose envelope has been checked.
     pub(super) fn new(bytes: Bytes) -> Pack {
-        let trailer = bytes.len() - CHECKSUM_BYTES - 2;
-        let (bits, key_bytes) = (u32::from(bytes[trailer]), usize::from(bytes[trailer + 1]));
-        Pack { index_at: trailer - ((1 << bits) + 1) * OFFSET_BYTES, bytes, bits, key_bytes }
+        let end = bytes.len() - CHECKSUM_BYTES;
+        let [day @ .., op, header_bytes, width, bits, old_key_bytes] =
+            *bytes[..end].last_chunk::<7>().expect("the envelope's header comes first");
+        let (format, end, width, base_width) = match old_key_bytes {
+            0 => {
+                let usual = (Day(u16::from_le_bytes(day)), Op::ALL[usize::from(op)]);
+                (EntryFormat::new(header_bytes.into(), usual), end - 7, width.into(), BASE_BYTES)
+            }
+            _ => (EntryFormat::of_format_1(old_key_bytes.into()), end - 2, BASE_BYTES, 0),
+        };
+        let bases = Numbers::ending_at(end, (1 << bits) / BUCKETS_A_BASE + 1, base_width);
+        let index = Numbers::ending_at(bases.start, (1 << bits) + 1, width);
+        Pack { bytes, bits: bits.into(), format, index, bases, is_locked: OnceLock::new() }
     }
 
     /// In bytes.
     pub fn size(&self) -> u64 {
         self.bytes.len() as u64
+    }
+
+    /// Readies a mapped pack for lookups, and locks it in memory if that is wanted and allowed.
+    pub(super) fn keep_resident(&self, lock: bool) {
+        if self.size() >= MAP_FROM_BYTES {
+            self.is_locked.get_or_init(|| {
+                let is_locked = lock && system::lock_in_memory(&self.bytes);
+                if !is_locked {
+                    system::read_singly(&self.bytes);
+                }
+                is_locked
+            });
+        }
+    }
+
+    /// A pack that is too small to be mapped is the process's own memory, and counts as locked.
+    pub(super) fn add_residence(&self, sum: &mut Residence) {
+        let is_locked = self.size() < MAP_FROM_BYTES || self.is_locked.get() == Some(&true);
+        sum.bytes += self.size();
+        sum.resident_bytes += if is_locked { self.size() } else { system::resident_bytes(&self.bytes) };
+        sum.locked_bytes += if is_locked { self.size() } else { 0 };
+    }
+
+    pub(super) fn usual(&self) -> (Day, Op) {
+        self.format.usual()
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -89,9 +149,10 @@ impl Pack {
     /// The first of a lookup's two cache misses.
     #[inline(always)]
     pub fn prefetch_bucket(&self, key: Key) {
-        let at = self.index_at + key.top(self.bits) as usize * OFFSET_BYTES;
-        prefetch(&self.bytes, at);
-        prefetch(&self.bytes, at + OFFSET_BYTES + 7);
+        let bucket = key.top(self.bits) as usize;
+        prefetch(&self.bytes, self.index.place(bucket));
+        prefetch(&self.bytes, self.index.place(bucket + 1) + 7);
+        prefetch(&self.bytes, self.bases.place(bucket / BUCKETS_A_BASE));
     }
 
     /// The second: the bucket's entries, or the first few lines of them.
@@ -108,9 +169,9 @@ impl Pack {
     pub fn get(&self, key: Key) -> Option<Coded<'_>> {
         let bucket = key.top(self.bits) as usize;
         let (mut at, end) = (self.offset(bucket), self.offset(bucket + 1));
-        let wanted = key.0 & key_mask(self.key_bytes);
+        let wanted = key.0 & self.format.key_mask();
         while at < end {
-            let (stored, coded, next) = read_entry(&self.bytes, at, self.key_bytes);
+            let (stored, coded, next) = self.format.read(&self.bytes, at);
             if stored >= wanted {
                 return (stored == wanted).then_some(coded);
             }
@@ -122,19 +183,15 @@ impl Pack {
     /// Visits a range's entries in key order.
     #[inline(always)]
     pub fn for_each<'a>(&'a self, range: KeyRange, mut visit: impl FnMut(Key, Coded<'a>)) {
-        // Buckets that imply the same top 16 bits are read as one, which saves a mispredicted branch for each.
+        // Buckets that imply the same top bits are read as one, which saves a mispredicted branch for each.
         let buckets = range.parts(self.bits);
-        let stride = if self.key_bytes == WHOLE_KEY_BYTES {
-            buckets.len()
-        } else {
-            buckets.len().min(1 << (self.bits - IMPLIED_BITS))
-        };
+        let stride = buckets.len().min(1 << (self.bits - self.format.implied_bits()));
         for first in buckets.step_by(stride) {
-            let implied = (first as u128) << (Key::BITS - self.bits) & !key_mask(self.key_bytes);
+            let implied = (first as u128) << (Key::BITS - self.bits) & !self.format.key_mask();
             let (mut at, end) = (self.offset(first), self.offset(first + stride));
             while at < end {
                 prefetch(&self.bytes, at + 1024);
-                let (stored, coded, next) = read_entry(&self.bytes, at, self.key_bytes);
+                let (stored, coded, next) = self.format.read(&self.bytes, at);
                 let key = Key(implied | stored);
                 if range.bits <= self.bits || range.contains(key) {
                     visit(key, coded);
@@ -146,21 +203,23 @@ impl Pack {
 
     #[inline(always)]
     fn offset(&self, bucket: usize) -> usize {
-        let word =
-            self.bytes[self.index_at + bucket * OFFSET_BYTES..].first_chunk().expect("the checksum follows the index");
-        (u64::from_le_bytes(*word) & ((1 << (8 * OFFSET_BYTES)) - 1)) as usize
+        self.bases.get(&self.bytes, bucket / BUCKETS_A_BASE) + self.index.get(&self.bytes, bucket)
     }
 }
 
-/// The entry at `at`: the stored part of its key, its groups, and where it ends. At least 16 bytes must follow `at`.
-#[inline(always)]
-pub(super) fn read_entry(bytes: &[u8], at: usize, key_bytes: usize) -> (u128, Coded<'_>, usize) {
-    let word = u128::from_le_bytes(*bytes[at..].first_chunk().expect("entries are followed by padding"));
-    let (len, start) = read_varint(bytes, at + key_bytes);
-    (word & key_mask(key_bytes), Coded::prefix(&bytes[start..], len), start + len)
-}
+impl Numbers {
+    fn ending_at(end: usize, count: usize, width: usize) -> Numbers {
+        Numbers { start: end - count * width, width, mask: (1 << (8 * width)) - 1 }
+    }
 
-#[inline]
-fn key_mask(key_bytes: usize) -> u128 {
-    if key_bytes == WHOLE_KEY_BYTES { (1 << Key::BITS) - 1 } else { u64::MAX.into() }
+    #[inline(always)]
+    fn place(self, index: usize) -> usize {
+        self.start + index * self.width
+    }
+
+    #[inline(always)]
+    fn get(self, bytes: &[u8], index: usize) -> usize {
+        let word = bytes[self.place(index)..].first_chunk().expect("the checksum follows");
+        (u64::from_le_bytes(*word) & self.mask) as usize
+    }
 }

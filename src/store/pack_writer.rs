@@ -1,34 +1,37 @@
 //! Writes a pack, key range by key range on all cores.
 
 use std::collections::BTreeMap;
-use std::io::{BufReader, Read, Seek, Write};
 
-use super::disk::{FileWriter, Folder};
+use super::disk::Folder;
 use super::envelope::{FileKind, Stored};
-use super::error::{At, Result};
-use super::pack::{IMPLIED_BITS, KeyRange, OFFSET_BYTES, WHOLE_KEY_BYTES};
-use crate::model::{Coded, Day, Key, write_varint};
+use super::error::Result;
+use super::pack::KeyRange;
+use super::pack_entry::EntryFormat;
+use super::pack_index::IndexWriter;
+use crate::model::{Coded, Day, Key, Op};
 use crate::system::in_order;
 
 /// A bucket holds from half this many entries to this many, on average.
 const BUCKET_ENTRIES: u64 = 5;
 /// A range's input is about this large, so that it is sorted within the core's cache.
 const RANGE_BYTES: u64 = 256 << 10;
-/// A larger index waits on disk for its turn to be written.
-const INDEX_IN_MEMORY_BYTES: usize = 64 << 20;
 
 /// What is known of a pack before it is written.
 #[derive(Clone, Copy)]
 pub(super) struct Outline {
     pub kind: FileKind,
+    /// About how many keys it has. Too many does less harm than too few.
     pub max_keys: u64,
     pub range_bits: u32,
+    /// What most of its entries are likely to have. In a table the operation does not matter.
+    pub usual: (Day, Op),
 }
 
 /// One key range of a pack.
 pub(super) struct Section {
     bits: u32,
-    key_bytes: usize,
+    format: EntryFormat,
+    is_table: bool,
     first_bucket: usize,
     bytes: Vec<u8>,
     /// Where each bucket's entries end. An empty bucket has 0.
@@ -49,61 +52,57 @@ pub(super) fn write_pack<S: Default + Send>(
     fill: impl Fn(&mut S, KeyRange, &mut Section) + Sync,
 ) -> Result<(Stored, Vec<S>)> {
     let bits = bucket_bits(outline.max_keys);
-    let key_bytes = if bits >= IMPLIED_BITS { 8 } else { WHOLE_KEY_BYTES };
+    let (format, is_table) = (EntryFormat::for_buckets(bits, outline.usual), outline.kind == FileKind::Table);
     let mut file = folder.create(outline.kind)?;
-    let mut index = tempfile::spooled_tempfile_in(INDEX_IN_MEMORY_BYTES, folder.path());
-    let (mut days, mut offsets) = (BTreeMap::new(), offset_bytes(file.position(), folder)?.to_vec());
+    let (mut index, mut days) = (IndexWriter::new(folder, file.position())?, BTreeMap::new());
     let mut ranges = KeyRange::split(outline.range_bits.min(bits));
     let states = in_order(
         |_| Ok(ranges.next()),
         |state, range| {
             let buckets = range.parts(bits);
-            let (bytes, ends) =
-                (Vec::with_capacity(RANGE_BYTES.min(outline.max_keys * 64) as usize), vec![0; buckets.len()]);
+            let (bytes, ends) = (
+                Vec::with_capacity(((outline.max_keys * 64) >> range.bits).min(4 * RANGE_BYTES) as usize),
+                vec![0; buckets.len()],
+            );
             let mut section =
-                Section { bits, key_bytes, first_bucket: buckets.start, bytes, ends, days: vec![], last: None };
+                Section { bits, format, is_table, first_bucket: buckets.start, bytes, ends, days: vec![], last: None };
             fill(state, range, &mut section);
             Ok(section)
         },
         |section| {
-            let mut end = 0;
-            for bucket_end in section.ends {
-                end = end.max(bucket_end);
-                offsets.extend_from_slice(&offset_bytes(file.position() + end as u64, folder)?);
-            }
-            index.write_all(&offsets).at("write in", folder.path())?;
-            offsets.clear();
+            index.extend(file.position(), &section.ends)?;
             section.days.into_iter().for_each(|(day, count)| *days.entry(day).or_default() += count);
             file.write(&section.bytes)
         },
     )?;
 
     // Inputs that share keys leave fewer than were allowed for, and a coarser index then does.
-    let final_bits = bucket_bits(days.values().sum()).clamp(if key_bytes == 8 { IMPLIED_BITS } else { 0 }, bits);
-    index.rewind().at("read in", folder.path())?;
-    copy_index(BufReader::new(index), &mut file, folder, 1 << bits, 1 << (bits - final_bits))?;
-    file.write(&[final_bits as u8, key_bytes as u8])?;
+    let final_bits = bucket_bits(days.values().sum()).clamp(format.implied_bits(), bits);
+    let width = index.write(&mut file, 1 << (bits - final_bits))?;
+    file.write(&outline.usual.0.0.to_le_bytes())?;
+    file.write(&[outline.usual.1 as u8, format.header_bytes() as u8, width as u8, final_bits as u8, 0])?;
     Ok((Stored { days, ..file.finish()? }, states))
 }
 
 impl Section {
     /// Adds an entry, unless it has no group.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key, coded: Coded) {
         if let Some(head) = coded.head() {
-            self.push_dated(key, coded.bytes(), head.day);
+            self.format.write_groups(&mut self.bytes, key, coded, head, self.is_table);
+            self.note(key, head.day);
         }
     }
 
     /// Adds bytes that are not groups, to a spill or a table of opt-outs.
     pub fn push_bytes(&mut self, key: Key, bytes: &[u8]) {
-        self.push_dated(key, bytes, Day::default());
+        self.format.write_whole(&mut self.bytes, key, Coded::new(bytes));
+        self.note(key, Day::default());
     }
 
-    #[inline]
-    fn push_dated(&mut self, key: Key, bytes: &[u8], newest: Day) {
+    #[inline(always)]
+    fn note(&mut self, key: Key, newest: Day) {
         assert!(self.last.replace(key) < Some(key), "a pack's keys must rise");
-        write_entry(&mut self.bytes, key, self.key_bytes, bytes);
         self.ends[key.top(self.bits) as usize - self.first_bucket] = self.bytes.len();
         match self.days.iter_mut().find(|(day, _)| *day == newest) {
             Some((_, count)) => *count += 1,
@@ -112,38 +111,6 @@ impl Section {
     }
 }
 
-#[inline]
-pub(super) fn write_entry(out: &mut Vec<u8>, key: Key, key_bytes: usize, groups: &[u8]) {
-    out.extend_from_slice(&key.0.to_le_bytes());
-    out.truncate(out.len() - 16 + key_bytes);
-    write_varint(out, groups.len());
-    out.extend_from_slice(groups);
-}
-
 fn bucket_bits(keys: u64) -> u32 {
     keys.div_ceil(BUCKET_ENTRIES).next_power_of_two().ilog2()
-}
-
-#[inline]
-fn offset_bytes(offset: u64, folder: &Folder) -> Result<[u8; OFFSET_BYTES]> {
-    match offset.to_le_bytes() {
-        [a, b, c, d, e, 0, 0, 0] => Ok([a, b, c, d, e]),
-        _ => Err(std::io::Error::other("one table or run cannot pass 1 TiB")).at("write in", folder.path()),
-    }
-}
-
-fn copy_index(
-    mut index: impl Read,
-    file: &mut FileWriter,
-    folder: &Folder,
-    buckets: usize,
-    stride: usize,
-) -> Result<()> {
-    let mut block = vec![[0; OFFSET_BYTES]; buckets.min(stride.max(1 << 14))];
-    for _ in 0..buckets / block.len() {
-        index.read_exact(block.as_flattened_mut()).at("read in", folder.path())?;
-        file.write(block.iter().step_by(stride).copied().collect::<Vec<_>>().as_flattened())?;
-    }
-    index.read_exact(&mut block[0]).at("read in", folder.path())?;
-    file.write(&block[0])
 }

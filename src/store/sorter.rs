@@ -5,9 +5,11 @@ use super::envelope::{FileKind, Stored};
 use super::error::Result;
 use super::gather::Gather;
 use super::opt_outs::OptOuts;
-use super::pack::{Pack, WHOLE_KEY_BYTES, read_entry};
-use super::pack_writer::{Outline, range_bits, write_entry, write_pack};
+use super::pack::Pack;
+use super::pack_entry::EntryFormat;
+use super::pack_writer::{Outline, range_bits, write_pack};
 use crate::model::{Coded, Day, Key, Op, SegmentNo, coalesce, write_group};
+use crate::system::prefetch;
 
 const PART_BITS: u32 = 9;
 const PARTS: usize = 1 << PART_BITS;
@@ -23,6 +25,8 @@ pub struct BatchBuilder {
     /// Each entry's part of the key range, and its length.
     places: Vec<(u16, u32)>,
     group: Vec<u8>,
+    /// Its first record says what is usual.
+    format: Option<EntryFormat>,
 }
 
 /// Records, split by their keys' top bits but otherwise in line order.
@@ -30,6 +34,7 @@ pub struct Batch {
     entries: Vec<u8>,
     starts: Box<[u32; PARTS + 1]>,
     records: u64,
+    format: EntryFormat,
 }
 
 /// Turns all of one listener's bytes into its groups in the run.
@@ -48,23 +53,28 @@ pub struct Sorter<'a> {
     spills: Vec<Pack>,
     spill_bytes: u64,
     records: u64,
+    usual: (Day, Op),
 }
 
 impl BatchBuilder {
     #[inline(always)]
     pub fn push(&mut self, key: Key, op: Op, day: Day, numbers: &[SegmentNo]) {
-        let mut group = std::mem::take(&mut self.group);
-        group.clear();
-        write_group(&mut group, op, day, numbers);
-        self.push_bytes(key, &group);
-        self.group = group;
+        let (format, start) =
+            (self.format.get_or_insert_with(|| EntryFormat::for_buckets(0, (day, op))), self.entries.len());
+        if format.usual() != (day, op) || !format.write_bare(&mut self.entries, key, numbers) {
+            self.group.clear();
+            write_group(&mut self.group, op, day, numbers);
+            format.write_whole(&mut self.entries, key, Coded::new(&self.group));
+        }
+        self.places.push((key.top(PART_BITS) as u16, (self.entries.len() - start) as u32));
     }
 
-    /// Adds bytes for a sorter with a [`Reduce`] of its own.
+    /// Adds bytes for a sorter with a [`Reduce`] of its own. `day` is the one that most of its groups will have.
     #[inline(always)]
-    pub fn push_bytes(&mut self, key: Key, bytes: &[u8]) {
-        let start = self.entries.len();
-        write_entry(&mut self.entries, key, WHOLE_KEY_BYTES, bytes);
+    pub fn push_bytes(&mut self, key: Key, day: Day, bytes: &[u8]) {
+        let (format, start) =
+            (self.format.get_or_insert_with(|| EntryFormat::for_buckets(0, (day, Op::Stamp))), self.entries.len());
+        format.write_whole(&mut self.entries, key, Coded::new(bytes));
         self.places.push((key.top(PART_BITS) as u16, (self.entries.len() - start) as u32));
     }
 
@@ -72,17 +82,25 @@ impl BatchBuilder {
         let mut starts = Box::new([0; PARTS + 1]);
         self.places.iter().for_each(|&(part, len)| starts[usize::from(part)] += len);
         starts.iter_mut().fold(0, |start, len| start + std::mem::replace(len, start));
-        let (mut next, mut rest) = (*starts, &self.entries[..]);
-        let mut entries = vec![0; rest.len() + 16];
-        for &(part, len) in &self.places {
-            let (entry, at) = (rest.split_off(..len as usize).unwrap_or_default(), &mut next[usize::from(part)]);
-            entries[*at as usize..][..entry.len()].copy_from_slice(entry);
-            *at += len;
+        // Entries are put in order first, and then copied in that order. Each copy may then run past its entry's end.
+        let (mut firsts, mut from) = ([0_u32; PARTS], 0);
+        self.places.iter().for_each(|&(part, _)| firsts[usize::from(part)] += 1);
+        firsts.iter_mut().fold(0, |first, count| first + std::mem::replace(count, first));
+        let mut ordered = vec![(0, 0); self.places.len()];
+        for (part, len) in self.places.drain(..) {
+            let place = &mut firsts[usize::from(part)];
+            ordered[*place as usize] = (from, len);
+            *place += 1;
+            from += len;
         }
-        let records = self.places.len() as u64;
+        let mut entries = Vec::with_capacity(self.entries.len() + 64 + 16);
+        for &(from, len) in &ordered {
+            Coded::prefix(&self.entries[from as usize..], len as usize, Default::default()).write_to(&mut entries);
+        }
+        entries.extend_from_slice(&[0; 16]);
         self.entries.clear();
-        self.places.clear();
-        Batch { entries, starts, records }
+        let format = self.format.take().unwrap_or_else(|| EntryFormat::for_buckets(0, Default::default()));
+        Batch { entries, starts, records: ordered.len() as u64, format }
     }
 }
 
@@ -99,6 +117,7 @@ impl<'a> Sorter<'a> {
             spills: vec![],
             spill_bytes: 0,
             records: 0,
+            usual: Default::default(),
         }
     }
 
@@ -108,6 +127,7 @@ impl<'a> Sorter<'a> {
             return Ok(());
         }
         self.records += batch.records;
+        self.usual = batch.format.usual();
         self.batch_bytes += (batch.entries.len() + size_of_val(&*batch.starts)) as u64;
         let parts = self.part_bytes.iter_mut().zip(batch.starts.windows(2));
         parts.for_each(|(bytes, ends)| *bytes += u64::from(ends[1] - ends[0]));
@@ -129,13 +149,13 @@ impl<'a> Sorter<'a> {
         }
         let bits = range_bits(self.batch_bytes + self.spill_bytes);
         let range_bits = if self.batches.is_empty() { bits } else { bits.min(PART_BITS) };
-        self.write(Outline { kind: FileKind::Run, max_keys: self.records, range_bits }, &self.spills)
+        self.write(Outline { kind: FileKind::Run, max_keys: self.records, range_bits, usual: self.usual }, &self.spills)
     }
 
     fn spill(&mut self) -> Result<()> {
         let max_keys = self.batches.iter().map(|batch| batch.records).sum();
         let range_bits = range_bits(self.batch_bytes).min(PART_BITS);
-        let stored = self.write(Outline { kind: FileKind::Spill, max_keys, range_bits }, &[])?;
+        let stored = self.write(Outline { kind: FileKind::Spill, max_keys, range_bits, usual: self.usual }, &[])?;
         (self.batches, self.batch_bytes) = (vec![], 0);
         self.part_bytes.fill(0);
         self.spill_bytes += stored.bytes;
@@ -150,10 +170,15 @@ impl<'a> Sorter<'a> {
                 let (gather, joined, reduced) = state;
                 gather.push_packs(spills, range);
                 let parts = range.parts(PART_BITS);
-                for batch in &self.batches {
+                for (index, batch) in self.batches.iter().enumerate() {
+                    // Each batch has only a few lines of this range, and none is in the cache.
+                    if let Some([soon, .., later]) = self.batches[index..].get(4..=8) {
+                        prefetch(&later.starts[..], parts.start);
+                        (0..5).for_each(|line| prefetch(&soon.entries, soon.starts[parts.start] as usize + 64 * line));
+                    }
                     let mut at = batch.starts[parts.start] as usize;
                     while at < batch.starts[parts.end] as usize {
-                        let (key, coded, next) = read_entry(&batch.entries, at, WHOLE_KEY_BYTES);
+                        let (key, coded, next) = batch.format.read(&batch.entries, at);
                         gather.push(Key(key), spills.len(), coded);
                         at = next;
                     }
@@ -166,7 +191,7 @@ impl<'a> Sorter<'a> {
                         return section.push(key, only.coded);
                     }
                     joined.clear();
-                    items.iter().for_each(|item| joined.extend_from_slice(item.coded.bytes()));
+                    items.iter().for_each(|item| item.coded.write_to(joined));
                     reduced.clear();
                     match self.reduce {
                         None => coalesce(Coded::new(joined), reduced),

@@ -66,10 +66,10 @@ impl View {
     pub(super) fn open(data: &Path, manifest: Manifest) -> Result<View> {
         let (mut view, pages) = (View::default().next(), Folder::new(data.join(PAGES)));
         for (name, root) in manifest.feeds.read(&pages)? {
-            view.set_feed(&name, Some(Arc::new(Feed::open(data, &name, &root))));
+            view.set_feed(&name, Some(Arc::new(Feed::open(data, &name, &root)?)));
         }
         for (name, file) in manifest.layers.read(&pages)? {
-            view.set_layer(&name, Some(Layer::open(data, file)));
+            view.set_layer(&name, Some(Layer::open(data, file)?));
         }
         Ok(View { manifest, ..view })
     }
@@ -111,10 +111,12 @@ impl View {
 }
 
 impl Layer {
-    pub(super) fn open(data: &Path, file: Stored) -> Layer {
-        let bytes = Folder::new(data.join(LAYERS)).read(&file);
-        let body = bytes.map(|bytes| bytes.slice_ref(envelope::body(&bytes))).map_err(|error| error.to_string());
-        Layer { body, file }
+    pub(super) fn open(data: &Path, file: Stored) -> Result<Layer> {
+        let body = match Folder::new(data.join(LAYERS)).read(&file) {
+            Ok(bytes) => Ok(bytes.slice_ref(envelope::body(&bytes))),
+            Err(error) => Err(error.blame_file()?.to_string()),
+        };
+        Ok(Layer { body, file })
     }
 }
 

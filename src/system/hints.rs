@@ -1,4 +1,4 @@
-//! The calls that need `unsafe`. But for `map`, each is a hint, and the program is as right without it.
+//! Mapping, and hints to the processor and the kernel. All need `unsafe`. But for `map`, each is a hint, and the program is as right without it.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -18,10 +18,10 @@ pub fn map(file: &File) -> io::Result<Mmap> {
     Ok(mapping)
 }
 
-/// Starts to bring `bytes[at]` into the cache. `at` may be out of bounds.
+/// Starts to bring `items[at]` into the cache. `at` may be out of bounds.
 #[inline(always)]
-pub fn prefetch(bytes: &[u8], at: usize) {
-    let address = bytes.as_ptr().wrapping_add(at);
+pub fn prefetch<T>(items: &[T], at: usize) {
+    let address = items.as_ptr().wrapping_add(at);
     // SAFETY: A prefetch never faults and changes no memory, whatever the address.
     #[cfg(target_arch = "x86_64")]
     unsafe {

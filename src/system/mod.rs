@@ -2,6 +2,7 @@
 
 mod hints;
 mod parallel;
+mod residence;
 mod steps;
 
 pub use hints::{
@@ -9,6 +10,7 @@ pub use hints::{
     warm_huge_page,
 };
 pub use parallel::{cores, in_order};
+pub use residence::{lock_in_memory, read_singly, resident_bytes};
 #[cfg(target_os = "linux")]
 pub use steps::sync_all;
 pub use steps::{Step, observe_steps, step, sync};

@@ -134,7 +134,8 @@ fn allow_anonymous_opens_lookups_and_nothing_else() {
         let mut server = Server::start(site.command("serve").arg("--allow-anonymous"), &site);
         server.wait_ready();
         for call in calls() {
-            let is_open = ["Lookup", "/IsMember", "/Match"].iter().any(|ending| call.ends_with(ending));
+            let is_open =
+                ["Lookup", "/IsMember", "/Match", "/GetDictionary"].iter().any(|ending| call.ends_with(ending));
             assert_eq!(refusal(&mut server, "", &call), (!is_open).then_some(Code::Unauthenticated), "{call}");
         }
         assert_eq!(server.segments(ANN), "1");

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use segmentd::grpc::client::Client;
-use segmentd::grpc::proto::BatchLookupRequest;
 use tokio_stream::StreamExt;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
@@ -15,7 +14,7 @@ use crate::asking::*;
 use crate::harness::*;
 
 /// In [`SHOES`], Bob has an answer of about 120 kB, and Cat one of 1 kB.
-fn capped() -> (Site, Server) {
+pub fn capped() -> (Site, Server) {
     let site = Site::with_taxonomy();
     site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1"));
     let segments = |count| (0..count).map(|number| format!("{number:0120},")).collect::<String>();
@@ -27,7 +26,7 @@ fn capped() -> (Site, Server) {
 }
 
 #[track_caller]
-fn assert_goes_on(server: &Server, within_mib: u64) {
+pub fn assert_goes_on(server: &Server, within_mib: u64) {
     assert_eq!(server.segments(ANN), "1");
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
     let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
@@ -121,27 +120,4 @@ fn streams_past_the_bound_are_refused_until_one_closes() {
     assert_goes_on(&server, 256);
     drop((streams, first));
     wait_until("there is room", || open(&second).is_ok());
-}
-
-#[test]
-fn large_answers_that_nobody_reads_are_bounded_and_small_calls_go_on() {
-    let (_site, server) = capped();
-    let ids = vec![gaid(BOB); 400];
-    let ask_without_reading = |client: &Client| {
-        let mut grpc = tonic::client::Grpc::new(client.channel());
-        let request =
-            tonic::Request::new(BatchLookupRequest { account: SHOES.into(), ids: ids.clone(), ..Default::default() });
-        client.wait(async {
-            grpc.ready().await.unwrap();
-            let path = "/segmentd.v1.LookupService/BatchLookup".parse().unwrap();
-            grpc.server_streaming(request, path, tonic_prost::ProstCodec::<_, ()>::default()).await
-        })
-    };
-    let clients: Vec<_> = (0..6).map(|_| server.client()).collect();
-    let mut unread: Vec<_> = clients.iter().map(ask_without_reading).collect();
-    assert_fails(unread.pop().unwrap(), "RESOURCE_EXHAUSTED: 256 MiB");
-    assert!(unread.iter().all(Result::is_ok));
-    assert_goes_on(&server, 1024);
-    drop((unread, clients));
-    wait_until("there is room", || batch(&server.client(), SHOES, &ids).is_ok());
 }

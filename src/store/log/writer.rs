@@ -237,9 +237,8 @@ impl Log {
         manifest: &Manifest,
         reserve: Arc<Reserve>,
     ) -> Result<Log> {
-        let unreadable = |error| StoreError::OptOuts(Box::new(error));
-        let contents = Contents::read(data).map_err(unreadable)?;
-        let state = contents.state(data, manifest.log_version).map_err(unreadable)?;
+        let contents = Contents::read(data).map_err(StoreError::of_opt_outs)?;
+        let state = contents.state(data, manifest.log_version).map_err(StoreError::of_opt_outs)?;
         let file = Some(LogFile::open(data, &contents)?);
         let Contents { start, chunks, .. } = contents;
         Folder::new(data.join(OPT_OUTS)).sweep(&start.base.tables);
