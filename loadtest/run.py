@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs ghz with each config in this folder, and fails on errors, on empty answers, or on a missed p99.
+"""Runs ghz with each config in this folder, and fails on errors, on empty answers, or on a missed rate or p99.
 
 ghz exits 0 whatever happens and does not look at answers, so this reads its report, and first sends a sample of each
 data file through grpcurl. A token is read from SEGMENTD_TOKEN.
@@ -33,6 +33,8 @@ def main() -> int:
     parser.add_argument("--server", metavar="HOST:PORT", help="in place of each config's host")
     parser.add_argument("--data", type=Path, default=HERE / "data", help="what `segmentd generate --ghz` wrote")
     parser.add_argument("--duration", help="in place of each config's, such as 10s")
+    parser.add_argument("--rps", type=int, help="calls a second, in place of each config's")
+    parser.add_argument("--min-rate-percent", type=float, default=95, help="fail below this much of rps (default: 95)")
     parser.add_argument("--cacert", help="speak TLS, and trust this certificate")
     parser.add_argument("--max-p99-ms", type=float, help="in place of each call's own limit")
     args = parser.parse_args()
@@ -47,7 +49,8 @@ def main() -> int:
         try:
             config = configure(call, args)
             check_answers(config)
-            print(f"{call}: {judge(run_ghz(config), args.max_p99_ms or MAX_P99_MS[call])}")
+            min_rps = config["rps"] * args.min_rate_percent / 100
+            print(f"{call}: {judge(run_ghz(config), min_rps, args.max_p99_ms or MAX_P99_MS[call])}")
         except Failure as failure:
             print(f"{call}: FAILED: {failure}")
             failed = True
@@ -61,6 +64,7 @@ def configure(call: str, args: argparse.Namespace) -> Json:
         raise Failure(f"{data} is missing; write it with `segmentd generate --ghz {args.data}`")
     config |= {"data-file": str(data), "host": args.server or config["host"], "format": "json"}
     config["duration"] = args.duration or config["duration"]
+    config["rps"] = args.rps or config["rps"]
     if args.cacert:
         config |= {"insecure": False, "cacert": args.cacert}
     if token := os.environ.get("SEGMENTD_TOKEN"):
@@ -92,10 +96,12 @@ def run_ghz(config: Json) -> Json:
     return report
 
 
-def judge(report: Json, max_p99_ms: float) -> str:
+def judge(report: Json, min_rps: float, max_p99_ms: float) -> str:
     codes = report.get("statusCodeDistribution") or {}
     if set(codes) != {"OK"}:
         raise Failure(f"status codes {codes}, errors {report.get('errorDistribution')}")
+    if report["rps"] < min_rps:
+        raise Failure(f"{report['rps']:.0f} calls a second, under {min_rps:.0f}; ghz or the server could not keep up")
     p99_ms = next(row["latency"] for row in report["latencyDistribution"] if row["percentage"] == 99) / 1e6
     if p99_ms > max_p99_ms:
         raise Failure(f"p99 is {p99_ms:.2f} ms, over {max_p99_ms} ms")

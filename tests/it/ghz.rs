@@ -1,16 +1,19 @@
-//! Replays each ghz config's call and data against the server, as ghz would send them.
+//! The configs in `loadtest/`, run by ghz through `run.py`. Where there is only cargo, their keys are still checked.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
-use segmentd::grpc::caller::{Caller, Question};
-use segmentd::grpc::client::Target;
-use segmentd::grpc::proto::{BatchLookupRequest, IsMemberRequest, LookupRequest, MatchRequest};
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::harness::files;
+use crate::harness::{Ran, Server, Site, isolated, on_path, run};
 use crate::tools::{LISTENERS, serve_generated};
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/loadtest");
+const CONFIGS: [&str; 5] = ["batch-lookup", "is-member", "lookup", "match", "stream-lookup"];
+/// No rate or latency can fail these, however busy the machine is.
+const EASY: [&str; 6] = ["--rps", "20", "--min-rate-percent", "0", "--max-p99-ms", "100000"];
 
 /// The keys that the configs use, each as ghz 0.121 spells it. ghz passes over a misspelt one in silence.
 #[derive(Deserialize)]
@@ -20,6 +23,7 @@ struct Config {
     host: String,
     insecure: bool,
     data_file: String,
+    disable_template_data: bool,
     rps: u32,
     concurrency: u32,
     connections: u32,
@@ -27,49 +31,56 @@ struct Config {
     duration_stop: String,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Request {
-    account: String,
-    ids: Vec<String>,
-    segments: Option<Vec<String>>,
-}
-
 #[test]
-fn every_config_names_a_call_whose_data_finds_the_generated_listeners() {
-    let (site, server) = serve_generated();
-    let client = server.client();
-    let caller = client.block_on(Caller::connect(&Target::plain(&server.grpc))).unwrap();
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("loadtest");
-    let is_config = |path: &Path| path.parent() == Some(&folder) && path.extension() == Some("json".as_ref());
-    let mut calls = BTreeSet::new();
-    for path in files(&folder).into_iter().filter(|path| is_config(path)) {
-        let config: Config = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+fn every_config_has_only_keys_that_ghz_knows_and_names_generated_data() {
+    let (site, _server) = serve_generated();
+    let paths = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(paths.filter(|path| path.extension() == Some("json".as_ref())).count(), CONFIGS.len());
+    for name in CONFIGS {
+        let config: Config = serde_json::from_slice(&fs::read(format!("{FOLDER}/{name}.json")).unwrap()).unwrap();
+        assert_eq!(config.call.to_lowercase(), format!("segmentd.v1.lookupservice.{}", name.replace('-', "")));
         assert_eq!((&*config.host, config.insecure, &*config.duration_stop), ("127.0.0.1:50051", true, "wait"));
         assert!(config.rps > 0 && config.connections <= config.concurrency && config.duration.ends_with('s'));
-        let call = config.call.strip_prefix("segmentd.v1.LookupService.").unwrap();
+        assert!(config.disable_template_data, "ghz would build its templates again for each call");
 
         let data = fs::read(site.path("ghz").join(&config.data_file)).unwrap();
         assert_eq!(data[0], b'[', "ghz tells a list by its first byte");
-        let (mut asked, mut found) = (0, 0);
-        for request in serde_json::from_slice::<Vec<Request>>(&data).unwrap() {
-            asked += request.ids.len() as u64;
-            found += client.block_on(caller.ask(question(call, request))).unwrap();
-        }
-        assert_eq!(asked, if call == "StreamLookup" { 100 } else { LISTENERS });
-        assert!(found == asked || (call == "Match" && found > 0), "{call} found {found} of {asked}");
-        calls.insert(call.to_owned());
+        let requests: Vec<Value> = serde_json::from_slice(&data).unwrap();
+        let ids: usize = requests.iter().map(|request| request["ids"].as_array().unwrap().len()).sum();
+        assert_eq!(ids as u64, if name == "stream-lookup" { 100 } else { LISTENERS });
     }
-    assert_eq!(Vec::from_iter(calls), ["BatchLookup", "IsMember", "Lookup", "Match", "StreamLookup"]);
 }
 
-fn question(call: &str, Request { account, ids, segments }: Request) -> Question {
-    match (call, segments) {
-        ("Lookup", None) => Question::Lookup(LookupRequest { account, ids, ..Default::default() }),
-        ("StreamLookup", None) => Question::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
-        ("BatchLookup", None) => Question::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
-        ("Match", None) => Question::Match(MatchRequest { account, ids }),
-        ("IsMember", Some(segments)) => Question::IsMember(IsMemberRequest { account, ids, segments }),
-        _ => panic!("the data does not fit {call}"),
+#[test]
+fn ghz_runs_every_config() {
+    let Some(mut script) = script() else { return };
+    let (site, server) = serve_generated();
+    let ran = run_against(script.args(EASY), &site, &server);
+    for name in CONFIGS {
+        ran.assert(0, &format!("{name}: "));
     }
+}
+
+#[test]
+fn the_script_fails_on_a_missed_rate_a_missed_p99_and_empty_answers() {
+    let Some(_) = script() else { return };
+    let (site, server) = serve_generated();
+    let lookup = |args: &[&str]| run_against(script().unwrap().arg("lookup").args(args), &site, &server);
+    lookup(&["--rps", "10000000"]).assert(1, "calls a second, under 9500000");
+    lookup(&[&EASY[..], &["--max-p99-ms", "0.001"]].concat()).assert(1, "over 0.001 ms");
+
+    site.write("ghz/data/lookup.json", r#"[{"account": "12345", "ids": ["cookie:a-stranger"]}]"#);
+    lookup(&EASY).assert(1, "every answer is empty");
+}
+
+/// `run.py`, if all that it needs is installed.
+fn script() -> Option<Command> {
+    on_path(&["ghz"]).and(on_path(&["grpcurl"]))?;
+    let mut command = isolated(on_path(&["python3"])?);
+    command.arg(Path::new(FOLDER).join("run.py")).env("PATH", std::env::var_os("PATH")?);
+    Some(command)
+}
+
+fn run_against(script: &mut Command, site: &Site, server: &Server) -> Ran {
+    run(script.args(["--server", &server.grpc, "--duration", "1s", "--data"]).arg(site.path("ghz/data")))
 }
