@@ -4,9 +4,14 @@
 //! cargo run --example lookup -- 127.0.0.1:50051 12345 gaid:3a97dafe-b3ed-4cf2-ad37-42b5dcff6e20
 //! ```
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use segmentd::grpc::proto::LookupRequest;
 use segmentd::grpc::proto::lookup_service_client::LookupServiceClient;
+
+/// An ad server would allow far less, and serve an untargeted ad on any error.
+const DEADLINE: Duration = Duration::from_secs(10);
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -24,6 +29,7 @@ pub async fn lookup(server: &str, token: Option<String>, account: &str, ids: &[S
     let mut client = LookupServiceClient::connect(format!("http://{server}")).await?;
     let mut request =
         tonic::Request::new(LookupRequest { account: account.into(), ids: ids.into(), ..Default::default() });
+    request.set_timeout(DEADLINE);
     if let Some(token) = token {
         request.metadata_mut().insert("authorization", format!("Bearer {token}").parse()?);
     }

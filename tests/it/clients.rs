@@ -1,11 +1,13 @@
 //! Other people's clients, on the examples in Triton's spec: grpcurl with no proto file, and those in `examples/`.
+//! `.ci/run clients` builds the Go and Java ones.
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::harness::{ACCOUNT, ANN, FEED, Server, Site, TAXONOMY, on_path, python_with, run, triton};
+use crate::harness::{ACCOUNT, ANN, FEED, Ran, Server, Site, TAXONOMY, isolated, on_path, python_with, run, triton};
 
 #[path = "../../examples/lookup.rs"]
 #[expect(dead_code, reason = "its main reads the command line")]
@@ -45,15 +47,46 @@ fn grpcurl_finds_the_calls_by_reflection() {
 }
 
 #[test]
-fn the_python_example_prints_a_listeners_segments() {
+fn the_python_example_prints_a_listeners_segments_or_serves_an_untargeted_ad() {
     let Some(python) = python_with("grpc, grpc_tools") else { return };
+    try_example(|| {
+        let mut command = isolated(&python);
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/lookup.py"));
+        command
+    });
+}
+
+#[test]
+fn the_go_example_prints_a_listeners_segments_or_serves_an_untargeted_ad() {
+    let Some(program) = on_path(&["segmentd-example-go"]) else { return };
+    try_example(|| isolated(&program));
+}
+
+#[test]
+fn the_java_example_prints_a_listeners_segments_or_serves_an_untargeted_ad() {
+    let Some((java, jar)) = on_path(&["java"]).zip(on_path(&["segmentd-example.jar"])) else { return };
+    try_example(|| {
+        let mut command = isolated(&java);
+        command.arg("-jar").arg(&jar);
+        command
+    });
+}
+
+fn try_example(example: impl Fn() -> Command) {
     let (_site, server) = serve();
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/lookup.py");
-    let id = format!("gaid:{ANN}");
-    let ask =
-        |token| run(Command::new(&python).args([example, &server.grpc, ACCOUNT, &id]).env("SEGMENTD_TOKEN", token));
-    assert_eq!(ask(TOKEN).assert(0, "").stdout, "triton/Acme/12345:111\n");
-    ask("").assert(1, "UNAUTHENTICATED");
+    let ask = |token: &str, deadline_ms: &str| {
+        let settings = [("SEGMENTD_TOKEN", token), ("SEGMENTD_DEADLINE_MS", deadline_ms)];
+        run(example().args([&server.grpc, ACCOUNT, &format!("gaid:{ANN}")]).envs(settings))
+    };
+    assert_eq!(ask(TOKEN, "60000").assert(0, "").stdout, "triton/Acme/12345:111\n");
+
+    let assert_untargeted = |ran: Ran, cause: &str| {
+        let said = ran.stderr.split_once("serving an untargeted ad: ").map(|(_, said)| said.to_lowercase());
+        assert!(ran.code == 0 && ran.stdout.is_empty() && said.is_some_and(|said| said.contains(cause)), "{ran:#?}");
+    };
+    assert_untargeted(ask("", "60000"), "unauthenticated");
+    server.signal(Signal::STOP);
+    assert_untargeted(ask(TOKEN, "100"), "deadline");
 }
 
 #[tokio::test]
