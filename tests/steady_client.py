@@ -1,62 +1,37 @@
-"""Calls Lookup without pause through gRPC's own balancing and retries, for the test of a rolling restart.
+"""Calls Lookup from several threads through the example's client, until stdin ends.
 
-For each line on stdin it waits for more calls to end, and prints the failures so far as a JSON list.
+It prints a line for each call: the segments, sorted, or "failed:" and why. `examples/` must be on PYTHONPATH.
 """
 
-import json
+import os
 import sys
 import threading
-from pathlib import Path
 
 import grpc  # type: ignore[import-untyped]
+from lookup import Client
 
-CALLERS = 4
-CALLS_A_REPORT = 50
-
-
-def text_field(number: int, text: str) -> bytes:
-    """A protobuf string of under 128 bytes."""
-    return bytes([number << 3 | 2, len(text)]) + text.encode()
+CALLERS = 8
+PAUSE_S = 0.005
 
 
 def main() -> None:
-    config, target, account, listener, feed = sys.argv[1:]
-    options = [
-        ("grpc.service_config", Path(config).read_text()),
-        # gRPC would send the whole list of addresses, which is no valid authority.
-        ("grpc.default_authority", "segmentd"),
-        ("grpc.enable_http_proxy", 0),
-    ]
-    channel = grpc.insecure_channel(target, options)
-    grpc.channel_ready_future(channel).result(timeout=60)
-    lookup = channel.unary_unary("/segmentd.v1.LookupService/Lookup")
-    request = text_field(1, account) + text_field(2, listener)
-    failures: list[str] = []
-    wanted, ended = threading.Event(), threading.Semaphore(0)
+    target, account, listener, deadline_ms = sys.argv[1:]
+    client = Client(target, account, "", int(deadline_ms) / 1000)
     stop = threading.Event()
 
     def keep_calling() -> None:
-        while not stop.wait(0.001):
+        while not stop.wait(PAUSE_S):
             try:
-                if feed.encode() not in lookup(request, timeout=30):
-                    failures.append("an answer had no segments")
+                outcome = " ".join(sorted(client.lookup([listener])))
             except grpc.RpcError as error:
-                failures.append(str(error))
-            if wanted.is_set():
-                ended.release()
+                outcome = f"failed: {error.code().name} {error.details()!r}"
+            # One write for each line, so that threads cannot mix theirs.
+            os.write(sys.stdout.fileno(), f"{outcome}\n".encode())
 
-    callers = [threading.Thread(target=keep_calling) for _ in range(CALLERS)]
-    for caller in callers:
-        caller.start()
-    try:
-        for _ in sys.stdin:
-            wanted.set()
-            for _ in range(CALLS_A_REPORT):
-                ended.acquire()
-            wanted.clear()
-            print(json.dumps(failures[:3]), flush=True)
-    finally:
-        stop.set()
+    for _ in range(CALLERS):
+        threading.Thread(target=keep_calling).start()
+    sys.stdin.read()
+    stop.set()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 //! A loader and its replicas as real processes, with an S3 server or a folder between them.
 
+mod clients;
 mod opt_outs;
 mod rig;
 mod upgrade;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
@@ -251,45 +250,4 @@ fn no_store_is_published_over_or_followed_into() {
 
     fleet.published = fleet.site.path("first").to_str().unwrap().into();
     assert_stops(fleet.start_loader("second"), "is a data folder");
-}
-
-#[test]
-fn a_rolling_restart_loses_no_call_of_a_client_with_the_documented_settings() {
-    let Some(python) = crate::harness::python_with("grpc") else { return };
-    let fleet = Fleet::in_folder();
-    let _loader = fleet.loader("data");
-    // A replica keeps its port across a restart. Each has a loopback address that no other test binds or calls from.
-    let hosts = if cfg!(target_os = "linux") { ["127.0.7.1", "127.0.7.2"] } else { ["127.0.0.1"; 2] };
-    let start = |index: usize, address: &str| {
-        let mut command = fleet.replica_command(&format!("replica-{index}"));
-        let replica = Server::start_at(command.args(["--max-connection-age", "300ms"]), &fleet.site, address);
-        replica.wait_ready();
-        replica
-    };
-    let mut replicas = [0, 1].map(|index| start(index, &format!("{}:0", hosts[index])));
-
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut client = Command::new(python);
-    client.arg(root.join("tests/steady_client.py")).arg(root.join("deploy/grpc-service-config.json"));
-    client.args([&format!("ipv4:{},{}", replicas[0].grpc, replicas[1].grpc), ACCOUNT, &format!("gaid:{ANN}"), FEED]);
-    let mut client = client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut orders, mut lines) = (client.stdin.take().unwrap(), BufReader::new(client.stdout.take().unwrap()).lines());
-    let mut assert_no_failure = || {
-        writeln!(orders).unwrap();
-        assert_eq!(lines.next().unwrap().unwrap(), "[]");
-    };
-    for index in [0, 1, 0, 1] {
-        assert_no_failure();
-        replicas[index].signal(Signal::TERM);
-        assert_eq!(replicas[index].wait_exit(), Some(0));
-        assert_no_failure();
-        replicas[index] = start(index, &replicas[index].grpc.clone());
-        // As a rollout does, this leaves the client time to find the new replica before it stops the next.
-        wait_until("the client calls the new replica", || {
-            assert_no_failure();
-            replicas[index].get("/metrics", &[]).1.lines().any(is_count_of_lookups)
-        });
-    }
-    drop(orders);
-    assert!(client.wait().unwrap().success());
 }

@@ -163,10 +163,6 @@ pub fn is_pointer_write(seen: &Seen) -> bool {
     seen.method == Method::PUT && seen.key == "out/current"
 }
 
-pub fn is_count_of_lookups(line: &str) -> bool {
-    line.starts_with("segmentd_calls_total") && line.contains("Lookup\"") && !line.ends_with(" 0")
-}
-
 /// The endings of the files downloaded since the requests were last taken.
 pub fn downloads(s3: &S3Server) -> Vec<String> {
     let requests = s3.take_requests().into_iter().filter(Seen::is_download);
