@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 
-import grpc  # type: ignore[import-untyped]
 from lookup import Client
+
+import grpc  # type: ignore[import-untyped]
 
 CALLERS = 8
 PAUSE_S = 0.005

@@ -1,6 +1,5 @@
 //! ghz and h2load while connections age and replicas restart. Neither takes the shipped service config.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::Path;
@@ -8,12 +7,11 @@ use std::process::Stdio;
 use std::thread::JoinHandle;
 
 use prost::Message;
-use rustix::process::{Pid, Signal, kill_process};
 use segmentd::grpc::proto::LookupRequest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pair::{Pair, answered};
-use crate::harness::{ACCOUNT, ANN, FEED, isolated, on_path, wait_until};
+use crate::harness::{ACCOUNT, ANN, FEED, isolated, on_path, run, wait_until};
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -28,22 +26,28 @@ struct Frame {
 
 #[test]
 fn ghz_loses_no_call_to_ageing_or_a_rolling_restart() {
+    const CALLS: u32 = 8_000;
     let Some(ghz) = on_path(&["ghz"]) else { return };
     let mut pair = Pair::start("300ms");
-    let report = pair.fleet.site.path("report.json");
     let mut command = isolated(ghz);
     command.args(["--insecure", "--call", "segmentd.v1.LookupService.Lookup", "--lb-strategy", "round_robin"]);
     command.args(["--proto", concat!(env!("CARGO_MANIFEST_DIR"), "/proto/segmentd.proto")]);
     command.args(["--data", &json!({"account": ACCOUNT, "ids": [format!("gaid:{ANN}")]}).to_string()]);
-    command.args(["--rps", "1000", "--concurrency", "8", "--duration", "2m", "--duration-stop", "wait"]);
-    command.args(["--format", "json", "--output"]).arg(&report).arg(pair.dns_target());
-    let mut ghz = command.spawn().unwrap();
-    pair.roll();
-    kill_process(Pid::from_child(&ghz), Signal::INT).unwrap();
-    assert!(ghz.wait().unwrap().success());
-
-    let report: Value = serde_json::from_slice(&fs::read(report).unwrap()).unwrap();
-    assert_eq!(report["statusCodeDistribution"], json!({"OK": report["count"]}), "{}", report["errorDistribution"]);
+    command.args(["--rps", "1000", "--concurrency", "8", "--total", &CALLS.to_string(), "--format", "json"]);
+    command.arg(pair.dns_target());
+    let mut reports = Vec::new();
+    std::thread::scope(|scope| {
+        // One run outlasts the restarts, unless the machine is busy.
+        let restarts = scope.spawn(|| pair.roll());
+        while !restarts.is_finished() {
+            reports.push(run(&mut command).json());
+        }
+    });
+    // ghz counts attempts. One that meets a GOAWAY is Unavailable in its report, though gRPC then makes the call on
+    // another connection. A call has at most one attempt that is OK, so that count is the one to trust.
+    for report in reports {
+        assert_eq!(report["statusCodeDistribution"]["OK"], CALLS, "{}", report["errorDistribution"]);
+    }
 }
 
 /// h2load never connects again, so each of its runs ends with its connection.
@@ -57,10 +61,10 @@ fn h2load_has_an_answer_to_every_call_that_it_sent_before_ageing_or_a_restart() 
 
     let mut restarting = Pair::start("1h");
     for index in [0, 1, 0] {
-        let run = H2load::start(&h2load, &restarting, index);
+        let h2load_run = H2load::start(&h2load, &restarting, index);
         wait_until("h2load is calling", || answered(&restarting.replicas[index], "Lookup") >= 500);
         restarting.stop(index);
-        run.assert_all_answered();
+        h2load_run.assert_all_answered();
         restarting.start_again(index);
     }
 }
