@@ -137,7 +137,7 @@ fn lookup(criterion: &mut Criterion) {
                 let (mut hits, mut listeners) = (0, Vec::with_capacity(together));
                 for ids in ids.chunks(together) {
                     lookups.clear();
-                    listeners.extend(ids.iter().map(|id| lookups.push(account, std::iter::once(id.clone()))));
+                    listeners.extend(ids.iter().map(|id| lookups.push(account, &[id], |id| Some((*id).clone()))));
                     for listener in listeners.drain(..) {
                         lookups.read(&listener, DAY, |_, _, numbers| hits += black_box(numbers).len().min(1));
                     }

@@ -71,10 +71,10 @@ impl<'a> Round<'a> {
 
     /// Opens an account for lookups.
     #[inline(always)]
-    pub fn account(&mut self, token: Option<TokenHash>, name: &str) -> Result<Account<'a>, Unanswered> {
-        match self.opened {
-            Some((opened_with, account)) if opened_with == token && account.name == name => Ok(account),
-            _ => Ok(self.opened.insert((token, self.open(token, name, Need::Lookup(name))?)).1),
+    pub fn account(&mut self, token: &Option<TokenHash>, name: &str) -> Result<Account<'a>, Unanswered> {
+        match &self.opened {
+            Some((opened_with, account)) if opened_with == token && account.name == name => Ok(*account),
+            _ => Ok(self.opened.insert((*token, self.open(*token, name, Need::Lookup(name))?)).1),
         }
     }
 
@@ -87,11 +87,12 @@ impl<'a> Round<'a> {
     #[inline(always)]
     pub fn ask(&mut self, account: Account<'a>, ids: &[&[u8]]) -> Result<Asked<'a>, Unanswered> {
         Limit::LISTENER_IDS.check(ids.len())?;
-        let readable = ids.iter().filter_map(
+        let listener = self.lookups.push(
+            account,
+            ids,
             #[inline(always)]
             |id| Id::parse(id).ok(),
         );
-        let listener = self.lookups.push(account, readable);
         Ok(Asked { ignored_ids: (ids.len() - self.lookups.ids(&listener).len()) as u32, listener })
     }
 

@@ -4,7 +4,7 @@ use ahash::AHashMap;
 
 use crate::model::SegmentNo;
 
-/// The longest id that makes a word, with its length in the last byte.
+/// The longest id that makes a word, with a comma after it.
 const SHORT_BYTES: usize = 7;
 
 pub struct SegmentCache {
@@ -58,35 +58,41 @@ impl SegmentCache {
     #[inline(always)]
     pub fn read_list(&self, text: &[u8], mut at: usize, end: usize, out: &mut Vec<SegmentNo>) -> Option<()> {
         const ONES: u64 = u64::from_le_bytes([1; 8]);
-        out.clear();
-        while at < end {
-            let mut bytes = u64::from_le_bytes(*text.get(at..)?.first_chunk()?);
+        // As a local, its length stays in a register.
+        let mut numbers = std::mem::take(out);
+        numbers.clear();
+        let is_read = loop {
+            if at >= end {
+                break Some(());
+            }
+            let Some(bytes) = word_at(text, at) else { break None };
             let commas = bytes ^ (ONES * u64::from(b','));
             let first_comma = (commas.wrapping_sub(ONES) & !commas & (ONES << 7)).trailing_zeros() as usize / 8;
-            let len = first_comma.min(end - at);
-            if len > SHORT_BYTES {
-                let len = memchr::memchr(b',', &text[at..end]).unwrap_or(end - at);
-                out.push(*self.long.get(&text[at..at + len])?);
+            let mut len = first_comma.min(end - at);
+            let number = if len > SHORT_BYTES {
+                len = memchr::memchr(b',', &text[at..end]).unwrap_or(end - at);
+                self.long.get(&text[at..at + len]).copied()
+            } else {
+                self.get_short(bytes & ((1 << (len * 8)) - 1) | u64::from(b',') << (len * 8))
+            };
+            let Some(number) = number else { break None };
+            numbers.push(number);
+            at += len + 1;
+            // Ids tend to be of one length. If that many bytes and one more make a known word, they are its id and its
+            // comma, and nothing has had to wait for a comma to be found.
+            let mask = u64::MAX >> (8 * SHORT_BYTES.saturating_sub(len));
+            while at + len < end
+                && len <= SHORT_BYTES
+                && let Some(bytes) = word_at(text, at)
+                && (bytes >> (8 * len)) as u8 == b','
+                && let Some(number) = self.get_short(bytes & mask)
+            {
+                numbers.push(number);
                 at += len + 1;
-                continue;
             }
-            // Ids tend to be of one length. Going on as if the next is too saves waiting for its comma to be found.
-            let (mask, comma) = ((1 << (len * 8)) - 1, 0xff << (len * 8));
-            loop {
-                out.push(self.get_short(bytes & mask | (len as u64) << 56)?);
-                at += len + 1;
-                let Some(next) = text.get(at..).and_then(<[u8]>::first_chunk).filter(|_| at + len <= end) else {
-                    break;
-                };
-                bytes = u64::from_le_bytes(*next);
-                let commas = bytes ^ (ONES * u64::from(b','));
-                let has_inner_comma = commas.wrapping_sub(ONES) & !commas & (ONES << 7) & mask != 0;
-                if has_inner_comma | ((commas & comma != 0) & (at + len != end)) {
-                    break;
-                }
-            }
-        }
-        Some(())
+        };
+        *out = numbers;
+        is_read
     }
 
     #[inline(always)]
@@ -110,9 +116,14 @@ impl SegmentCache {
     }
 }
 
+#[inline(always)]
+fn word_at(text: &[u8], at: usize) -> Option<u64> {
+    text.get(at..at + 8).map(|bytes| u64::from_le_bytes(bytes.as_chunks().0[0]))
+}
+
 fn word(id: &[u8]) -> Option<u64> {
     let mut bytes = [0; 8];
     bytes[..SHORT_BYTES].get_mut(..id.len())?.copy_from_slice(id);
-    bytes[SHORT_BYTES] = id.len() as u8;
-    Some(u64::from_le_bytes(bytes))
+    bytes[id.len()] = b',';
+    (!id.contains(&b',')).then_some(u64::from_le_bytes(bytes))
 }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 
 use prost::Message;
-use smallvec::SmallVec;
 use tonic::Status;
 
 use super::head::Method;
@@ -28,15 +27,14 @@ const SEGMENT_IDS_KEY: u8 = 2 << 3 | 2;
 #[derive(Clone, Copy)]
 pub struct Request<'r> {
     pub method: Method,
-    pub token: Option<TokenHash>,
+    pub token: &'r Option<TokenHash>,
     pub bytes: &'r [u8],
 }
 
-/// A request that has been read, and whose listener is on its way from memory.
+/// A request that has been checked, and whose listener has been queued.
 struct Begun<'r, 'a> {
-    method: Method,
-    question: Question<'r>,
-    account: Account<'a>,
+    request: Request<'r>,
+    dictionary: &'r [u8],
     /// Only a call about one listener has it.
     asked: Option<Asked<'a>>,
 }
@@ -44,6 +42,7 @@ struct Begun<'r, 'a> {
 /// Answers a round's requests, and remembers the last dictionary, since the next request is likely to name it too.
 struct Answerer<'r, 'a> {
     round: Round<'a>,
+    question: Question<'r>,
     numbered_for: (&'r [u8], &'a str),
     numbering: Numbering,
 }
@@ -62,34 +61,47 @@ pub fn answer_each<'r, T, R>(
     finish: impl FnOnce(&mut Vec<u8>) -> R,
     mut done: impl FnMut(T, Result<(), Status>, &mut Vec<u8>),
 ) -> R {
-    let round = Round::new(serving, clock, 16);
-    let mut answerer = Answerer { round, numbered_for: Default::default(), numbering: Numbering::default() };
-    let (mut out, mut window, mut answered_bytes) = (OUT.take(), SmallVec::<[_; 1]>::new(), 0);
-    'turn: while answered_bytes < TURN_BYTES {
-        for (request, tag) in requests.by_ref() {
-            window.push((answerer.begin(request), tag));
-            // A batch clears the round, so no listener may be waiting behind it.
-            if answerer.round.is_full() || request.method == Method::BatchLookup {
-                break;
+    let expected = requests.size_hint().1.unwrap_or(usize::MAX).min(256);
+    let (round, (question, numbered_for, numbering)) = (Round::new(serving, clock, expected), Default::default());
+    let mut answerer = Answerer { round, question, numbered_for, numbering };
+    let (mut out, mut window, mut answered_bytes) = (OUT.take(), Vec::with_capacity(expected), 0);
+    vectorized(
+        #[inline(always)]
+        || {
+            while answered_bytes < TURN_BYTES {
+                answerer.round.clear();
+                for (request, tag) in requests.by_ref() {
+                    window.push((answerer.begin(request), tag));
+                    // A batch clears the round, so no listener may be waiting behind it.
+                    if answerer.round.is_full() || request.method == Method::BatchLookup || window.len() == expected {
+                        break;
+                    }
+                }
+                if window.is_empty() {
+                    return;
+                }
+                for (begun, tag) in window.drain(..) {
+                    let start = out.len();
+                    let result = match begun {
+                        Ok(begun) => write_framed(
+                            &mut out,
+                            #[inline(always)]
+                            |out| answerer.finish(&begun, out),
+                        ),
+                        Err(status) => Err(status),
+                    };
+                    if result.is_err() {
+                        out.truncate(start);
+                    }
+                    answered_bytes += out.len() - start;
+                    done(tag, result, &mut out);
+                    if answered_bytes >= MAX_TURN_BYTES {
+                        return;
+                    }
+                }
             }
-        }
-        if window.is_empty() {
-            break;
-        }
-        for (begun, tag) in window.drain(..) {
-            let start = out.len();
-            let result = begun.and_then(|begun| write_framed(&mut out, |out| answerer.finish(&begun, out)));
-            if result.is_err() {
-                out.truncate(start);
-            }
-            answered_bytes += out.len() - start;
-            done(tag, result, &mut out);
-            if answered_bytes >= MAX_TURN_BYTES {
-                break 'turn;
-            }
-        }
-        answerer.round.clear();
-    }
+        },
+    );
     let result = finish(&mut out);
     out.clear();
     OUT.set(out);
@@ -117,67 +129,78 @@ pub fn ignored(ids: &[impl AsRef<[u8]>]) -> Vec<IgnoredId> {
 }
 
 impl<'r, 'a> Answerer<'r, 'a> {
-    fn begin(&mut self, Request { method, token, bytes }: Request<'r>) -> Result<Begun<'r, 'a>, Status> {
-        let limit = if method == Method::BatchLookup { Limit::BATCH_IDS } else { Limit::LISTENER_IDS };
-        let question = Question::read(bytes, limit)?;
-        let account = match method {
-            Method::Explain => self.round.account_in_full(token, question.account)?,
-            _ => self.round.account(token, question.account)?,
-        };
-        let is_of_one = !matches!(method, Method::BatchLookup | Method::GetDictionary);
-        let asked = is_of_one.then(|| self.round.ask(account, &question.ids)).transpose()?;
-        Ok(Begun { method, question, account, asked })
+    #[inline(always)]
+    fn begin(&mut self, request: Request<'r>) -> Result<Begun<'r, 'a>, Status> {
+        if matches!(request.method, Method::BatchLookup | Method::GetDictionary) {
+            return Ok(Begun { request, dictionary: &[], asked: None });
+        }
+        let account = self.read(request)?;
+        let asked = self.round.ask(account, &self.question.ids)?;
+        Ok(Begun { request, dictionary: self.question.dictionary, asked: Some(asked) })
     }
 
+    #[inline(always)]
     fn finish(&mut self, begun: &Begun<'r, 'a>, out: &mut Vec<u8>) -> Result<(), Status> {
-        let Begun { method, question, account, asked } = begun;
-        let numbered_for = (question.dictionary, &*account.holdings.name);
-        if !(question.dictionary.is_empty() && self.numbered_for.0.is_empty()) && self.numbered_for != numbered_for {
-            self.numbering = Numbering::new(question.dictionary, *account);
-            self.numbered_for = numbered_for;
-        }
-        let ignored_ids = match (method, asked) {
-            (Method::BatchLookup, _) => self.batch(*account, &question.ids, out)?,
-            (Method::GetDictionary, _) | (_, None) => return write_dictionary(*account, out),
-            (Method::Lookup, Some(asked)) => self.lookup(asked, out),
-            (Method::Match, Some(asked)) => self.matches(asked, out)?,
-            (Method::IsMember, Some(asked)) => return self.is_member(asked, &question.segments, out),
-            (Method::Explain, Some(asked)) => {
-                self.explain(asked, &question.ids, out);
-                return Ok(());
-            }
+        let (Method::Lookup, Some(asked)) = (begun.request.method, &begun.asked) else {
+            return self.finish_other(begun, out);
         };
-        self.write_ending(ignored_ids, &account.unavailable, out);
-        if *method != Method::Match {
-            if self.numbering.dictionary.is_some() {
-                write_bytes(out, 7, question.dictionary);
-            }
-            write_number(out, 8, self.numbering.is_outdated.into());
-        }
+        self.use_dictionary(begun.dictionary, asked.account());
+        self.write_listener(asked, out);
+        self.write_ending(asked.ignored_ids, &asked.account().unavailable, out);
+        self.write_numbering(out);
         Ok(())
     }
 
-    /// This and the next two return how many ids they ignored.
-    fn lookup(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> u32 {
-        vectorized(
-            #[inline(always)]
-            || self.write_listener(asked, out),
-        );
-        asked.ignored_ids
+    #[inline(never)]
+    fn finish_other(&mut self, begun: &Begun<'r, 'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+        if let (Method::Match, Some(asked)) = (begun.request.method, &begun.asked) {
+            return self.matches(asked, out);
+        }
+        let account = self.read(begun.request)?;
+        match (begun.request.method, &begun.asked) {
+            (Method::BatchLookup, _) => self.batch(account, out),
+            (Method::IsMember, Some(asked)) => self.is_member(asked, out),
+            (Method::Explain, Some(asked)) => {
+                self.explain(asked, out);
+                Ok(())
+            }
+            _ => write_dictionary(account, out),
+        }
     }
 
-    fn batch(&mut self, account: Account<'a>, mut ids: &[&[u8]], out: &mut Vec<u8>) -> Result<u32, Status> {
-        let (mut window, mut ignored_ids) = (Vec::with_capacity(ids.len().min(256)), 0);
+    /// Reads a request into `question`, and opens its account.
+    #[inline(always)]
+    fn read(&mut self, Request { method, token, bytes }: Request<'r>) -> Result<Account<'a>, Status> {
+        self.question
+            .read(bytes, if method == Method::BatchLookup { Limit::BATCH_IDS } else { Limit::LISTENER_IDS })?;
+        Ok(match method {
+            Method::Explain => self.round.account_in_full(*token, self.question.account)?,
+            _ => self.round.account(token, self.question.account)?,
+        })
+    }
+
+    #[inline(always)]
+    fn use_dictionary(&mut self, name: &'r [u8], account: Account<'a>) {
+        let (wanted, has_none) = ((name, &*account.holdings.name), self.numbered_for.0.is_empty());
+        if !(name.is_empty() && has_none) && self.numbered_for != wanted {
+            self.numbering = Numbering::new(name, account);
+            self.numbered_for = wanted;
+        }
+    }
+
+    fn batch(&mut self, account: Account<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+        self.use_dictionary(self.question.dictionary, account);
+        let (count, mut next, mut ignored_ids) = (self.question.ids.len(), 0, 0);
+        let mut window = Vec::with_capacity(count.min(256));
         vectorized(
             #[inline(always)]
             || {
-                while !ids.is_empty() {
+                while next < count {
                     self.round.clear();
                     window.clear();
-                    while !self.round.is_full()
-                        && let Some(id) = ids.split_off(..1)
-                    {
-                        window.push(self.round.ask(account, id)?);
+                    while next < count && !self.round.is_full() {
+                        window.push(self.round.ask(account, &self.question.ids[next..][..1])?);
+                        next += 1;
                     }
                     for asked in &window {
                         write_nested(
@@ -190,12 +213,15 @@ impl<'r, 'a> Answerer<'r, 'a> {
                         check_size(out, "ask for fewer ids at once")?;
                     }
                 }
-                Ok(ignored_ids)
+                Ok::<_, Status>(())
             },
-        )
+        )?;
+        self.write_ending(ignored_ids, &account.unavailable, out);
+        self.write_numbering(out);
+        Ok(())
     }
 
-    fn matches(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<u32, Status> {
+    fn matches(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
         self.round.matches(asked, |set, found| {
             write_nested(out, 1, |out| {
                 write_text(out, 1, &set.campaigns()[found.campaign].id);
@@ -203,10 +229,12 @@ impl<'r, 'a> Answerer<'r, 'a> {
                 found.used.iter().for_each(|term| write_text(out, 3, set.terms().name(*term)));
             });
         })?;
-        Ok(asked.ignored_ids)
+        self.write_ending(asked.ignored_ids, &asked.account().unavailable, out);
+        Ok(())
     }
 
-    fn is_member(&mut self, asked: &Asked<'a>, segments: &[&str], out: &mut Vec<u8>) -> Result<(), Status> {
+    fn is_member(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+        let segments = &self.question.segments;
         let answers = self.round.memberships(asked, segments)?;
         write_nested(out, 1, |out| out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member))));
         let unavailable = segments.iter().zip(answers).filter(|(_, answer)| *answer == Membership::Unavailable);
@@ -214,7 +242,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         Ok(())
     }
 
-    fn explain(&self, asked: &Asked<'a>, ids: &[&[u8]], out: &mut Vec<u8>) {
+    fn explain(&self, asked: &Asked<'a>, out: &mut Vec<u8>) {
         let Explanation { segments, is_erased } = self.round.explain(asked);
         let segments = segments.into_iter().map(|segment| ExplainedSegment {
             feed: segment.feed.into(),
@@ -227,7 +255,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         let answer = ExplainResponse {
             segments: segments.collect(),
             version: self.round.serving.version,
-            ignored: ignored(ids),
+            ignored: ignored(&self.question.ids),
             unavailable_feeds: asked.account().unavailable.clone(),
             erased: is_erased,
         };
@@ -246,6 +274,14 @@ impl<'r, 'a> Answerer<'r, 'a> {
                 Segments::Numbered { first, below, numbers } => write_packed(out, 6, first, below, numbers),
             },
         );
+    }
+
+    #[inline(always)]
+    fn write_numbering(&self, out: &mut Vec<u8>) {
+        if self.numbering.dictionary.is_some() {
+            write_bytes(out, 7, self.numbered_for.0);
+        }
+        write_number(out, 8, self.numbering.is_outdated.into());
     }
 
     /// Fields 2 to 4, which the answers number alike.

@@ -1,13 +1,14 @@
 //! One connection that makes any of the lookup calls, and says only how many listeners it found something for.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Status;
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 use super::client::Target;
 use super::proto::lookup_service_client::LookupServiceClient;
@@ -28,13 +29,13 @@ pub enum Question {
 pub struct Caller {
     target: Target,
     client: LookupServiceClient<Channel>,
-    stream: OnceLock<Stream>,
+    stream: Mutex<Option<Arc<Stream>>>,
 }
 
 impl Caller {
     pub async fn connect(target: &Target) -> Result<Caller> {
         let client = LookupServiceClient::new(target.channel().await?).max_decoding_message_size(usize::MAX);
-        Ok(Caller { target: target.clone(), client, stream: OnceLock::new() })
+        Ok(Caller { target: target.clone(), client, stream: Mutex::default() })
     }
 
     /// Returns how many of the question's listeners had a segment, a membership or a campaign. An answer that
@@ -45,9 +46,7 @@ impl Caller {
             Question::Lookup(request) => {
                 found(client.lookup(target.request(request)).await.map_err(failed)?.into_inner())
             }
-            Question::StreamLookup(request) => {
-                found(self.stream.get_or_init(|| Stream::open(client, target)).ask(request).await?)
-            }
+            Question::StreamLookup(request) => found(self.ask_on_stream(request).await?),
             Question::IsMember(request) => {
                 let answer = client.is_member(target.request(request)).await.map_err(failed)?.into_inner();
                 whole(answer.ignored_ids, &[])?;
@@ -68,44 +67,62 @@ impl Caller {
             }
         }
     }
+
+    /// A stream ends as UNAVAILABLE when its connection ages out. What it left unanswered is sent once more, on a new one.
+    async fn ask_on_stream(&self, request: LookupRequest) -> Result<LookupResponse> {
+        let open = || Arc::new(Stream::open(self.client.clone(), &self.target));
+        let stream = self.stream.lock().get_or_insert_with(open).clone();
+        let answer = stream.ask(request.clone()).await;
+        if answer.is_ok() || stream.failure.get().is_none_or(|failure| failure.code() != Code::Unavailable) {
+            return answer;
+        }
+        self.stream.lock().take_if(|current| Arc::ptr_eq(current, &stream));
+        let stream = self.stream.lock().get_or_insert_with(open).clone();
+        stream.ask(request).await
+    }
 }
 
 /// A StreamLookup call. Responses keep the order of requests, so each goes to whoever has waited longest.
 struct Stream {
-    requests: mpsc::UnboundedSender<(LookupRequest, oneshot::Sender<LookupResponse>)>,
+    requests: mpsc::UnboundedSender<LookupRequest>,
+    /// It is `None` once the stream has ended.
+    waiting: Arc<Mutex<Option<VecDeque<oneshot::Sender<LookupResponse>>>>>,
     failure: Arc<OnceLock<Status>>,
 }
 
 impl Stream {
     fn open(mut client: LookupServiceClient<Channel>, target: &Target) -> Stream {
-        let (requests, unsent) = mpsc::unbounded_channel::<(_, oneshot::Sender<_>)>();
-        let (sent, mut waiting) = mpsc::unbounded_channel();
-        let request = target.request(UnboundedReceiverStream::new(unsent).map(move |(request, reply)| {
-            // Once the stream has ended, dropping `reply` is what tells the asker.
-            _ = sent.send(reply);
-            request
-        }));
-        let failure = Arc::new(OnceLock::new());
-        let stream = Stream { requests, failure: failure.clone() };
+        let (requests, unsent) = mpsc::unbounded_channel();
+        let request = target.request(UnboundedReceiverStream::new(unsent));
+        let stream = Stream { requests, waiting: Arc::new(Mutex::new(Some(VecDeque::new()))), failure: Arc::default() };
+        let (waiting, failure) = (stream.waiting.clone(), stream.failure.clone());
         tokio::spawn(async move {
             let read = async {
                 let mut responses = client.stream_lookup(request).await?.into_inner();
                 while let Some(response) = responses.message().await? {
-                    let reply = waiting.try_recv().map_err(|_| Status::internal("a response had no request"))?;
-                    _ = reply.send(response);
+                    let reply = waiting.lock().as_mut().and_then(VecDeque::pop_front);
+                    _ = reply.ok_or_else(|| Status::internal("a response had no request"))?.send(response);
                 }
                 Ok(())
             };
             if let Err(status) = read.await {
                 _ = failure.set(status);
             }
+            // Dropping its reply is what tells each asker.
+            waiting.lock().take();
         });
         stream
     }
 
     async fn ask(&self, request: LookupRequest) -> Result<LookupResponse> {
         let (reply, response) = oneshot::channel();
-        _ = self.requests.send((request, reply));
+        match &mut *self.waiting.lock() {
+            Some(waiting) => {
+                waiting.push_back(reply);
+                _ = self.requests.send(request);
+            }
+            None => drop(reply),
+        }
         response.await.map_err(|_| self.failure.get().cloned().map_or_else(|| anyhow!("the stream ended"), failed))
     }
 }

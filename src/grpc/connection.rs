@@ -150,7 +150,7 @@ impl<'a> Connection<'a> {
     fn answer_due(&mut self) {
         let (node, mut answered) = (&self.door.services.node, 0);
         let requests = self.due.iter_mut().map(|Due { method, token, messages, reply }| {
-            (Request { method: *method, token: *token, bytes: messages.ready().next().unwrap_or_default() }, reply)
+            (Request { method: *method, token, bytes: messages.ready().next().unwrap_or_default() }, reply)
         });
         answer_each(
             &node.serving(),

@@ -29,6 +29,7 @@ pub struct Messages {
     /// `bytes[start..ready_end]` are whole messages, none of them compressed.
     start: usize,
     ready_end: usize,
+    ready_count: usize,
     encoding: Encoding,
     max_bytes: usize,
     /// What the call is charged beside its bytes.
@@ -39,7 +40,7 @@ pub struct Messages {
 impl Messages {
     #[inline]
     pub fn new(encoding: Encoding, max_bytes: usize, call_bytes: usize, charge: Charge) -> Messages {
-        Messages { bytes: vec![], start: 0, ready_end: 0, encoding, max_bytes, call_bytes, charge }
+        Messages { bytes: vec![], start: 0, ready_end: 0, ready_count: 0, encoding, max_bytes, call_bytes, charge }
     }
 
     #[inline]
@@ -84,7 +85,7 @@ impl Messages {
     #[inline]
     pub fn ready(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.bytes[self.start..self.ready_end];
-        std::iter::from_fn(move || {
+        (0..self.ready_count).map_while(move |_| {
             let (_, len) = prefix(rest)?;
             rest.split_off(..PREFIX_BYTES + len).map(|message| &message[PREFIX_BYTES..])
         })
@@ -93,7 +94,11 @@ impl Messages {
     /// Forgets this many ready messages.
     #[inline]
     pub fn consume(&mut self, count: usize) {
-        self.start += self.ready().take(count).map(|message| PREFIX_BYTES + message.len()).sum::<usize>();
+        self.start = match count {
+            all if all == self.ready_count => self.ready_end,
+            some => self.start + self.ready().take(some).map(|message| PREFIX_BYTES + message.len()).sum::<usize>(),
+        };
+        self.ready_count -= count;
         if !self.has_bytes() {
             self.bytes = vec![];
             self.start = 0;
@@ -117,6 +122,7 @@ impl Messages {
             return Ok(false);
         }
         self.ready_end = if flag == 0 { end } else { self.inflate_next(flag, end)? };
+        self.ready_count += 1;
         Ok(true)
     }
 

@@ -51,7 +51,7 @@ fn answer(node: &Node, token: Option<TokenHash>, requests: &mut Requests, reply:
     serving.setup.policy.identify(token).may(Need::AnyLookup).map_err(Unanswered::from)?;
     let record = |code: Code, count| calls.map(|calls| calls.record(code as usize, started.elapsed(), count));
     let (mut answered, mut failed) = (0, 0);
-    let ready = requests.messages.ready().map(|bytes| (Request { method: Method::Lookup, token, bytes }, ()));
+    let ready = requests.messages.ready().map(|bytes| (Request { method: Method::Lookup, token: &token, bytes }, ()));
     let bytes = answer_each(&serving, &node.clock, ready, take_bytes, |(), result, out| {
         if let Err(status) = result {
             write_failure(out, &status);

@@ -1,7 +1,6 @@
 //! Protobuf for the hot calls: requests are read in place, and answers are written field by field.
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use smallvec::SmallVec;
 use tonic::Status;
 
 use crate::answer::Limit;
@@ -13,38 +12,40 @@ const IDS: u32 = 2;
 const SEGMENTS: u32 = 3;
 const DICTIONARY: u32 = 4;
 
-/// A request of any lookup call.
+/// A request of any lookup call. One value is reused from request to request, so that its vectors are.
 #[derive(Default)]
 pub struct Question<'a> {
     pub account: &'a str,
-    pub ids: SmallVec<[&'a [u8]; 2]>,
+    pub ids: Vec<&'a [u8]>,
     pub segments: Vec<&'a str>,
     pub dictionary: &'a [u8],
 }
 
 impl<'a> Question<'a> {
     #[inline(always)]
-    pub fn read(mut bytes: &'a [u8], max_ids: Limit) -> Result<Question<'a>, Status> {
+    pub fn read(&mut self, mut bytes: &'a [u8], max_ids: Limit) -> Result<(), Status> {
         let malformed = || Status::invalid_argument("the request is not valid protobuf");
-        // Most ids take about 40 bytes.
-        let mut question =
-            Question { ids: SmallVec::with_capacity((bytes.len() / 32).min(1024)), ..Question::default() };
+        let last_account = std::mem::take(&mut self.account);
+        self.ids.clear();
+        self.segments.clear();
+        self.dictionary = &[];
         while !bytes.is_empty() {
             match take_field(&mut bytes).ok_or_else(malformed)? {
                 (IDS, value) => {
-                    question.ids.push(value);
-                    max_ids.check(question.ids.len())?;
+                    self.ids.push(value);
+                    max_ids.check(self.ids.len())?;
                 }
-                (ACCOUNT, value) => question.account = str::from_utf8(value).map_err(|_| malformed())?,
+                (ACCOUNT, value) if value == last_account.as_bytes() => self.account = last_account,
+                (ACCOUNT, value) => self.account = str::from_utf8(value).map_err(|_| malformed())?,
                 (SEGMENTS, value) => {
-                    question.segments.push(str::from_utf8(value).map_err(|_| malformed())?);
-                    Limit::SEGMENTS.check(question.segments.len())?;
+                    self.segments.push(str::from_utf8(value).map_err(|_| malformed())?);
+                    Limit::SEGMENTS.check(self.segments.len())?;
                 }
-                (DICTIONARY, value) => question.dictionary = value,
+                (DICTIONARY, value) => self.dictionary = value,
                 _ => {}
             }
         }
-        Ok(question)
+        Ok(())
     }
 }
 
@@ -176,9 +177,10 @@ mod tests {
     fn a_cut_request_is_refused_or_read_but_never_panics() {
         let ids = vec!["cookie:a".into(), "nonsense".into()];
         let bytes = IsMemberRequest { account: "1".into(), ids, segments: vec!["f:1".into()] }.encode_to_vec();
-        let whole = Question::read(&bytes, Limit::LISTENER_IDS).unwrap();
+        let mut whole = Question::default();
+        whole.read(&bytes, Limit::LISTENER_IDS).unwrap();
         assert_eq!((whole.account, whole.ids[1], &whole.segments[..]), ("1", &b"nonsense"[..], &["f:1"][..]));
-        let readable = (0..bytes.len()).filter(|&len| Question::read(&bytes[..len], Limit::LISTENER_IDS).is_ok());
+        let readable = (0..bytes.len()).filter(|&len| whole.read(&bytes[..len], Limit::LISTENER_IDS).is_ok());
         assert_eq!(readable.count(), 4);
     }
 

@@ -42,6 +42,7 @@ pub fn sort_distinct(numbers: &mut Vec<SegmentNo>) {
     let is_sorted = match numbers.len() {
         0..=32 => place_by_rank::<32>(numbers),
         33..=64 => place_by_rank::<64>(numbers),
+        65..=128 => place_by_rank::<128>(numbers),
         _ => false,
     };
     if !is_sorted {
@@ -52,19 +53,28 @@ pub fn sort_distinct(numbers: &mut Vec<SegmentNo>) {
 
 /// Sorts numbers that are all different, and returns whether they were.
 #[inline(always)]
-fn place_by_rank<const ROOM: usize>(numbers: &mut [SegmentNo]) -> bool {
-    let (count, mut values, mut ranks) = (numbers.len(), [i32::MAX; ROOM], 0);
-    values.iter_mut().zip(&*numbers).for_each(|(value, number)| *value = number.0 as i32);
-    for &number in &values[..count] {
-        let mut below = 0u32;
-        for value in &values {
-            below += u32::from(*value < number);
+fn place_by_rank<const ROOM: usize>(numbers: &mut Vec<SegmentNo>) -> bool {
+    let count = numbers.len();
+    numbers.extend_from_slice(&[SegmentNo(0); ROOM]);
+    let values: [i32; ROOM] = std::array::from_fn(|at| numbers[at].0 as i32);
+    let (mut ranks, mut rank_sum) = ([0; ROOM], 0);
+    // As many ranks are counted at once as fit in the vector registers.
+    for (ranks, own) in ranks.as_chunks_mut::<32>().0.iter_mut().zip(values.as_chunks::<32>().0) {
+        let mut below = [0_u32; 32];
+        for other in &values[..count] {
+            for (below, own) in below.iter_mut().zip(own) {
+                *below += u32::from(other < own);
+            }
         }
-        numbers[below as usize] = SegmentNo(number as u32);
-        ranks += below as usize;
+        *ranks = below;
     }
+    for (rank, value) in ranks[..count].iter().zip(values) {
+        numbers[*rank as usize % ROOM] = SegmentNo(value as u32);
+        rank_sum += *rank as usize;
+    }
+    numbers.truncate(count);
     // Equal numbers share a rank, which leaves the sum short.
-    let is_sorted = 2 * ranks + count == count * count;
+    let is_sorted = 2 * rank_sum + count == count * count;
     if !is_sorted {
         numbers.iter_mut().zip(values).for_each(|(number, value)| *number = SegmentNo(value as u32));
     }

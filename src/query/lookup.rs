@@ -1,25 +1,31 @@
 //! Finds listeners' segments. Nearly all of a lookup's time is two cache misses, so lookups are queued first and read
 //! afterwards, and the misses of many overlap.
+//!
+//! A prefetch holds the processor up until its address is translated, which in a large table is a miss of its own. So
+//! addresses are worked out first, and then prefetched in a loop that does nothing else.
 
 use std::ops::Range;
 
 use super::directory::Account;
 use super::served::ServedFeed;
 use crate::model::{Day, Id, Key, SegmentNo};
-use crate::store::Dataset;
+use crate::store::{Dataset, OptOuts, Pack};
+use crate::system::Lines;
 
 /// With more probes queued, the first ones' cache lines would be gone before they are read.
 const FULL_PROBES: usize = 256;
-/// How many probes ahead of the one being read have their entries on the way.
-const PROBES_AHEAD: usize = 10;
+/// How many probes have their entries prefetched at once.
+const BURST_PROBES: usize = 32;
 
 /// A queue of lookups, in any accounts of one view.
 #[derive(Default)]
 pub struct Lookups<'a> {
     ids: Vec<Id>,
     probes: Vec<Probe<'a>>,
-    /// How many probes have had their entries prefetched.
-    prefetched: usize,
+    /// How many probes have had their buckets prefetched, and their entries.
+    prefetched: (usize, usize),
+    lines: Lines<'a>,
+    opt_outs: Option<&'a OptOuts>,
     numbers: Vec<SegmentNo>,
 }
 
@@ -42,20 +48,20 @@ impl<'a> Lookups<'a> {
     pub fn with_capacity(listeners: usize) -> Lookups<'a> {
         let room = listeners.min(FULL_PROBES);
         let (ids, probes, numbers) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(256));
-        Lookups { ids, probes, prefetched: 0, numbers }
+        Lookups { ids, probes, numbers, lines: Lines::default(), ..Lookups::default() }
     }
 
-    /// Queues the listener who has these ids, and starts the first of its cache misses.
+    /// Queues the listener who has these ids, leaving out those that `read` cannot read.
     #[inline(always)]
-    pub fn push(&mut self, account: Account<'a>, ids: impl Iterator<Item = Id>) -> Listener<'a> {
+    pub fn push<T>(&mut self, account: Account<'a>, ids: &[T], read: impl Fn(&T) -> Option<Id>) -> Listener<'a> {
         let (first_id, first_probe) = (self.ids.len(), self.probes.len());
+        self.opt_outs = Some(account.opt_outs);
         for id in ids {
-            account.opt_outs.prefetch_bucket(id.key);
+            let Some(id) = read(id) else { continue };
             account.holdings.for_each_candidate(
                 &id,
                 #[inline(always)]
                 |feed, dataset| {
-                    dataset.prefetch_bucket(id.key);
                     self.probes.push(Probe { key: id.key, dataset, feed });
                 },
             );
@@ -77,7 +83,7 @@ impl<'a> Lookups<'a> {
     pub fn clear(&mut self) {
         self.ids.clear();
         self.probes.clear();
-        self.prefetched = 0;
+        self.prefetched = (0, 0);
     }
 
     #[inline(always)]
@@ -100,19 +106,17 @@ impl<'a> Lookups<'a> {
         today: Day,
         mut sink: impl FnMut(usize, &'a ServedFeed, &mut Vec<SegmentNo>),
     ) {
-        let Account { holdings, opt_outs } = listener.account;
+        let holdings = listener.account.holdings;
         let (mut at, end, mut is_checked) = (listener.probes.start, listener.probes.end, false);
         while at < end {
             let (place, mut entries) = (self.probes[at].feed, 0);
             let feed = &holdings.feeds[place];
             self.numbers.clear();
-            while let Some(probe) = self.probes[..end].get(at).filter(|probe| probe.feed == place) {
-                while self.prefetched < self.probes.len().min(at + PROBES_AHEAD) {
-                    let Probe { key, dataset, .. } = self.probes[self.prefetched];
-                    dataset.prefetch_entries(key);
-                    opt_outs.prefetch_entries(key);
-                    self.prefetched += 1;
+            while at < end && self.probes[at].feed == place {
+                if self.prefetched.1 < self.probes.len().min(at + BURST_PROBES / 4) {
+                    self.prefetch();
                 }
+                let probe = &self.probes[at];
                 if let Some(found) = probe.dataset.find(probe.key) {
                     found.read_since(feed.cutoff(today), &mut self.numbers);
                     entries += 1;
@@ -134,6 +138,18 @@ impl<'a> Lookups<'a> {
         }
     }
 
+    /// Starts the first miss of every probe, and the second of the next few.
+    #[inline(never)]
+    fn prefetch(&mut self) {
+        let Lookups { probes, prefetched: (buckets, entries), lines, opt_outs, .. } = self;
+        let end = probes.len().min(*entries + BURST_PROBES);
+        for_each_table(&probes[*buckets..], *opt_outs, |table, key| lines.push(table.bucket_lines(key)));
+        lines.prefetch();
+        for_each_table(&probes[*entries..end], *opt_outs, |table, key| lines.push(table.entry_lines(key)));
+        lines.prefetch();
+        self.prefetched = (probes.len(), end);
+    }
+
     /// Visits every segment that is stored for a listener, expired and opted-out ones too, with its day. A segment that
     /// several of its ids have comes once for each.
     pub fn for_each_stored(&self, listener: &Listener<'a>, mut visit: impl FnMut(usize, SegmentNo, Day)) {
@@ -145,11 +161,24 @@ impl<'a> Lookups<'a> {
     }
 }
 
+/// Visits each table that these probes will read, with the key.
+#[inline(always)]
+fn for_each_table<'a>(probes: &[Probe<'a>], opt_outs: Option<&'a OptOuts>, mut visit: impl FnMut(&'a Pack, Key)) {
+    for probe in probes {
+        if let Some(table) = probe.dataset.table() {
+            visit(table, probe.key);
+        }
+    }
+    for table in opt_outs.into_iter().flat_map(OptOuts::packs) {
+        probes.iter().for_each(|probe| visit(table, probe.key));
+    }
+}
+
 impl Account<'_> {
     /// Looks one listener up by itself, as [`Lookups::read`] does.
     pub fn lookup(self, ids: &[Id], today: Day, mut sink: impl FnMut(&ServedFeed, &[SegmentNo])) {
         let mut lookups = Lookups::default();
-        let listener = lookups.push(self, ids.iter().cloned());
+        let listener = lookups.push(self, ids, |id| Some(id.clone()));
         lookups.read(&listener, today, |_, feed, numbers| sink(feed, numbers));
     }
 }

@@ -87,13 +87,8 @@ impl Dataset {
     }
 
     #[inline(always)]
-    pub fn prefetch_bucket(&self, key: Key) {
-        self.table.iter().for_each(|table| table.prefetch_bucket(key));
-    }
-
-    #[inline(always)]
-    pub fn prefetch_entries(&self, key: Key) {
-        self.table.iter().for_each(|table| table.prefetch_entries(key));
+    pub fn table(&self) -> Option<&Pack> {
+        self.table.as_deref()
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::envelope::{self, CHECKSUM_BYTES, FileKind, Stored};
 use super::error::{At, Result};
-use crate::system::{self, HUGE_PAGE_BYTES, Step, step};
+use crate::system::{self, HUGE_PAGE_BYTES, Step, WarmPage, step};
 
 /// A table is written in whole, aligned huge pages, which lets the kernel cache and map it in them. Other files are
 /// written in small pieces, since a lookup cannot interrupt a write.
@@ -41,6 +41,8 @@ pub(super) struct FileWriter<'a> {
     buffer: Vec<u8>,
     written: u64,
     hash: Xxh3Default,
+    /// For a table: pages that other threads have made ready for its next writes.
+    pub warm_pages: Vec<WarmPage>,
 }
 
 impl Folder {
@@ -72,7 +74,15 @@ impl Folder {
     pub(super) fn create(&self, kind: FileKind) -> Result<FileWriter<'_>> {
         self.unsynced.lock().get_or_insert_default();
         let file = temporary_in(&self.path)?;
-        Ok(FileWriter { folder: self, kind, file, buffer: kind.header(), written: 0, hash: Xxh3Default::new() })
+        Ok(FileWriter {
+            folder: self,
+            kind,
+            file,
+            buffer: kind.header(),
+            written: 0,
+            hash: Xxh3Default::new(),
+            warm_pages: vec![],
+        })
     }
 
     pub(super) fn write(&self, kind: FileKind, body: &[u8]) -> Result<Stored> {
@@ -177,7 +187,7 @@ impl FileWriter<'_> {
 
     fn flush(&mut self) -> Result<()> {
         if self.buffer.len() == HUGE_PAGE_BYTES {
-            system::warm_huge_page();
+            drop(self.warm_pages.pop().unwrap_or_else(WarmPage::touch));
         }
         append(self.file.as_file(), &self.buffer, &self.folder.path).at("write in", &self.folder.path)?;
         self.written += self.buffer.len() as u64;

@@ -49,7 +49,10 @@ impl<'a> Gather<'a> {
             if self.sorted[at].key < self.sorted[at - 1].key {
                 let slot = slot(self.sorted[at].key);
                 let start = slot.checked_sub(1).map_or(0, |before| self.starts[before]);
-                self.sorted[start as usize..self.starts[slot] as usize].sort_by_key(|item| item.key);
+                match &mut self.sorted[start as usize..self.starts[slot] as usize] {
+                    [one, other] => std::mem::swap(one, other),
+                    more => more.sort_by_key(|item| item.key),
+                }
             }
         }
         self.sorted.chunk_by(|a, b| a.key == b.key).for_each(|items| visit(items[0].key, items));

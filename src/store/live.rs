@@ -17,7 +17,7 @@ use super::merge::Effects;
 use super::pack::{KeyRange, Pack};
 use super::pack_writer::range_bits;
 use crate::model::{Day, Entry, Key, SegmentNo};
-use crate::system::in_order;
+use crate::system::{Lines, in_order};
 
 /// What an entry, and each of its bitmaps, costs beyond the numbers: map slots and allocations.
 const ENTRY_BYTES: i64 = 100;
@@ -121,11 +121,13 @@ impl Replayer {
                 *days.entry(day).or_default() += change;
             }
         };
-        let mut grown = 0;
+        let (mut grown, mut lines) = (0, Lines::default());
         for window in records.chunks(32) {
             if let Some(table) = table {
-                window.iter().for_each(|(key, _)| table.prefetch_bucket(*key));
-                window.iter().for_each(|(key, _)| table.prefetch_entries(*key));
+                for part in [Pack::bucket_lines, Pack::entry_lines] {
+                    window.iter().for_each(|(key, _)| lines.push(part(table, *key)));
+                    lines.prefetch();
+                }
             }
             for &(key, record) in window {
                 if let Some(old) = map.get(&key) {

@@ -49,17 +49,13 @@ impl OptOuts {
     #[inline(always)]
     pub fn contains(&self, key: Key) -> bool {
         let is_recent = !self.recent.keys.is_empty() && self.recent.keys.contains(&key);
-        is_recent || self.tables.iter().any(|table| table.pack.get(key).is_some())
+        is_recent || (!self.tables.is_empty() && self.packs().any(|pack| pack.get(key).is_some()))
     }
 
+    /// The tables that [`OptOuts::contains`] reads.
     #[inline(always)]
-    pub fn prefetch_bucket(&self, key: Key) {
-        self.tables.iter().for_each(|table| table.pack.prefetch_bucket(key));
-    }
-
-    #[inline(always)]
-    pub fn prefetch_entries(&self, key: Key) {
-        self.tables.iter().for_each(|table| table.pack.prefetch_entries(key));
+    pub fn packs(&self) -> impl Iterator<Item = &Pack> {
+        self.tables.iter().map(|table| &*table.pack)
     }
 
     /// Visits a range's keys, in no order.

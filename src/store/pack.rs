@@ -146,23 +146,17 @@ impl Pack {
         &self.bytes
     }
 
-    /// The first of a lookup's two cache misses.
+    /// What the first of a lookup's two cache misses reads.
     #[inline(always)]
-    pub fn prefetch_bucket(&self, key: Key) {
-        let bucket = key.top(self.bits) as usize;
-        prefetch(&self.bytes, self.index.place(bucket));
-        prefetch(&self.bytes, self.index.place(bucket + 1) + 7);
-        prefetch(&self.bytes, self.bases.place(bucket / BUCKETS_A_BASE));
+    pub fn bucket_lines(&self, key: Key) -> &[u8] {
+        &self.bytes[self.index.place(key.top(self.bits) as usize)..][..self.index.width + 8]
     }
 
-    /// The second: the bucket's entries, or the first few lines of them.
+    /// What the second reads: the bucket's entries.
     #[inline(always)]
-    pub fn prefetch_entries(&self, key: Key) {
+    pub fn entry_lines(&self, key: Key) -> &[u8] {
         let bucket = key.top(self.bits) as usize;
-        let (start, end) = (self.offset(bucket), self.offset(bucket + 1));
-        for line in 0..5 {
-            prefetch(&self.bytes, end.min(start + line * 64));
-        }
+        &self.bytes[self.offset(bucket)..self.offset(bucket + 1) + 8]
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Writes a pack, key range by key range on all cores.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::disk::Folder;
 use super::envelope::{FileKind, Stored};
@@ -9,7 +10,7 @@ use super::pack::KeyRange;
 use super::pack_entry::EntryFormat;
 use super::pack_index::IndexWriter;
 use crate::model::{Coded, Day, Key, Op};
-use crate::system::in_order;
+use crate::system::{HUGE_PAGE_BYTES, WarmPage, in_order};
 
 /// A bucket holds from half this many entries to this many, on average.
 const BUCKET_ENTRIES: u64 = 5;
@@ -55,7 +56,7 @@ pub(super) fn write_pack<S: Default + Send>(
     let (format, is_table) = (EntryFormat::for_buckets(bits, outline.usual), outline.kind == FileKind::Table);
     let mut file = folder.create(outline.kind)?;
     let (mut index, mut days) = (IndexWriter::new(folder, file.position())?, BTreeMap::new());
-    let mut ranges = KeyRange::split(outline.range_bits.min(bits));
+    let (mut ranges, filled_bytes) = (KeyRange::split(outline.range_bits.min(bits)), AtomicUsize::new(0));
     let states = in_order(
         |_| Ok(ranges.next()),
         |state, range| {
@@ -67,9 +68,12 @@ pub(super) fn write_pack<S: Default + Send>(
             let mut section =
                 Section { bits, format, is_table, first_bucket: buckets.start, bytes, ends, days: vec![], last: None };
             fill(state, range, &mut section);
-            Ok(section)
+            let before = filled_bytes.fetch_add(section.bytes.len(), Ordering::Relaxed);
+            let pages = before / HUGE_PAGE_BYTES..(before + section.bytes.len()) / HUGE_PAGE_BYTES;
+            Ok((section, Vec::from_iter(pages.filter(|_| is_table).map(|_| WarmPage::touch()))))
         },
-        |section| {
+        |(section, warm_pages)| {
+            file.warm_pages.extend(warm_pages);
             index.extend(file.position(), &section.ends)?;
             section.days.into_iter().for_each(|(day, count)| *days.entry(day).or_default() += count);
             file.write(&section.bytes)

@@ -68,16 +68,22 @@ pub fn start_writeback(file: &File, offset: u64, len: usize) {
     }
 }
 
-/// Touches a huge page and frees it, so that the next write of one is given that page.
+/// A huge page that has been touched. Once it is dropped, this core's next write of a huge page is given that page.
 ///
 /// A virtual machine's host may supply memory only on first touch, which takes milliseconds for a huge page. Here the
-/// kernel lets a lookup in meanwhile; inside a write it does not.
-pub fn warm_huge_page() {
-    #[cfg(target_os = "linux")]
-    if let Ok(mut page) = memmap2::MmapMut::map_anon(HUGE_PAGE_BYTES)
-        && page.advise(memmap2::Advice::HugePage).is_ok()
-    {
-        page[0] = 1;
+/// kernel lets a lookup in meanwhile, and several cores can wait at once; inside a write, neither is so.
+pub struct WarmPage(#[expect(dead_code)] Option<memmap2::MmapMut>);
+
+impl WarmPage {
+    pub fn touch() -> WarmPage {
+        #[cfg(target_os = "linux")]
+        if let Ok(mut page) = memmap2::MmapMut::map_anon(HUGE_PAGE_BYTES)
+            && page.advise(memmap2::Advice::HugePage).is_ok()
+        {
+            page[0] = 1;
+            return WarmPage(Some(page));
+        }
+        WarmPage(None)
     }
 }
 

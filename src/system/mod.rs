@@ -1,14 +1,16 @@
 //! What segmentd asks of the machine: cores, mappings, syncs, and hints to the processor and the kernel.
 
 mod hints;
+mod lines;
 mod parallel;
 mod residence;
 mod steps;
 
 pub use hints::{
-    HUGE_PAGE_BYTES, allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized, wake_promptly,
-    warm_huge_page,
+    HUGE_PAGE_BYTES, WarmPage, allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized,
+    wake_promptly,
 };
+pub use lines::Lines;
 pub use parallel::{cores, in_order};
 pub use residence::{lock_in_memory, read_singly, resident_bytes};
 #[cfg(target_os = "linux")]

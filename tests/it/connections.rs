@@ -191,7 +191,7 @@ fn a_call_that_crosses_the_goaway_costs_no_other_call_its_answer() {
     socket.set_nonblocking(true).unwrap();
     let has_ping = socket.peek(&mut [0]).is_ok();
     socket.set_nonblocking(false).unwrap();
-    let pong = has_ping.then(|| frame(PING, END, 0, &Frame::read(&mut socket).unwrap().payload)).unwrap_or_default();
+    let pong = if has_ping { frame(PING, END, 0, &Frame::read(&mut socket).unwrap().payload) } else { vec![] };
     let queued = [headers(3, LOOKUP, &[]), frame(WINDOW_UPDATE, 0, 3, &[0, 0, 0, 5]), data(3, &request, true)];
     socket.write_all(&[pong, queued.concat(), data(1, &request, true)].concat()).unwrap();
 

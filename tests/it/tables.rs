@@ -16,7 +16,10 @@ fn with_mapped_table() -> Site {
 /// `segmentd serve` under a shell's `ulimit`.
 fn limited(site: &Site, limit: &str) -> Command {
     let (serve, mut shell) = (site.command("serve"), isolated("sh"));
-    shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" \"$@\"")]).arg(serve.get_program()).args(serve.get_args());
+    shell
+        .args(["-c", &format!("ulimit {limit} && exec \"$0\" \"$@\"")])
+        .arg(serve.get_program())
+        .args(serve.get_args());
     shell
 }
 
