@@ -78,21 +78,33 @@ impl SegmentCache {
             let Some(number) = number else { break None };
             numbers.push(number);
             at += len + 1;
-            // Ids tend to be of one length. If that many bytes and one more make a known word, they are its id and its
-            // comma, and nothing has had to wait for a comma to be found.
-            let mask = u64::MAX >> (8 * SHORT_BYTES.saturating_sub(len));
-            while at + len < end
-                && len <= SHORT_BYTES
-                && let Some(bytes) = word_at(text, at)
-                && (bytes >> (8 * len)) as u8 == b','
-                && let Some(number) = self.get_short(bytes & mask)
-            {
-                numbers.push(number);
-                at += len + 1;
+            if len <= SHORT_BYTES && at < end {
+                let rest = &text[at..text.len().min(end + SHORT_BYTES - len)];
+                at += self.read_alike(rest, len, &mut numbers) * (len + 1);
             }
         };
         *out = numbers;
         is_read
+    }
+
+    /// Ids tend to be of one length. This takes known ids of `len` bytes, each with its comma, for as long as they come,
+    /// and returns how many. None has to wait for the comma before it to be found.
+    #[inline(always)]
+    fn read_alike(&self, text: &[u8], len: usize, numbers: &mut Vec<SegmentNo>) -> usize {
+        let (mask, before, slots) = (u64::MAX >> (8 * (SHORT_BYTES - len)), numbers.len(), &self.slots[..]);
+        for bytes in text.windows(8).step_by(len + 1).take_while(|bytes| bytes[len] == b',') {
+            let word = u64::from_le_bytes(bytes.as_chunks().0[0]) & mask;
+            let (found, number) = slots[self.first_slot(word) & (slots.len() - 1)];
+            let Some(number) = (if found == word { Some(number) } else { self.get_short(word) }) else { break };
+            numbers.push(number);
+        }
+        numbers.len() - before
+    }
+
+    #[inline(always)]
+    fn first_slot(&self, word: u64) -> usize {
+        let product = u128::from(word) * u128::from(self.multiplier);
+        ((product >> 64) as u64 ^ (product as u64) >> 32) as usize
     }
 
     #[inline(always)]
@@ -104,8 +116,7 @@ impl SegmentCache {
     /// Where a word is, or would go.
     #[inline(always)]
     fn slot(&self, word: u64) -> usize {
-        let product = u128::from(word) * u128::from(self.multiplier);
-        let mut slot = ((product >> 64) as u64 ^ (product as u64) >> 32) as usize;
+        let mut slot = self.first_slot(word);
         loop {
             slot &= self.slots.len() - 1;
             if self.slots[slot].0 == word || self.slots[slot].0 == 0 {
@@ -126,4 +137,28 @@ fn word(id: &[u8]) -> Option<u64> {
     bytes[..SHORT_BYTES].get_mut(..id.len())?.copy_from_slice(id);
     bytes[id.len()] = b',';
     (!id.contains(&b',')).then_some(u64::from_le_bytes(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_read_as_splitting_at_its_commas_would_or_not_at_all() {
+        let (mut random, mut cache, mut read) = (fastrand::Rng::with_seed(1), SegmentCache::default(), 0);
+        let ids = ["1", "2", "12", "21", "1,2", "121", "1212121", "12121212"];
+        (0..).zip(ids).for_each(|(number, id)| cache.insert(id.as_bytes(), SegmentNo(number)));
+        for _ in 0..5000 {
+            let piece = |_| {
+                if random.u8(..20) == 0 { ["", "\0", "1,\0", "3"][random.usize(..4)] } else { ids[random.usize(..8)] }
+            };
+            let list = Vec::from_iter((0..6).map(piece)).join(",");
+            let (text, mut numbers) = (format!("{list}\n1,2,1,2,1,2,"), vec![]);
+            let split = list.strip_suffix(',').unwrap_or(&list).split(',').map(|id| cache.get(id.as_bytes()));
+            let found = cache.read_list(text.as_bytes(), 0, list.len(), &mut numbers).map(|()| numbers);
+            read += usize::from(found.is_some());
+            assert_eq!(found, split.collect(), "{list:?}");
+        }
+        assert!(read > 2500);
+    }
 }

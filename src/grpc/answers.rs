@@ -18,9 +18,9 @@ use crate::system::vectorized;
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// Once a turn's answers have this many bytes no more are begun, so that the client and other calls can get on.
-const TURN_BYTES: usize = 64 << 10;
+const TURN_BYTES: usize = 192 << 10;
 /// From this many, even those that have been begun wait for the next turn.
-const MAX_TURN_BYTES: usize = 256 << 10;
+const MAX_TURN_BYTES: usize = 384 << 10;
 /// The protobuf key of `FeedSegments.segment_ids`.
 const SEGMENT_IDS_KEY: u8 = 2 << 3 | 2;
 

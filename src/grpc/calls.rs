@@ -31,7 +31,7 @@ const CALL_BYTES: usize = 2 << 10;
 /// What all connections share.
 pub struct Services {
     pub node: Arc<Node>,
-    pub room: Arc<Room>,
+    pub(super) room: Arc<Room>,
     generated: Routes,
     /// For each of [`CALLS`].
     counters: [Arc<Calls>; CALLS.len()],
@@ -62,6 +62,11 @@ impl Services {
         let counters = CALLS.map(|(path, _)| node.metrics.calls(path.rsplit('/').next().unwrap_or(path)));
         let open_streams = Semaphore::new(MAX_OPEN_STREAMS);
         Services { node, room: Arc::default(), generated: generated.prepare(), counters, open_streams }
+    }
+
+    /// What all connections hold, of requests and answers.
+    pub fn held_bytes(&self) -> usize {
+        self.room.held_bytes()
     }
 }
 

@@ -24,5 +24,7 @@ mod stream;
 mod wire;
 
 pub use admin::MAX_ERASE_IDS;
+pub use calls::Services;
+pub use connection::serve as serve_connection;
 pub use head::MAX_ADMIN_REQUEST_BYTES;
 pub use server::serve;

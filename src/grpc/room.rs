@@ -62,6 +62,12 @@ pub struct Charge {
     is_answer: bool,
 }
 
+impl Room {
+    pub fn held_bytes(&self) -> usize {
+        self.0.lock().total_bytes
+    }
+}
+
 impl Holder {
     pub fn new(room: Arc<Room>) -> Arc<Holder> {
         let ([bytes, answer_bytes, counted_bytes], is_evicted, eviction) = Default::default();
@@ -221,7 +227,7 @@ mod tests {
         first.settle(0, true);
         assert!(holding(&room, 60).1.is_ok());
         assert!(!first.is_evicted.load(Relaxed) && !second.is_evicted.load(Relaxed));
-        assert_eq!(room.0.lock().total_bytes, 210 << 20);
+        assert_eq!(room.held_bytes(), 210 << 20);
     }
 
     #[test]
@@ -234,6 +240,6 @@ mod tests {
         });
         assert_eq!(holders.each_ref().map(|holder| holder.is_evicted.load(Relaxed)), [false, true, false]);
         holders.iter().for_each(Holder::leave);
-        assert_eq!(room.0.lock().total_bytes, 0);
+        assert_eq!(room.held_bytes(), 0);
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// Past this, h2 waits for the socket.
-const FULL_BYTES: usize = 128 << 10;
+const FULL_BYTES: usize = 256 << 10;
 /// Past this, other connections have their turn. It also keeps one turn's frames within h2's budget for small ones.
 const TURN_BYTES: usize = 256 << 10;
 

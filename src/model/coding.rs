@@ -84,15 +84,7 @@ impl<'a> Coded<'a> {
         let at = if is_aged { 4 } else { 0 };
         let (tagged, start) = read_varint(self.bytes, at + 2);
         let op = Op::ALL[tagged & 3];
-        // A Set is always a listener's only record in its run.
-        Some(Head {
-            day: day_at(at),
-            oldest: day_at(0),
-            op,
-            count: tagged >> 2,
-            start,
-            is_last: is_aged || op == Op::Set,
-        })
+        Some(Head { day: day_at(at), oldest: day_at(0), op, count: tagged >> 2, start, is_last: is_aged })
     }
 
     /// Appends the first group's numbers to `out`, in order, and returns the groups after it.
@@ -102,10 +94,10 @@ impl<'a> Coded<'a> {
         if head.is_last { Coded::default() } else { self.after(head.start + len) }
     }
 
-    /// The first group by itself, and the groups after it.
+    /// The first group by itself, and the groups after it. In a run or a table, a Set has none after it.
     #[inline(always)]
     pub fn split(self, head: Head) -> (Coded<'a>, Coded<'a>) {
-        if head.is_last {
+        if head.is_last || head.op == Op::Set {
             return (self, Coded::default());
         }
         let len = head.start + blocks::skip(&self.bytes[head.start..], head.count);

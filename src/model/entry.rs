@@ -245,5 +245,9 @@ mod tests {
         let rows = records(&[(Op::Remove, 7, &[1, 5]), (Op::Add, 7, &[1, 2]), (Op::Remove, 7, &[2])]);
         coalesce(Coded::new(&rows), &mut out);
         assert_eq!(out, records(&[(Op::Add, 7, &[1]), (Op::Remove, 7, &[2, 5])]));
+
+        out.clear();
+        coalesce(Coded::new(&records(&[(Op::Set, 7, &[]), (Op::Set, 7, &[5]), (Op::Set, 7, &[1])])), &mut out);
+        assert_eq!(out, records(&[(Op::Set, 7, &[1, 5])]));
     }
 }

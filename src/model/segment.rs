@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::id::is_text;
+use crate::system::count_below;
 
 pub const MAX_SEGMENT_ID_BYTES: usize = 128;
 /// The most distinct segment ids that one feed may have.
@@ -54,29 +55,24 @@ pub fn sort_distinct(numbers: &mut Vec<SegmentNo>) {
 /// Sorts numbers that are all different, and returns whether they were.
 #[inline(always)]
 fn place_by_rank<const ROOM: usize>(numbers: &mut Vec<SegmentNo>) -> bool {
+    // The padding ranks after every number, so whole blocks can be placed with no branch on the count.
     let count = numbers.len();
-    numbers.extend_from_slice(&[SegmentNo(0); ROOM]);
-    let values: [i32; ROOM] = std::array::from_fn(|at| numbers[at].0 as i32);
-    let (mut ranks, mut rank_sum) = ([0; ROOM], 0);
-    // As many ranks are counted at once as fit in the vector registers.
-    for (ranks, own) in ranks.as_chunks_mut::<32>().0.iter_mut().zip(values.as_chunks::<32>().0) {
-        let mut below = [0_u32; 32];
-        for other in &values[..count] {
-            for (below, own) in below.iter_mut().zip(own) {
-                *below += u32::from(other < own);
-            }
+    numbers.extend_from_slice(&[SegmentNo(i32::MAX as u32); ROOM]);
+    let (mut values, mut rank_sum) = ([0; ROOM], 0);
+    values.iter_mut().zip(&numbers[..ROOM]).for_each(|(value, number)| *value = number.0);
+    let places = &mut numbers[..ROOM];
+    for block in &values.as_chunks::<32>().0[..count.div_ceil(32)] {
+        for (rank, value) in count_below(block, &values[..count.next_multiple_of(8)]).into_iter().zip(block) {
+            places[rank as usize % ROOM] = SegmentNo(*value);
+            rank_sum += rank as usize;
         }
-        *ranks = below;
-    }
-    for (rank, value) in ranks[..count].iter().zip(values) {
-        numbers[*rank as usize % ROOM] = SegmentNo(value as u32);
-        rank_sum += *rank as usize;
     }
     numbers.truncate(count);
+    rank_sum -= count * (count.next_multiple_of(32) - count);
     // Equal numbers share a rank, which leaves the sum short.
     let is_sorted = 2 * rank_sum + count == count * count;
     if !is_sorted {
-        numbers.iter_mut().zip(values).for_each(|(number, value)| *number = SegmentNo(value as u32));
+        numbers.iter_mut().zip(values).for_each(|(number, value)| *number = SegmentNo(value));
     }
     is_sorted
 }

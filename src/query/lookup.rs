@@ -143,9 +143,19 @@ impl<'a> Lookups<'a> {
     fn prefetch(&mut self) {
         let Lookups { probes, prefetched: (buckets, entries), lines, opt_outs, .. } = self;
         let end = probes.len().min(*entries + BURST_PROBES);
-        for_each_table(&probes[*buckets..], *opt_outs, |table, key| lines.push(table.bucket_lines(key)));
+        for_each_table(
+            &probes[*buckets..],
+            *opt_outs,
+            #[inline(always)]
+            |table, key| lines.push(table.bucket_lines(key)),
+        );
         lines.prefetch();
-        for_each_table(&probes[*entries..end], *opt_outs, |table, key| lines.push(table.entry_lines(key)));
+        for_each_table(
+            &probes[*entries..end],
+            *opt_outs,
+            #[inline(always)]
+            |table, key| lines.push(table.entry_lines(key)),
+        );
         lines.prefetch();
         self.prefetched = (probes.len(), end);
     }

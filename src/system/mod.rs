@@ -5,6 +5,7 @@ mod lines;
 mod parallel;
 mod residence;
 mod steps;
+mod vector;
 
 pub use hints::{
     HUGE_PAGE_BYTES, WarmPage, allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized,
@@ -16,3 +17,4 @@ pub use residence::{lock_in_memory, read_singly, resident_bytes};
 #[cfg(target_os = "linux")]
 pub use steps::sync_all;
 pub use steps::{Step, observe_steps, step, sync};
+pub use vector::count_below;
