@@ -115,21 +115,24 @@ async fn through_grpc(figures: &mut Figures, server: &Server, truth: &Truth, dur
         let outcome = grpc_load::paced(server, truth, Method::Lookup, duration, pending()).await?;
         anyhow::Ok(outcome.latency_us.p99 as f64)
     };
-    let [a, b, c] = [0, 1, 2].map(|rank| workload.segment_name(&feed, rank));
     let audiences = AudienceServiceClient::new(server.target.channel().await?);
-    let reach = async |exact| {
+    let reach = async |exact, first_rank: u32| {
+        let [a, b, c] = [0, 1, 2].map(|rank| workload.segment_name(&feed, first_rank + rank));
         let request = ReachRequest { account: feed.owner(), expression: format!("({a} OR {b}) AND NOT {c}"), exact };
         let started = Instant::now();
         let count = audiences.clone().reach(request).await?.into_inner().counts.remove(0);
         ensure!(count.ids > 0 && (!exact || count.known_ids == listeners), "reach is wrong: {count:?}");
         Ok(started.elapsed().as_secs_f64())
     };
-    figures.add(report::EXACT_REACH, listeners as f64 / reach(true).await?);
-    figures.add("Sampled reach, ms", reach(false).await? * 1e3);
+    figures.add(report::EXACT_REACH, listeners as f64 / reach(true, 0).await?);
+    // A scan stops reading a listener after the expression's last segment, and the rarest are numbered last.
+    let rarest = workload.shape().segment_ids as u32 - 3;
+    figures.add("The same for the rarest segments", listeners as f64 / reach(true, rarest).await?);
+    figures.add("Sampled reach, ms", reach(false, 0).await? * 1e3);
     figures.add("Lookup at 10,000 a second, p99 µs", p99().await?);
     let scanning = async {
         loop {
-            reach(true).await?;
+            reach(true, 0).await?;
         }
     };
     let during = tokio::select! { failed = scanning => failed, p99 = p99() => p99 };

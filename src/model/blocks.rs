@@ -20,9 +20,10 @@ const STRIP_BLOCKS: usize = 16;
 /// A word can be loaded at any `u8` offset of a window, so reading a strip checks no bounds.
 type Window = [u8; 256 + 8];
 
-/// Appends the `count` numbers at the start of `bytes` to `out`, and returns how many bytes they took.
+/// Appends the `count` numbers at the start of `bytes` to `out`, and returns how many bytes they took. It may
+/// stop after any number above `highest`, and the result then means nothing.
 #[inline(always)]
-pub fn read(bytes: &[u8], count: usize, out: &mut Vec<SegmentNo>) -> usize {
+pub fn read(bytes: &[u8], count: usize, highest: SegmentNo, out: &mut Vec<SegmentNo>) -> usize {
     let (blocks, len) = (count.div_ceil(4), out.len() + count);
     let (mut bit, mut width, mut number) = (blocks * 4, 0, u32::MAX);
     for first in (0..blocks).step_by(STRIP_BLOCKS) {
@@ -32,7 +33,8 @@ pub fn read(bytes: &[u8], count: usize, out: &mut Vec<SegmentNo>) -> usize {
             |bit: usize| u64::from_le_bytes(window[usize::from((bit / 8) as u8)..].as_chunks().0[0]) >> (bit % 8);
         let (start, mut at) = (out.len(), bit % 8);
         out.extend_from_slice(&[SegmentNo(0); 4 * STRIP_BLOCKS]);
-        for block in &mut out[start..].as_chunks_mut::<4>().0[..(blocks - first).min(STRIP_BLOCKS)] {
+        let strip = &mut out[start..].as_chunks_mut::<4>().0[..(blocks - first).min(STRIP_BLOCKS)];
+        for (done, block) in (1..).zip(strip) {
             width = usize::from(WIDTHS[codes as usize % 16]);
             let word = word_at(at);
             let gaps = match width {
@@ -42,6 +44,10 @@ pub fn read(bytes: &[u8], count: usize, out: &mut Vec<SegmentNo>) -> usize {
             for (decoded, gap) in block.iter_mut().zip(gaps) {
                 number = number.wrapping_add((gap as u32 & ((1 << width) - 1)) + 1);
                 decoded.0 = number;
+            }
+            if number > highest.0 {
+                out.truncate(len.min(start + 4 * done));
+                return 0;
             }
             codes >>= 4;
             at += 4 * width;

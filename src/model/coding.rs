@@ -90,7 +90,7 @@ impl<'a> Coded<'a> {
     /// Appends the first group's numbers to `out`, in order, and returns the groups after it.
     #[inline(always)]
     pub fn read(self, head: Head, out: &mut Vec<SegmentNo>) -> Coded<'a> {
-        let len = blocks::read(&self.bytes[head.start..], head.count, out);
+        let len = blocks::read(&self.bytes[head.start..], head.count, SegmentNo::MAX, out);
         if head.is_last { Coded::default() } else { self.after(head.start + len) }
     }
 
@@ -110,14 +110,20 @@ impl<'a> Coded<'a> {
         self.after(head.start)
     }
 
-    /// Appends an entry's segments that are dated `cutoff` or later.
+    /// Appends an entry's segments that are dated `cutoff` or later. It may leave out those above `highest`, but
+    /// never all.
     #[inline(always)]
-    pub fn read_since(mut self, cutoff: Day, out: &mut Vec<SegmentNo>) {
+    pub fn read_since(mut self, cutoff: Day, highest: SegmentNo, out: &mut Vec<SegmentNo>) {
         while let Some(head) = self.head().filter(|head| head.day >= cutoff) {
             if head.oldest < cutoff {
                 return self.read_unexpired_of_aged(head, cutoff, out);
             }
-            self = self.read(head, out);
+            let highest = if head.is_last { highest } else { SegmentNo::MAX };
+            let len = blocks::read(&self.bytes[head.start..], head.count, highest, out);
+            if head.is_last {
+                return;
+            }
+            self = self.after(head.start + len);
         }
     }
 
@@ -323,7 +329,11 @@ mod tests {
             let coded = Coded::new(&bytes);
             aged += usize::from(coded.head().is_some_and(|head| head.oldest != head.day));
             coded.for_each_dated(&mut vec![], |number, day| found.push((number, day)));
-            coded.read_since(days[0], &mut unexpired);
+            coded.read_since(days[0], SegmentNo::MAX, &mut unexpired);
+            let (highest, mut some) = (SegmentNo(random.u32(..5000)), vec![]);
+            coded.read_since(days[0], highest, &mut some);
+            assert!(some.iter().all(|number| unexpired.contains(number)) && some.is_empty() == unexpired.is_empty());
+            assert!(unexpired.iter().all(|number| *number > highest || some.contains(number)));
             found.sort();
             unexpired.sort();
             assert_eq!(found, dated);

@@ -14,6 +14,9 @@ pub const MAX_SEGMENTS: usize = 1_000_000;
 pub struct SegmentNo(pub u32);
 
 impl SegmentNo {
+    /// No segment is above it.
+    pub const MAX: SegmentNo = SegmentNo(u32::MAX);
+
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize

@@ -81,11 +81,8 @@ impl Sieve {
         let mut by_type = BTreeMap::<IdType, Vec<Mesh>>::new();
         for (feed, served) in (0..).zip(feeds) {
             for (dataset, stored) in (0..).zip(&served.datasets) {
-                by_type.entry(stored.id_type.clone()).or_default().push(Mesh {
-                    filter: stored.filter(),
-                    feed,
-                    dataset,
-                });
+                let Some(filter) = stored.filter() else { return };
+                by_type.entry(stored.id_type.clone()).or_default().push(Mesh { filter, feed, dataset });
             }
         }
         let _ = self.by_type.set(Vec::from_iter(by_type));

@@ -22,7 +22,7 @@ pub fn sizes_within(feed: &Feed, opt_outs: &OptOuts, today: Day, budget: Budget)
     for dataset in &feed.datasets {
         for range in sample.ranges() {
             (budget.go_on)().then_some(())?;
-            reader.scan(dataset, range, opt_outs, feed.cutoff(today), |batch| {
+            reader.scan(dataset, range, opt_outs, (feed.cutoff(today), SegmentNo::MAX), |batch| {
                 batch.numbers.iter().for_each(|number| hits[number.index()] += 1);
             });
         }

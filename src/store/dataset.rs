@@ -20,7 +20,7 @@ pub struct Dataset {
     live: Option<Arc<Live>>,
     table_file: Option<Stored>,
     ttl_days: u16,
-    filter: Arc<OnceLock<Filter>>,
+    filter: Arc<OnceLock<Option<Filter>>>,
 }
 
 /// One listener's state.
@@ -81,7 +81,7 @@ impl Dataset {
     }
 
     /// A filter of its keys. The first call scans them.
-    pub fn filter(&self) -> Filter {
+    pub fn filter(&self) -> Option<Filter> {
         let make = || Filter::new(self.days().values().sum(), |add| self.scan(KeyRange::ALL, |key, _| add(key)));
         self.filter.get_or_init(make).clone()
     }
@@ -148,8 +148,14 @@ impl Found<'_> {
     /// Appends the segments that are dated `cutoff` or later, each once.
     #[inline(always)]
     pub fn read_since(self, cutoff: Day, out: &mut Vec<SegmentNo>) {
+        self.read_some_since(cutoff, SegmentNo::MAX, out);
+    }
+
+    /// The same, but it may leave out those above `highest`, as long as it appends at least one.
+    #[inline(always)]
+    pub fn read_some_since(self, cutoff: Day, highest: SegmentNo, out: &mut Vec<SegmentNo>) {
         match self {
-            Found::Table(coded) => coded.read_since(cutoff, out),
+            Found::Table(coded) => coded.read_since(cutoff, highest, out),
             Found::Live(entry) => {
                 let unexpired = entry.iter().take_while(|(day, _)| *day >= cutoff);
                 unexpired.for_each(|(_, bitmap)| bitmap.iter().for_each(|number| out.push(SegmentNo(number))));

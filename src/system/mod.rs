@@ -6,6 +6,7 @@ mod parallel;
 mod residence;
 mod steps;
 mod vector;
+mod words;
 
 pub use hints::{
     HUGE_PAGE_BYTES, WarmPage, allow_huge_pages, lower_priority, map, prefetch, start_writeback, vectorized,
@@ -18,3 +19,4 @@ pub use residence::{lock_in_memory, read_singly, resident_bytes};
 pub use steps::sync_all;
 pub use steps::{Step, observe_steps, step, sync};
 pub use vector::count_below;
+pub use words::Words;

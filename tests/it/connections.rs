@@ -221,3 +221,10 @@ fn an_aged_stream_ends_as_unavailable_and_the_load_tester_opens_another() {
         assert_eq!(client.block_on(futures_util::future::try_join_all(asks)).unwrap(), [1; 20]);
     }
 }
+
+#[test]
+fn whatever_a_client_sends_gets_sound_answers_or_none() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let answers = (0..300).map(|_| crate::played::play(&Vec::from_iter((0..600).map(|_| random.u8(..)))));
+    assert!(answers.sum::<usize>() > 100);
+}

@@ -30,6 +30,7 @@ mod model;
 mod numbered;
 mod page;
 mod partners;
+mod played;
 mod power;
 mod s3;
 mod s3_partners;

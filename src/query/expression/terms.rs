@@ -89,6 +89,11 @@ impl TermMap {
         self.0[segment.index()] = term;
     }
 
+    /// No segment above this has a term.
+    pub fn highest(&self) -> SegmentNo {
+        SegmentNo(self.0.len().saturating_sub(2) as u32)
+    }
+
     /// Visits those of `segments` that have a term: the place among them, and the term.
     #[inline]
     pub fn for_each(&self, segments: &[SegmentNo], mut visit: impl FnMut(usize, TermNo)) {

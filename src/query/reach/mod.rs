@@ -108,7 +108,8 @@ impl Lanes {
             let is_own = source.dataset.id_type == *id_type;
             // A mobile id counts as a `maid` only if no feed knows its platform, so that it is counted once.
             let is_counted_elsewhere = !is_own && *id_type == IdType::Maid;
-            reader.scan(source.dataset, range, audience.account.opt_outs, source.cutoff, |batch| {
+            let highest = source.map.map(TermMap::highest).unwrap_or_default();
+            reader.scan(source.dataset, range, audience.account.opt_outs, (source.cutoff, highest), |batch| {
                 of_batch.clear();
                 of_batch.extend(batch.listeners.iter().map(|(key, _)| {
                     let lane = match (sources.len(), is_own) {

@@ -69,13 +69,14 @@ impl Sample {
 impl Reader {
     /// Visits the listeners that have not opted out and have a segment dated `cutoff` or later. They come in batches,
     /// so that the work on their segments is one long loop, and not a short one of unpredictable length for each.
+    /// Their segments above `highest` may be left out.
     #[inline]
     pub fn scan(
         &mut self,
         dataset: &Dataset,
         range: KeyRange,
         opt_outs: &OptOuts,
-        cutoff: Day,
+        (cutoff, highest): (Day, SegmentNo),
         mut visit: impl FnMut(&Batch),
     ) {
         let Reader { opted_out, batch } = self;
@@ -98,7 +99,7 @@ impl Reader {
                         while opted_out.next_if(|next| **next < key).is_some() {}
                         let start = batch.numbers.len();
                         if opted_out.peek() != Some(&&key) {
-                            found.read_since(cutoff, &mut batch.numbers);
+                            found.read_some_since(cutoff, highest, &mut batch.numbers);
                         }
                         if batch.numbers.len() > start {
                             batch.listeners.push((key, batch.numbers.len()));
