@@ -37,6 +37,16 @@ pub fn id_cause(error: IdError) -> Cause {
     }
 }
 
+/// A line's first cell and the rest. In a line with no tab, the first run of spaces after the id serves as one.
+pub fn split(line: &str) -> Option<(&str, &str)> {
+    line.split_once('\t').or_else(|| {
+        let line = bare(line);
+        let id_start = line.len() - line.trim_start_matches(['+', '-']).trim_start_matches(is_space).len();
+        let (id, rest) = line.split_at(id_start + line[id_start..].find(is_space)?);
+        Some((id, rest.trim_start_matches(is_space)))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

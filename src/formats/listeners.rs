@@ -2,14 +2,15 @@
 
 use parking_lot::Mutex;
 
-use super::cells::{bare, header_name, id_cause, is_space, lines};
+use super::cells::{bare, id_cause, is_space, lines, split};
 use super::exported::{spoiled_number, unquoted};
-use super::id_shape::{flaw, is_uuid_or_hash};
+use super::first_lines::is_header;
+use super::id_shape::flaw;
 use super::layout::Rows;
 use super::segment_cache::SegmentCache;
 use super::segment_list::{self, is_plainly_a_list};
 use crate::model::{
-    Cause, IdError, IdType, Key, Kind, Op, SegmentIds, SegmentNo, Tally, TooManySegments, sort_distinct, uuid_digits,
+    Cause, IdError, IdType, Key, Kind, Op, SegmentIds, SegmentNo, Tally, TooManySegments, sort_distinct,
 };
 
 pub const NOT_TEXT: Cause =
@@ -30,8 +31,6 @@ const SIGNED: Cause =
 
 const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
 
-/// Titles are looked for only this far into a file.
-const MAX_TITLE_LINES: usize = 50;
 const SAMPLE_FROM_BYTES: usize = 256 << 10;
 
 /// How to read one file.
@@ -73,25 +72,6 @@ enum Row {
 }
 
 impl ListenerFile<'_> {
-    /// How many of the first lines are titles above a header. With no header there are none.
-    pub fn title_lines(&self, first_chunk: &[u8]) -> usize {
-        for (index, line) in lines(first_chunk).enumerate().take(MAX_TITLE_LINES) {
-            let line = String::from_utf8_lossy(line);
-            let (first, rest) = split(&line).unwrap_or((&line, ""));
-            if is_header(first, rest) {
-                return index;
-            }
-            // Words can pass for a cookie and its segment, so without a tab only a real id's shape ends the titles.
-            let id = bare(first).trim_start_matches(['+', '-']).as_bytes();
-            let strict = self.id_type.is_mobile() || *self.id_type == IdType::Ip;
-            let is_id = uuid_digits(id).is_some() || (strict && self.id_type.key(id).is_ok());
-            if is_id || (line.contains('\t') && !bare(rest).is_empty()) {
-                break;
-            }
-        }
-        0
-    }
-
     /// Gives a new feed's most named segments the lowest numbers, which makes the gaps between a listener's numbers
     /// shorter. It takes a second reading of the first chunk, so a small file goes without.
     pub fn number_by_popularity(&self, first_chunk: &[u8], title_lines: usize) -> Result<(), TooManySegments> {
@@ -227,54 +207,6 @@ impl Parser {
     }
 }
 
-/// Refuses a file whose header puts the segments first. Its rows would pass for those of opaque ids.
-pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
-    let is_swapped = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line);
-        line.split_once('\t').is_some_and(|(first, rest)| {
-            header_name(first).starts_with("segment")
-                && !bare(rest).is_empty()
-                && is_header(rest, first)
-                && !first.contains(|c: char| c.is_ascii_digit())
-        })
-    };
-    let has_index = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line);
-        line.strip_prefix('\t')
-            .and_then(|rest| rest.split_once('\t'))
-            .is_some_and(|(first, rest)| is_header(first, rest))
-    };
-    let mut first_lines = lines(first_chunk).take(MAX_TITLE_LINES);
-    if first_lines.clone().any(is_swapped) {
-        Err("the header has the segment ids before the listener id; swap the two columns")
-    } else if first_lines.any(has_index) {
-        Err("the first column has no name, and looks like row numbers; save without it, in pandas with index=False")
-    } else {
-        Ok(())
-    }
-}
-
-/// The ids of the first rows, if most of them are UUIDs or hashes.
-pub fn first_uuids_or_hashes(first_chunk: &[u8]) -> Vec<String> {
-    let id = |line: &[u8]| split(&String::from_utf8_lossy(line)).map(|(first, _)| bare(first).to_owned());
-    let mut ids = Vec::from_iter(lines(first_chunk).filter_map(id).take(MAX_TITLE_LINES));
-    let count = ids.len();
-    ids.retain(|id| is_uuid_or_hash(id.as_bytes()));
-    if ids.len() * 2 >= count { ids } else { vec![] }
-}
-
-/// Whether every first row is numbers and then one UUID. Read as it stands, that would store raw ids as segment ids.
-pub fn looks_swapped(first_chunk: &[u8]) -> bool {
-    let is_swapped = |line: &[u8]| {
-        split(&String::from_utf8_lossy(line)).is_some_and(|(first, rest)| {
-            let is_numbers = bare(first).chars().all(|c| c.is_ascii_digit() || "+-, ".contains(c));
-            is_numbers && uuid_digits(bare(first).as_bytes()).is_none() && uuid_digits(bare(rest).as_bytes()).is_some()
-        })
-    };
-    let mut rows = lines(first_chunk).filter(|line| !line.trim_ascii().is_empty()).take(MAX_TITLE_LINES).peekable();
-    rows.peek().is_some() && rows.all(is_swapped)
-}
-
 /// Checks a whole row, so that a bad one interns nothing.
 fn read_cells<'a>(
     file: &ListenerFile,
@@ -320,68 +252,10 @@ fn read_cells<'a>(
     Ok((key, op, ids))
 }
 
-/// A line's first cell and the rest. In a line with no tab, the first run of spaces after the id serves as one.
-fn split(line: &str) -> Option<(&str, &str)> {
-    line.split_once('\t').or_else(|| {
-        let line = bare(line);
-        let id_start = line.len() - line.trim_start_matches(['+', '-']).trim_start_matches(is_space).len();
-        let (id, rest) = line.split_at(id_start + line[id_start..].find(is_space)?);
-        Some((id, rest.trim_start_matches(is_space)))
-    })
-}
-
-fn is_header(first: &str, rest: &str) -> bool {
-    const NAMES: [&str; 16] = [
-        "",
-        "listener",
-        "user",
-        "device",
-        "cookie",
-        "mobile",
-        "advertising",
-        "mobiledevice",
-        "mobileadvertising",
-        "u",
-        "gaid",
-        "aaid",
-        "idfa",
-        "maid",
-        "ramp",
-        "ip",
-    ];
-    let names_an_id = |name: &str| {
-        let stem = ["identifier", "address", "id"].iter().find_map(|ending| name.strip_suffix(ending));
-        !name.is_empty() && (NAMES.contains(&name) || stem.is_some_and(|stem| NAMES.contains(&stem)))
-    };
-    // With spaces for tabs, "listener id" is split; a title such as "User export" must not pass for a header.
-    let (name, second) = (header_name(first), header_name(rest));
-    if matches!(
-        (&*name, &*second),
-        ("column0", "column1") | ("col0", "col1") | ("c0", "c1") | ("v1", "v2") | ("f0", "f1")
-    ) {
-        return true;
-    }
-    // No id is a short word, but a column's name may have the digits of a hash's name.
-    let word = ["sha256", "sha1", "md5", "v4", "v6", "id5", "uid2"]
-        .iter()
-        .fold(name.clone(), |name, part| name.replace(part, ""));
-    if first.len() > 32 || word.contains(|c: char| c.is_ascii_digit()) {
-        return false;
-    }
-    let plainly = matches!(&*name, "id" | "listenerid");
-    let names_segments = ["segment", "seg", "audience"]
-        .iter()
-        .filter_map(|stem| second.strip_prefix(stem))
-        .any(|ending| matches!(ending, "" | "s" | "id" | "ids" | "list" | "name" | "names"));
-    plainly
-        || (names_an_id(&name) && second.starts_with("list"))
-        || (second.contains("seg") && (names_an_id(&name) || word != name))
-        || names_segments
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::formats::first_lines::title_lines;
 
     const ID: &str = "90468516-427e-453b-b8f7-fee93c539f76";
 
@@ -396,12 +270,16 @@ mod tests {
             is_erased_by_name: None,
         };
         let (text, mut found) = (text.replace("@", ID), vec![]);
-        let counts =
-            Parser::default().parse(&file, text.as_bytes(), file.title_lines(text.as_bytes()), |key, op, numbers| {
+        let counts = Parser::default().parse(
+            &file,
+            text.as_bytes(),
+            title_lines(&id_type, text.as_bytes()),
+            |key, op, numbers| {
                 assert_eq!(Ok(key), id_type.key(ID.as_bytes()));
                 let ids: Vec<_> = numbers.iter().map(|&number| segment_ids.lock().id(number).to_owned()).collect();
                 found.push(format!("{op:?} {}", ids.join(",")));
-            });
+            },
+        );
         for finding in counts.unwrap().tally.findings {
             found.push(format!(
                 "{} {:?}",

@@ -3,6 +3,7 @@
 pub mod cells;
 pub mod container;
 pub mod exported;
+pub mod first_lines;
 pub mod groundtruth;
 pub mod id_shape;
 pub mod layout;

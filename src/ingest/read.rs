@@ -2,8 +2,9 @@
 
 use super::arrival::Arrival;
 use super::reader::{Contents, Reader, Stop, Verdict, fetch, judge};
+use crate::formats::first_lines::{check_column_order, looks_swapped, title_lines};
 use crate::formats::layout::{Content, Rows};
-use crate::formats::listeners::{ListenerFile, Parser, check_column_order, looks_swapped};
+use crate::formats::listeners::{ListenerFile, Parser};
 use crate::formats::taxonomy::{self, Dialect};
 use crate::formats::text::{Chunk, Text, allowance};
 use crate::model::{IdType, Tally};
@@ -62,7 +63,7 @@ impl Reader<'_> {
                     }
                     false => self.unfindable_ids(named_type, chunk.text()),
                 };
-                let titles = file.title_lines(chunk.text());
+                let titles = title_lines(file.id_type, chunk.text());
                 file.number_by_popularity(chunk.text(), titles)?;
                 Ok(has_text.then_some(titles))
             },

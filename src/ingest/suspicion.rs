@@ -1,8 +1,8 @@
 //! Why a listener file that can be read may still do harm, given what its feed already has.
 
 use super::reader::Reader;
+use crate::formats::first_lines::first_uuids_or_hashes;
 use crate::formats::id_shape::is_upper_case_email_hash;
-use crate::formats::listeners::first_uuids_or_hashes;
 use crate::formats::segment_list;
 use crate::model::{IdType, SegmentNo, Tally};
 use crate::store::{KeyRange, Pack, Payload, range_bits};

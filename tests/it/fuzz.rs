@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use segmentd::formats::first_lines;
 use segmentd::formats::groundtruth::{Columns, Rules, read_pings, success_count};
 use segmentd::formats::layout::{Layout, Rows, recognize, recognize_alone};
 use segmentd::formats::listeners::{ListenerFile, Parser};
@@ -98,7 +99,8 @@ fn listener_rows_read_the_same_by_the_fast_path_and_the_slow() {
             let [first, second] = [(); 2].map(|()| {
                 let mut records = vec![];
                 let record = |key, op, numbers: &[_]| records.push((key, op, numbers.to_vec()));
-                let tally = parser.parse(&file, text, file.title_lines(text), record).unwrap().tally;
+                let tally =
+                    parser.parse(&file, text, first_lines::title_lines(file.id_type, text), record).unwrap().tally;
                 assert_eq!(tally.rows, records.len() as u64 + tally.count(Kind::Bad) + tally.count(Kind::Skipped));
                 (records, tally)
             });
