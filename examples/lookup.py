@@ -17,6 +17,10 @@ ROOT = Path(__file__).resolve().parent.parent
 CONNECT_DEADLINE_S = 2
 
 
+class PartialAnswer(Exception):
+    """Without one of its feeds, a listener would seem to be outside the segments that a campaign excludes."""
+
+
 class Client:
     """Asks a fleet for one account. Make one, and share it among threads."""
 
@@ -41,9 +45,11 @@ class Client:
             grpc.channel_ready_future(channel).result(timeout=CONNECT_DEADLINE_S)
 
     def lookup(self, ids: list[str]) -> list[str]:
-        """Returns each of a listener's segments as FEED:SEGMENT_ID within the deadline, or raises RpcError."""
+        """Returns each of a listener's segments as FEED:SEGMENT_ID in time, or raises RpcError or PartialAnswer."""
         request = self.messages.LookupRequest(account=self.account, ids=ids)
         answer = self.service.Lookup(request, metadata=self.metadata, timeout=self.deadline_s)
+        if answer.unavailable_feeds:
+            raise PartialAnswer(f"feeds are unavailable: {answer.unavailable_feeds}")
         return [f"{feed.feed}:{segment_id}" for feed in answer.feeds for segment_id in feed.segment_ids]
 
 
@@ -55,9 +61,10 @@ def main() -> None:
     client = Client(target, account, os.environ.get("SEGMENTD_TOKEN", ""), deadline_s)
     try:
         segments = client.lookup(ids)
-    except grpc.RpcError as error:
+    except (grpc.RpcError, PartialAnswer) as error:
         # Nothing is known of the listener, so no campaign that names a segment may run, even to exclude it.
-        print(f"serving an untargeted ad: {error.code().name}: {error.details()}", file=sys.stderr)
+        cause = f"{error.code().name}: {error.details()}" if isinstance(error, grpc.RpcError) else error
+        print(f"serving an untargeted ad: {cause}", file=sys.stderr)
         return
     for segment in segments:
         print(segment)

@@ -29,7 +29,9 @@ pub enum Need<'a> {
     /// A lookup, before its account is known.
     AnyLookup,
     Lookup(&'a str),
-    /// An account's audiences: its segments and their reach. `--allow-anonymous` does not open these.
+    /// The same for `Account`.
+    AnyAccount,
+    /// An account's audiences: its segments' names, prices and reach. `--allow-anonymous` does not open these.
     Account(&'a str),
     Admin,
 }
@@ -89,12 +91,12 @@ impl Caller<'_> {
         let is_open = match need {
             _ if !exposure.allow_anonymous => clients.is_empty(),
             Need::AnyLookup | Need::Lookup(_) => true,
-            Need::Account(_) | Need::Admin => false,
+            Need::AnyAccount | Need::Account(_) | Need::Admin => false,
         };
         match (self.client, need) {
             _ if is_open => Ok(()),
             (None, _) => Err(Denied::Unauthenticated),
-            (Some(Client { admin: true, .. }), _) | (Some(_), Need::AnyLookup) => Ok(()),
+            (Some(Client { admin: true, .. }), _) | (Some(_), Need::AnyLookup | Need::AnyAccount) => Ok(()),
             (Some(_), Need::Admin) => Err(Denied::NotAdmin),
             (Some(client), Need::Lookup(account) | Need::Account(account)) => client
                 .accounts

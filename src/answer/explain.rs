@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::round::{Asked, Round};
+use super::unanswered::Unanswered;
 use crate::model::{Day, Segment};
+use crate::settings::TokenHash;
 
 pub struct Explanation<'a> {
     /// By feed and id. A listener who has opted out has none.
@@ -30,8 +32,9 @@ pub enum Hidden {
 }
 
 impl<'a> Round<'a> {
-    /// The listener's account must have been opened with [`Round::account_in_full`].
-    pub fn explain(&self, asked: &Asked<'a>) -> Explanation<'a> {
+    /// Names and prices are more than an anonymous lookup is given, so it checks the token again.
+    pub fn explain(&self, token: Option<TokenHash>, asked: &Asked<'a>) -> Result<Explanation<'a>, Unanswered> {
+        self.account_in_full(token, &asked.account().name)?;
         let (feeds, is_erased) = (&asked.account().holdings.feeds, self.lookups.is_erased(&asked.listener));
         let mut newest = BTreeMap::new();
         if !is_erased {
@@ -51,6 +54,6 @@ impl<'a> Round<'a> {
             };
             Explained { feed: feed.name(), segment_id, record, served_through: day.plus(feed.state.ttl_days), hidden }
         });
-        Explanation { segments: segments.collect(), is_erased }
+        Ok(Explanation { segments: segments.collect(), is_erased })
     }
 }

@@ -10,5 +10,5 @@ mod unanswered;
 
 pub use explain::{Explained, Explanation, Hidden};
 pub use membership::Membership;
-pub use round::{Asked, Numbering, Round, Segments};
+pub use round::{Asked, Numbering, Round, Segments, admit};
 pub use unanswered::{Limit, Unanswered};

@@ -45,8 +45,14 @@ pub struct Numbering {
 pub enum Segments<'s> {
     /// To be answered by their ids in this feed.
     Named(&'s ServedFeed, &'s mut Vec<SegmentNo>),
-    /// To be answered as `first` plus each, which is below `below`.
+    /// Each is answered as `first` plus its number. Every such sum is less than `below`.
     Numbered { first: u32, below: u64, numbers: &'s mut Vec<SegmentNo> },
+}
+
+/// Checks a token. A door calls this before it reads a request's body, with what is known of the call by then.
+#[inline]
+pub fn admit(serving: &Serving, token: Option<TokenHash>, need: Need) -> Result<(), Unanswered> {
+    Ok(serving.setup.policy.identify(token).may(need)?)
 }
 
 thread_local! {
@@ -94,6 +100,31 @@ impl<'a> Round<'a> {
             |id| Id::parse(id).ok(),
         );
         Ok(Asked { ignored_ids: (ids.len() - self.lookups.ids(&listener).len()) as u32, listener })
+    }
+
+    /// Asks about as many of a batch's listeners as fit the round, from the one at `first` on. Each has one id.
+    #[inline(always)]
+    pub fn ask_each(
+        &mut self,
+        account: Account<'a>,
+        ids: &[&[u8]],
+        first: usize,
+        asked: &mut Vec<Asked<'a>>,
+    ) -> Result<(), Unanswered> {
+        Limit::BATCH_IDS.check(ids.len())?;
+        for id in ids[first..].chunks(1) {
+            if self.is_full() {
+                break;
+            }
+            asked.push(self.ask(account, id)?);
+        }
+        Ok(())
+    }
+
+    /// The name of an account's latest dictionary, and each feed's segments in the dictionary's order.
+    pub fn dictionary(account: Account<'a>) -> (Vec<u8>, impl Iterator<Item = (&'a ServedFeed, Vec<SegmentNo>)>) {
+        let listed = account.holdings.feeds.iter().map(|feed| (feed, feed.listed()));
+        (Dictionary::latest_name(&account), listed.filter(|(_, numbers)| !numbers.is_empty()))
     }
 
     #[inline(always)]
@@ -173,7 +204,7 @@ impl<'a> Round<'a> {
 
     /// The token is checked first, so that a caller cannot learn which other accounts exist.
     fn open(&self, token: Option<TokenHash>, name: &str, need: Need) -> Result<Account<'a>, Unanswered> {
-        self.serving.setup.policy.identify(token).may(need)?;
+        admit(self.serving, token, need)?;
         if !self.serving.ready {
             return Err(Unanswered::Loading);
         }

@@ -12,7 +12,7 @@ use crate::answer::{Asked, Explanation, Limit, Membership, Numbering, Round, Seg
 use crate::metrics::CODES;
 use crate::model::{Clock, Id, SegmentNo};
 use crate::node::Serving;
-use crate::query::{Account, Dictionary, ServedFeed};
+use crate::query::{Account, ServedFeed};
 use crate::settings::TokenHash;
 use crate::system::vectorized;
 
@@ -160,10 +160,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         match (begun.request.method, &begun.asked) {
             (Method::BatchLookup, _) => self.batch(account, out),
             (Method::IsMember, Some(asked)) => self.is_member(asked, out),
-            (Method::Explain, Some(asked)) => {
-                self.explain(asked, out);
-                Ok(())
-            }
+            (Method::Explain, Some(asked)) => self.explain(*begun.request.token, asked, out),
             _ => write_dictionary(account, out),
         }
     }
@@ -173,10 +170,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
     fn read(&mut self, Request { method, token, bytes }: Request<'r>) -> Result<Account<'a>, Status> {
         self.question
             .read(bytes, if method == Method::BatchLookup { Limit::BATCH_IDS } else { Limit::LISTENER_IDS })?;
-        Ok(match method {
-            Method::Explain => self.round.account_in_full(*token, self.question.account)?,
-            _ => self.round.account(token, self.question.account)?,
-        })
+        Ok(self.round.account(token, self.question.account)?)
     }
 
     #[inline(always)]
@@ -198,10 +192,8 @@ impl<'r, 'a> Answerer<'r, 'a> {
                 while next < count {
                     self.round.clear();
                     window.clear();
-                    while next < count && !self.round.is_full() {
-                        window.push(self.round.ask(account, &self.question.ids[next..][..1])?);
-                        next += 1;
-                    }
+                    self.round.ask_each(account, &self.question.ids, next, &mut window)?;
+                    next += window.len();
                     for asked in &window {
                         write_nested(
                             out,
@@ -242,8 +234,8 @@ impl<'r, 'a> Answerer<'r, 'a> {
         Ok(())
     }
 
-    fn explain(&self, asked: &Asked<'a>, out: &mut Vec<u8>) {
-        let Explanation { segments, is_erased } = self.round.explain(asked);
+    fn explain(&self, token: Option<TokenHash>, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+        let Explanation { segments, is_erased } = self.round.explain(token, asked)?;
         let segments = segments.into_iter().map(|segment| ExplainedSegment {
             feed: segment.feed.into(),
             segment_id: segment.segment_id.into(),
@@ -260,9 +252,10 @@ impl<'r, 'a> Answerer<'r, 'a> {
             erased: is_erased,
         };
         out.extend(answer.encode_to_vec());
+        Ok(())
     }
 
-    /// Writes `feeds` and `numbers`, which a listener and a Lookup's answer number alike.
+    /// Writes `feeds` and `numbers`, which are the same fields in a batch's listener and in a Lookup's answer.
     #[inline(always)]
     fn write_listener(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) {
         self.round.segments(
@@ -284,7 +277,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         write_number(out, 8, self.numbering.is_outdated.into());
     }
 
-    /// Fields 2 to 4, which the answers number alike.
+    /// Writes fields 2 to 4, which mean the same in every answer.
     #[inline(always)]
     fn write_ending(&self, ignored_ids: u32, unavailable: impl IntoIterator<Item: AsRef<str>>, out: &mut Vec<u8>) {
         write_number(out, 2, self.round.serving.version);
@@ -294,12 +287,10 @@ impl<'r, 'a> Answerer<'r, 'a> {
 }
 
 fn write_dictionary(account: Account, out: &mut Vec<u8>) -> Result<(), Status> {
-    write_bytes(out, 1, &Dictionary::latest_name(&account));
-    for feed in &account.feeds {
-        let mut numbers = feed.listed();
-        if !numbers.is_empty() {
-            write_feed(2, feed, &mut numbers, out);
-        }
+    let (name, feeds) = Round::dictionary(account);
+    write_bytes(out, 1, &name);
+    for (feed, mut numbers) in feeds {
+        write_feed(2, feed, &mut numbers, out);
         check_size(out, "the account has too many segments for a dictionary")?;
     }
     Ok(())

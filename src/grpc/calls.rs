@@ -19,14 +19,12 @@ use super::reply::{Reply, Unsent};
 use super::requests::Requests;
 use super::room::{Charge, Holder, Room};
 use super::{generated, stream};
-use crate::answer::Unanswered;
+use crate::answer::admit;
 use crate::metrics::Calls;
 use crate::node::Node;
 use crate::settings::TokenHash;
 
 const MAX_OPEN_STREAMS: usize = 1024;
-/// What h2 and the server hold for an open call, beside its messages.
-const CALL_BYTES: usize = 2 << 10;
 
 /// What all connections share.
 pub struct Services {
@@ -90,12 +88,10 @@ impl<'a> Door<'a> {
             return refuse(reply, Status::unimplemented("segmentd has no such call"));
         };
         reply.calls = place.map(|place| &*services.counters[place]);
-        let may = |need| services.node.serving().setup.policy.identify(token).may(need);
-        if let Some(Err(denied)) = handler.need().map(may) {
-            return refuse(reply, Unanswered::from(denied).into());
+        if let Some(Err(denied)) = handler.need().map(|need| admit(&services.node.serving(), token, need)) {
+            return refuse(reply, denied.into());
         }
-        let mut requests =
-            Requests::new(body, Messages::new(encoding, handler.max_request_bytes(), CALL_BYTES, charge));
+        let mut requests = Requests::new(body, Messages::new(encoding, handler.max_request_bytes(), charge));
         if matches!(handler, Handler::StreamLookup | Handler::Open) {
             reply.is_ending = Some(self.is_ending.clone());
         }
@@ -119,12 +115,31 @@ impl<'a> Door<'a> {
                     None
                 }))
             }
-            Handler::Audience | Handler::Admin | Handler::Open => Some(Box::pin(async move {
-                let result = generated::serve(&services.generated, parts.uri, token, requests, &mut reply).await;
-                reply.end(result, Instant::now());
-                None
-            })),
+            Handler::Audience | Handler::Admin | Handler::Open => {
+                // The rest of the request's URI may be long, and nobody is charged for it.
+                let uri = parts.uri.path().parse().unwrap_or_default();
+                Some(Box::pin(async move {
+                    let result = generated::serve(&services.generated, uri, token, requests, &mut reply).await;
+                    reply.end(result, Instant::now());
+                    None
+                }))
+            }
         }
+    }
+
+    /// Has a call wait until its client has read enough of the answers before it.
+    pub fn put_off(&self, mut due: Due<'a>) -> Waiting<'a> {
+        let holder = self.holder.clone();
+        Box::pin(async move {
+            let caught_up = async {
+                holder.caught_up().await;
+                Ok(())
+            };
+            match due.reply.wait(caught_up).await {
+                Ok(()) => Some(due),
+                Err(status) => refuse(due.reply, status),
+            }
+        })
     }
 }
 

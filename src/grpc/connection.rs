@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::answers::{Request, answer_each, take_bytes};
 use super::calls::{Door, Due, Services, Waiting};
+use super::head::Method;
 use super::reply::Unsent;
 use super::room::{Holder, LARGE_BYTES};
 use super::socket::{Io, Socket};
@@ -24,8 +25,8 @@ use crate::node::Phase;
 const MAX_CALLS: u32 = 1024;
 /// What each stalled stream can leave unread, and unsent.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// h2 closes a connection whose unread small frames cost more than half of this.
-const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+/// Stalled streams cannot use it all up. h2 also closes a connection whose unread small frames cost half of this.
+const CONNECTION_WINDOW_BYTES: u32 = (MAX_CALLS + 1) * STREAM_WINDOW_BYTES;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// How long a new connection has for each of its TLS and HTTP/2 handshakes.
 pub const GREETING_TIME: Duration = Duration::from_secs(10);
@@ -109,8 +110,8 @@ pub async fn serve(io: Pin<Box<dyn Io>>, services: &Services, age: Duration) {
 }
 
 impl<'a> Connection<'a> {
-    /// Whatever is handed to h2 wakes the task again, and is sent in the next turn. It ends with whether h2 has closed
-    /// the connection.
+    /// Whatever is handed to h2 wakes the task again, and is sent in the next turn. When the connection is over, the
+    /// result is true if h2 closed it in order.
     fn take_turn(&mut self, context: &mut Context) -> Poll<bool> {
         self.socket.lock().begin_turn();
         while let Poll::Ready(Some(alarm)) = self.alarms.poll_next_unpin(context) {
@@ -132,12 +133,18 @@ impl<'a> Connection<'a> {
         if let Poll::Ready(Err(_)) = self.socket.lock().poll_send(context) {
             return Poll::Ready(false);
         }
+        if !self.waiting.is_empty() {
+            self.door.holder.wake_if_caught_up();
+        }
         while !self.waiting.is_empty()
             && let Poll::Ready(Some(due)) = self.waiting.poll_next_unpin(context)
         {
             self.due.extend(due);
         }
-        if !self.due.is_empty() && !self.door.holder.is_backed_up() {
+        if !self.due.is_empty() && self.door.holder.is_backed_up() {
+            self.put_off_bulky_calls(context);
+        }
+        if !self.due.is_empty() {
             self.answer_due();
             if !self.due.is_empty() {
                 context.waker().wake_by_ref();
@@ -145,6 +152,19 @@ impl<'a> Connection<'a> {
         }
         self.settle();
         Poll::Pending
+    }
+
+    /// A call about one listener is answered at once, however much else is still to be sent.
+    #[cold]
+    fn put_off_bulky_calls(&mut self, context: &mut Context) {
+        for due in std::mem::take(&mut self.due) {
+            if matches!(due.method, Method::BatchLookup | Method::GetDictionary) {
+                self.waiting.push(self.door.put_off(due));
+                context.waker().wake_by_ref();
+            } else {
+                self.due.push_back(due);
+            }
+        }
     }
 
     fn answer_due(&mut self) {
@@ -170,7 +190,7 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Sending more requests is not getting on, for a client that leaves its answers unread.
+    /// Tells the room what the connection holds. While answers are unread, only reading them counts as progress.
     fn settle(&mut self) {
         let (socket, holder) = (self.socket.lock(), &self.door.holder);
         let read = if holder.has_unsent_answers() { 0 } else { socket.read_bytes - self.moved_at.0 };
@@ -178,7 +198,7 @@ impl<'a> Connection<'a> {
         if has_moved {
             self.moved_at = (socket.read_bytes, socket.written_bytes);
         }
-        holder.settle(socket.held_bytes(), has_moved);
+        holder.settle(socket.held_bytes(), self.waiting.len() + self.due.len(), has_moved);
     }
 
     fn go_on_closing(&mut self, context: &mut Context) {
@@ -200,10 +220,11 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Has h2 write its first GOAWAY, and takes its PING out of the outbox. That can be done only if h2 writes nothing
-    /// else meanwhile, as it would for a client that is far behind.
+    /// Has h2 write its first GOAWAY, and takes its PING out of the outbox. All that h2 can send is gathered first, so
+    /// that those two frames are the outbox's last.
     fn go_away(&mut self, context: &mut Context) -> Vec<u8> {
-        self.socket.lock().pause_reading();
+        self.socket.lock().gather_all();
+        _ = self.h2.poll_closed(context);
         let before = self.socket.lock().whole_frames().map(|frames| frames.len());
         self.h2.graceful_shutdown();
         _ = self.h2.poll_closed(context);
@@ -220,7 +241,7 @@ impl<'a> Connection<'a> {
             self.stage = Stage::Closing { ping: std::mem::take(ping) };
         }
         self.door.is_ending.store(true, Ordering::Relaxed);
-        // A new set polls each of them once.
+        // Moving the waiting calls to a new set has each polled again, so that streams see the flag.
         self.waiting = std::mem::take(&mut self.waiting).into_iter().collect();
     }
 }

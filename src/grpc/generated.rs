@@ -65,8 +65,10 @@ async fn forward(
     let mut status = Status::from_header_map(&head.headers);
     while let Some(frame) = reply.wait(async { body.frame().await.transpose() }).await? {
         match frame.into_data() {
+            // Only health and reflection have streams.
+            Ok(data) if reply.is_ending.is_none() => reply.send_only(data.to_vec())?,
             Ok(data) => {
-                poll_fn(|context| reply.poll_room(context, later.as_deref_mut())).await?;
+                poll_fn(|context| reply.poll_window(context, later.as_deref_mut())).await?;
                 reply.send(data.to_vec())?;
             }
             Err(frame) => status = frame.trailers_ref().and_then(Status::from_header_map),

@@ -89,6 +89,7 @@ impl Handler {
         match self {
             Handler::Open => None,
             Handler::Admin => Some(Need::Admin),
+            Handler::Direct(Method::Explain) => Some(Need::AnyAccount),
             _ => Some(Need::AnyLookup),
         }
     }

@@ -9,7 +9,7 @@ use std::io::Read;
 use flate2::bufread::GzDecoder;
 use tonic::Status;
 
-use super::room::Charge;
+use super::room::{Charge, LARGE_BYTES};
 
 pub const PREFIX_BYTES: usize = 5;
 /// No more messages are made ready while this many bytes of them are.
@@ -32,23 +32,19 @@ pub struct Messages {
     ready_count: usize,
     encoding: Encoding,
     max_bytes: usize,
-    /// What the call is charged beside its bytes.
-    call_bytes: usize,
     charge: Charge,
 }
 
 impl Messages {
     #[inline]
-    pub fn new(encoding: Encoding, max_bytes: usize, call_bytes: usize, charge: Charge) -> Messages {
-        Messages { bytes: vec![], start: 0, ready_end: 0, ready_count: 0, encoding, max_bytes, call_bytes, charge }
+    pub fn new(encoding: Encoding, max_bytes: usize, charge: Charge) -> Messages {
+        Messages { bytes: vec![], start: 0, ready_end: 0, ready_count: 0, encoding, max_bytes, charge }
     }
 
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {
-        if self.start > 0 && self.bytes.len() + bytes.len() > self.bytes.capacity() {
-            self.bytes.drain(..self.start);
-            self.ready_end -= self.start;
-            self.start = 0;
+        if self.bytes.len() + bytes.len() > self.bytes.capacity() {
+            self.forget_taken();
         }
         self.bytes.extend_from_slice(bytes);
     }
@@ -60,7 +56,7 @@ impl Messages {
         while matches!(result, Ok(true)) && self.ready_end - self.start < READY_BYTES {
             result = self.prepare_next();
         }
-        self.charge.set(self.call_bytes + self.bytes.capacity());
+        self.charge.set(self.bytes.capacity());
         if self.has_ready() { Ok(()) } else { result.map(drop) }
     }
 
@@ -117,23 +113,26 @@ impl Messages {
         if end > self.bytes.len() {
             // Room for all of it is taken now, so that large requests do not each get half-way and then fail.
             if !self.has_ready() {
-                self.reserve(end)?;
+                self.forget_taken();
+                self.reserve(PREFIX_BYTES + len, len)?;
             }
             return Ok(false);
         }
-        self.ready_end = if flag == 0 { end } else { self.inflate_next(flag, end)? };
+        self.ready_end = if flag == 0 { end } else { self.inflate_next(flag, len)? };
         self.ready_count += 1;
         Ok(true)
     }
 
     /// Puts the plain form of the next message in its place, and returns where that ends.
     #[cold]
-    fn inflate_next(&mut self, flag: u8, end: usize) -> Result<usize, Status> {
+    fn inflate_next(&mut self, flag: u8, packed_len: usize) -> Result<usize, Status> {
         match (flag, self.encoding) {
             (1, Encoding::Gzip) => {}
             (1, Encoding::Unknown) => return Err(Status::unimplemented("requests may be compressed only with gzip")),
             _ => return Err(Status::internal("a request is marked as compressed, but no grpc-encoding says how")),
         }
+        self.forget_taken();
+        let end = self.ready_end + PREFIX_BYTES + packed_len;
         let (mut plain, packed) = (vec![0; PREFIX_BYTES], &self.bytes[self.ready_end + PREFIX_BYTES..end]);
         let read = GzDecoder::new(packed).take(self.max_bytes as u64 + 1).read_to_end(&mut plain);
         let len = read.map_err(|error| Status::invalid_argument(format!("the request's gzip is corrupt: {error}")))?;
@@ -141,14 +140,24 @@ impl Messages {
             return Err(self.too_long());
         }
         plain[1..PREFIX_BYTES].copy_from_slice(&(len as u32).to_be_bytes());
-        self.reserve(self.bytes.len() + plain.len() - (end - self.ready_end))?;
+        self.reserve(self.bytes.len() + plain.len() - (end - self.ready_end), len)?;
         self.bytes.splice(self.ready_end..end, plain);
         Ok(self.ready_end + PREFIX_BYTES + len)
     }
 
-    fn reserve(&mut self, bytes: usize) -> Result<(), Status> {
-        if bytes > self.bytes.capacity() {
-            self.charge.try_set(self.call_bytes + bytes)?;
+    #[inline]
+    fn forget_taken(&mut self) {
+        if self.start > 0 {
+            self.bytes.drain(..self.start);
+            self.ready_end -= self.start;
+            self.start = 0;
+        }
+    }
+
+    /// Grows the buffer to `bytes` for a message of `message_bytes`. Only a large message can be refused.
+    fn reserve(&mut self, bytes: usize, message_bytes: usize) -> Result<(), Status> {
+        if bytes > self.bytes.capacity() && message_bytes >= LARGE_BYTES {
+            self.charge.try_set(bytes)?;
             self.bytes.reserve_exact(bytes - self.bytes.len());
         }
         Ok(())
@@ -179,11 +188,22 @@ mod tests {
     }
 
     #[test]
+    fn a_stream_of_compressed_messages_holds_only_about_one_inflated() {
+        let mut messages = Messages::new(Encoding::Gzip, 100_000, Charge::default());
+        messages.extend(&framed(&[7; 100_000], true).repeat(50));
+        for _ in 0..50 {
+            messages.prepare().unwrap();
+            assert!(messages.has_ready() && messages.bytes.capacity() < 250_000);
+            messages.consume(1);
+        }
+    }
+
+    #[test]
     fn messages_come_whole_however_they_are_cut_until_one_is_too_long() {
         let sent = [0, 3, 70_000, 100_000, 1, 100_001, 2].map(|len| vec![len as u8; len]);
         for (piece, is_compressed) in [(7, false), (7, true), (16_384, false), (1 << 20, false), (1 << 20, true)] {
             let bytes = sent.each_ref().map(|message| framed(message, is_compressed)).concat();
-            let (mut messages, mut taken) = (Messages::new(Encoding::Gzip, 100_000, 0, Charge::default()), vec![]);
+            let (mut messages, mut taken) = (Messages::new(Encoding::Gzip, 100_000, Charge::default()), vec![]);
             let failure = bytes.chunks(piece).try_for_each(|piece| {
                 messages.extend(piece);
                 while messages.prepare().map(|()| messages.has_ready())? {

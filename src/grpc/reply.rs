@@ -22,6 +22,8 @@ use crate::metrics::Calls;
 
 /// What h2 holds for an answer, beside its bytes.
 const ANSWER_OVERHEAD_BYTES: usize = 512;
+/// A request's map of headers is used again only up to this size, since nobody is charged for it.
+const MAX_SPARE_HEADERS: usize = 12;
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 pub struct Reply<'a> {
@@ -57,6 +59,9 @@ impl<'a> Reply<'a> {
         charge: Charge,
     ) -> Reply<'a> {
         spare.clear();
+        if spare.capacity() > MAX_SPARE_HEADERS {
+            spare = HeaderMap::new();
+        }
         Reply { response, body: None, spare, calls: None, started, timeout, timer: None, charge, is_ending: None }
     }
 
@@ -99,7 +104,7 @@ impl<'a> Reply<'a> {
     /// Waits until the client has taken enough of what was sent for more to be made. Meanwhile it takes in the
     /// requests that arrive, so that they are charged for.
     #[inline]
-    pub fn poll_room(&mut self, context: &mut Context, requests: Option<&mut Requests>) -> Poll<Result<(), Status>> {
+    pub fn poll_window(&mut self, context: &mut Context, requests: Option<&mut Requests>) -> Poll<Result<(), Status>> {
         let body = self.open()?;
         if body.capacity() > 0 {
             return Poll::Ready(Ok(()));
@@ -134,15 +139,13 @@ impl<'a> Reply<'a> {
     #[inline]
     pub fn end(&mut self, result: Result<(), Status>, now: Instant) {
         let (took, mut trailers) = (now - self.started, HeaderMap::with_capacity(1));
-        // A client's clock starts first, so at a deadline its reset comes a little before the server's timer.
-        let is_late = self.timeout.is_some_and(|timeout| took >= timeout.mul_f32(0.9));
         let code = match result {
             Ok(()) => {
                 trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0"));
                 Code::Ok
             }
             Err(status) => {
-                let status = if status.code() == Code::Cancelled && is_late { too_late() } else { status };
+                let status = self.true_cause(status, now);
                 let _ = status.add_header(&mut trailers);
                 status.code()
             }
@@ -157,6 +160,12 @@ impl<'a> Reply<'a> {
         if let Some(calls) = self.calls {
             calls.record(code as usize, took, 1);
         }
+    }
+
+    /// A client's clock starts first, so at a deadline its reset comes a little before the server's timer.
+    pub fn true_cause(&self, status: Status, now: Instant) -> Status {
+        let is_late = self.timeout.is_some_and(|timeout| now - self.started >= timeout.mul_f32(0.9));
+        if status.code() == Code::Cancelled && is_late { too_late() } else { status }
     }
 
     /// Sends the response's headers, unless that has been done.

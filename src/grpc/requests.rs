@@ -61,7 +61,6 @@ impl Requests {
         if self.has_ended { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
-    /// Gives the call's window back to its connection.
     #[inline]
     pub fn into_messages(self) -> Messages {
         self.messages

@@ -21,7 +21,9 @@ const FOR_LARGE_BYTES: usize = 224 << 20;
 const FOR_HOARDERS_BYTES: usize = 160 << 20;
 const MUCH_BYTES: usize = 4 << 20;
 pub const LARGE_BYTES: usize = 64 << 10;
-/// A connection has stalled if it holds [`LARGE_BYTES`], and has not moved as many for this long.
+/// What h2 and the server hold for an open call, beside its messages.
+const CALL_BYTES: usize = 2 << 10;
+/// A connection has stalled if it holds [`LARGE_BYTES`] of messages, and has not moved as many for this long.
 const STALL_TIME: Duration = Duration::from_secs(1);
 /// A connection's share is counted in whole units of this.
 const UNIT_BYTES: usize = 4 << 10;
@@ -39,7 +41,8 @@ struct Shares {
 struct Share {
     holder: Arc<Holder>,
     bytes: usize,
-    moved_at: Instant,
+    /// Since when it has held [`LARGE_BYTES`] of messages without moving as many.
+    stuck_since: Option<Instant>,
 }
 
 /// One connection's account of what it holds.
@@ -48,10 +51,13 @@ pub struct Holder {
     bytes: AtomicUsize,
     /// The part of `bytes` that is answers to unary calls.
     answer_bytes: AtomicUsize,
+    /// What its open calls take, beside `bytes`.
+    call_bytes: AtomicUsize,
     /// What the room last counted.
     counted_bytes: AtomicUsize,
     is_evicted: AtomicBool,
     eviction: Notify,
+    relief: Notify,
 }
 
 /// Some bytes that count against a connection until this is dropped. The default counts against nobody.
@@ -70,14 +76,29 @@ impl Room {
 
 impl Holder {
     pub fn new(room: Arc<Room>) -> Arc<Holder> {
-        let ([bytes, answer_bytes, counted_bytes], is_evicted, eviction) = Default::default();
-        Arc::new(Holder { room, bytes, answer_bytes, counted_bytes, is_evicted, eviction })
+        let ([bytes, answer_bytes, call_bytes, counted_bytes], is_evicted, eviction, relief) = Default::default();
+        Arc::new(Holder { room, bytes, answer_bytes, call_bytes, counted_bytes, is_evicted, eviction, relief })
     }
 
-    /// Whether its client is so far behind with reading that no more unary calls should be answered.
+    /// Whether its client is so far behind with reading that no more batches should be answered.
     #[inline]
     pub fn is_backed_up(&self) -> bool {
         self.answer_bytes.load(Relaxed) >= MUCH_BYTES
+    }
+
+    /// Waits until it is no longer backed up.
+    pub async fn caught_up(&self) {
+        while self.is_backed_up() {
+            self.relief.notified().await;
+        }
+    }
+
+    /// The connection's own task calls this after sending, so it cannot come between the test and the wait above.
+    #[inline]
+    pub fn wake_if_caught_up(&self) {
+        if !self.is_backed_up() {
+            self.relief.notify_waiters();
+        }
     }
 
     pub fn has_unsent_answers(&self) -> bool {
@@ -89,10 +110,11 @@ impl Holder {
         self.eviction.notified().await;
     }
 
-    /// Tells the room what it holds now, with `other_bytes` that have no charge, and whether it is getting on.
+    /// Tells the room what it holds now, with `other_bytes` that have no charge, and whether it has made progress.
     #[inline]
-    pub fn settle(self: &Arc<Holder>, other_bytes: usize, has_moved: bool) {
-        let bytes = (self.bytes.load(Relaxed) + other_bytes) / UNIT_BYTES * UNIT_BYTES;
+    pub fn settle(self: &Arc<Holder>, other_bytes: usize, open_calls: usize, has_moved: bool) {
+        self.call_bytes.store(open_calls * CALL_BYTES, Relaxed);
+        let bytes = (self.bytes.load(Relaxed) + other_bytes + open_calls * CALL_BYTES) / UNIT_BYTES * UNIT_BYTES;
         if bytes == self.counted_bytes.load(Relaxed) && !(has_moved && bytes > 0) {
             return;
         }
@@ -109,11 +131,15 @@ impl Holder {
     }
 
     fn admit(self: &Arc<Holder>, more_bytes: usize) -> Result<(), Status> {
-        let (mut shares, held) = (self.room.0.lock(), self.bytes.load(Relaxed));
+        let (mut shares, held) = (self.room.0.lock(), self.bytes.load(Relaxed) + self.call_bytes.load(Relaxed));
         shares.set(self, held, false);
         let most = if held >= MUCH_BYTES { FOR_HOARDERS_BYTES } else { FOR_LARGE_BYTES };
+        let may_go = |share: &Share| share.has_stalled() && !Arc::ptr_eq(&share.holder, self);
         while shares.total_bytes + more_bytes > most {
-            if !shares.evict_largest(|share| share.has_stalled() && !Arc::ptr_eq(&share.holder, self)) {
+            // No connection is closed for a message that would be refused all the same.
+            let freed_bytes: usize =
+                shares.by_holder.values().filter(|share| may_go(share)).map(|share| share.bytes).sum();
+            if shares.total_bytes - freed_bytes + more_bytes > most || !shares.evict_largest(may_go) {
                 return Err(Status::resource_exhausted(
                     "the server's 256 MiB for requests and answers under way is nearly full; try again, or ask for less",
                 ));
@@ -130,10 +156,11 @@ impl Shares {
         self.total_bytes -= earlier.as_ref().map_or(0, |earlier| earlier.bytes);
         holder.counted_bytes.store(bytes, Relaxed);
         if bytes > 0 && !holder.is_evicted.load(Relaxed) {
-            let stuck = earlier.filter(|earlier| !has_moved && earlier.bytes >= LARGE_BYTES);
-            let moved_at = stuck.map_or_else(Instant::now, |earlier| earlier.moved_at);
+            let since = earlier.filter(|_| !has_moved).and_then(|earlier| earlier.stuck_since);
+            let is_laden = bytes >= LARGE_BYTES + holder.call_bytes.load(Relaxed);
+            let stuck_since = is_laden.then(|| since.unwrap_or_else(Instant::now));
             self.total_bytes += bytes;
-            self.by_holder.insert(Arc::as_ptr(holder).addr(), Share { holder: holder.clone(), bytes, moved_at });
+            self.by_holder.insert(Arc::as_ptr(holder).addr(), Share { holder: holder.clone(), bytes, stuck_since });
         }
     }
 
@@ -151,7 +178,7 @@ impl Shares {
 
 impl Share {
     fn has_stalled(&self) -> bool {
-        self.bytes >= LARGE_BYTES && self.moved_at.elapsed() >= STALL_TIME
+        self.stuck_since.is_some_and(|since| since.elapsed() >= STALL_TIME)
     }
 }
 
@@ -215,6 +242,25 @@ mod tests {
         (holder, charge.try_set(mib << 20).map(|()| charge))
     }
 
+    fn let_stall(room: &Room) {
+        let mut shares = room.0.lock();
+        shares.by_holder.values_mut().flat_map(|share| &mut share.stuck_since).for_each(|since| *since -= STALL_TIME);
+    }
+
+    #[test]
+    fn open_calls_are_no_stall_and_nobody_is_closed_in_vain() {
+        let room = Arc::<Room>::default();
+        let (quiet, (busy, _held), (stalled, _also_held)) =
+            (Holder::new(room.clone()), holding(&room, 221), holding(&room, 1));
+        quiet.settle(0, 1000, false);
+        let_stall(&room);
+        busy.settle(0, 0, true);
+        assert!(holding(&room, 2).1.is_err());
+        assert!(!quiet.is_evicted.load(Relaxed) && !stalled.is_evicted.load(Relaxed));
+        assert!(holding(&room, 1).1.is_ok());
+        assert!(!quiet.is_evicted.load(Relaxed) && stalled.is_evicted.load(Relaxed));
+    }
+
     #[test]
     fn a_hoarder_is_refused_first_and_the_stalled_make_room() {
         let room = Arc::<Room>::default();
@@ -223,8 +269,8 @@ mod tests {
         let (_third, admitted) = holding(&room, 60);
         assert!(admitted.is_ok() && holding(&room, 60).1.is_err());
 
-        room.0.lock().by_holder.values_mut().for_each(|share| share.moved_at -= STALL_TIME);
-        first.settle(0, true);
+        let_stall(&room);
+        first.settle(0, 0, true);
         assert!(holding(&room, 60).1.is_ok());
         assert!(!first.is_evicted.load(Relaxed) && !second.is_evicted.load(Relaxed));
         assert_eq!(room.held_bytes(), 210 << 20);
@@ -235,7 +281,7 @@ mod tests {
         let room = Arc::<Room>::default();
         let holders = [100, 120, 40].map(|mib| {
             let holder = Holder::new(room.clone());
-            holder.settle(mib << 20, false);
+            holder.settle(mib << 20, 0, false);
             holder
         });
         assert_eq!(holders.each_ref().map(|holder| holder.is_evicted.load(Relaxed)), [false, true, false]);

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// Past this, h2 waits for the socket.
 const FULL_BYTES: usize = 256 << 10;
 /// Past this, other connections have their turn. It also keeps one turn's frames within h2's budget for small ones.
-const TURN_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 256 << 10;
 
 pub trait Io: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
@@ -31,6 +31,8 @@ pub struct Buffered {
     needs_flush: bool,
     /// h2 has written all that it has, so the outbox ends with a whole frame.
     is_whole: bool,
+    /// How large the outbox may grow in this turn.
+    full_bytes: usize,
     /// What h2 may still read in this turn.
     allowance: usize,
     /// The socket has nothing more for this turn, and will wake the task when it has.
@@ -48,7 +50,8 @@ impl Socket {
             last_outbox_bytes: 0,
             needs_flush: false,
             is_whole: true,
-            allowance: TURN_BYTES,
+            full_bytes: FULL_BYTES,
+            allowance: READ_BYTES,
             is_drained: false,
             read_bytes: 0,
             written_bytes: 0,
@@ -64,13 +67,15 @@ impl Socket {
 impl Buffered {
     #[inline]
     pub fn begin_turn(&mut self) {
-        self.allowance = TURN_BYTES;
+        self.full_bytes = FULL_BYTES;
+        self.allowance = READ_BYTES;
         self.is_drained = false;
     }
 
-    /// Lets h2 read nothing more in this turn.
-    pub fn pause_reading(&mut self) {
+    /// For the rest of this turn, lets h2 read nothing and write all that it has.
+    pub fn gather_all(&mut self) {
         self.allowance = 0;
+        self.full_bytes = usize::MAX;
     }
 
     /// Sends what has been gathered.
@@ -102,9 +107,9 @@ impl Buffered {
         self.outbox.capacity()
     }
 
-    /// The bytes that h2 has written and that are still to be sent, if they end with a whole frame.
+    /// The outbox, if it ends with a whole frame. Its start may have been sent already.
     pub fn whole_frames(&mut self) -> Option<&mut Vec<u8>> {
-        (self.is_whole && self.sent == 0).then_some(&mut self.outbox)
+        self.is_whole.then_some(&mut self.outbox)
     }
 }
 
@@ -142,10 +147,10 @@ impl AsyncWrite for Socket {
             socket.outbox.reserve(socket.last_outbox_bytes);
         }
         for slice in slices {
-            let room = FULL_BYTES.saturating_sub(socket.outbox.len());
+            let room = socket.full_bytes.saturating_sub(socket.outbox.len());
             socket.outbox.extend_from_slice(&slice[..slice.len().min(room)]);
         }
-        if before >= FULL_BYTES { Poll::Pending } else { Poll::Ready(Ok(socket.outbox.len() - before)) }
+        if before >= socket.full_bytes { Poll::Pending } else { Poll::Ready(Ok(socket.outbox.len() - before)) }
     }
 
     fn is_write_vectored(&self) -> bool {

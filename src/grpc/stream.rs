@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tonic::{Code, Status};
 
@@ -11,16 +11,21 @@ use super::head::Method;
 use super::reply::Reply;
 use super::requests::Requests;
 use crate::access::Need;
-use crate::answer::Unanswered;
+use crate::answer::admit;
 use crate::node::Node;
 use crate::settings::TokenHash;
 
 pub async fn serve(node: &Node, token: Option<TokenHash>, mut requests: Requests, mut reply: Reply<'_>) {
     let result = poll_fn(|context| take_turn(context, node, token, &mut requests, &mut reply)).await;
-    // Each request has been counted. The stream's end is a call's only if it refuses one.
-    let is_routine = |status: &Status| matches!(status.code(), Code::Cancelled | Code::Unavailable);
-    reply.calls.take_if(|_| result.as_ref().err().is_none_or(is_routine));
-    reply.end(result, Instant::now());
+    // Each request has been counted as a call. A stream that fails counts as one more, which took no time.
+    let (now, calls) = (Instant::now(), reply.calls.take());
+    let result = result.map_err(|status| reply.true_cause(status, now));
+    if let (Some(calls), Err(status)) = (calls, &result)
+        && !matches!(status.code(), Code::Cancelled | Code::Unavailable)
+    {
+        calls.record(status.code() as usize, Duration::ZERO, 1);
+    }
+    reply.end(result, now);
 }
 
 fn take_turn(
@@ -33,7 +38,7 @@ fn take_turn(
     reply.open()?;
     let mut has_more = requests.poll_any(context)?;
     if has_more == Poll::Ready(true) {
-        ready!(reply.poll_room(context, Some(requests)))?;
+        ready!(reply.poll_window(context, Some(requests)))?;
         answer(node, token, requests, reply)?;
         has_more = requests.poll_any(context)?;
     }
@@ -48,7 +53,7 @@ fn take_turn(
 /// The token is checked for each turn, so one that is taken out of the settings ends its streams.
 fn answer(node: &Node, token: Option<TokenHash>, requests: &mut Requests, reply: &mut Reply) -> Result<(), Status> {
     let (started, serving, calls) = (Instant::now(), node.serving(), reply.calls);
-    serving.setup.policy.identify(token).may(Need::AnyLookup).map_err(Unanswered::from)?;
+    admit(&serving, token, Need::AnyLookup)?;
     let record = |code: Code, count| calls.map(|calls| calls.record(code as usize, started.elapsed(), count));
     let (mut answered, mut failed) = (0, 0);
     let ready = requests.messages.ready().map(|bytes| (Request { method: Method::Lookup, token: &token, bytes }, ()));

@@ -111,7 +111,7 @@ impl<'a> Coded<'a> {
     }
 
     /// Appends an entry's segments that are dated `cutoff` or later. It may leave out those above `highest`, but
-    /// never all.
+    /// if any segment is that new, it appends at least one.
     #[inline(always)]
     pub fn read_since(mut self, cutoff: Day, highest: SegmentNo, out: &mut Vec<SegmentNo>) {
         while let Some(head) = self.head().filter(|head| head.day >= cutoff) {

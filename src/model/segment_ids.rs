@@ -1,4 +1,4 @@
-//! A feed's segment ids, numbered in the order in which they first appeared.
+//! A feed's segment ids, numbered in the order in which they were interned.
 
 use std::sync::Arc;
 

@@ -198,6 +198,7 @@ impl Node {
     pub fn scan_every(&self, interval: Option<Duration>) -> Report {
         let mut report = self.role.scan(&self.reread().config, interval, || {
             self.review_campaigns();
+            self.current.keep_resident();
             self.has_started.store(true, Ordering::SeqCst);
             self.review_phase();
         });

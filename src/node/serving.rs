@@ -47,6 +47,8 @@ pub(super) struct Current {
     reviewed_opt_outs: AtomicU64,
     /// Held only for the swap, so that an opt-out never waits for that.
     swapping: Mutex<()>,
+    /// `memory.lock`, as it was at the start.
+    locks_tables: bool,
 }
 
 impl Setup {
@@ -60,10 +62,21 @@ impl Current {
     pub fn new(store: Arc<Store>, setup: Setup, confirmation: Arc<Confirmation>, metrics: &Metrics) -> Current {
         let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, metrics);
         let campaigns = Book::default().with_all(&directory, &setup.config.settings, store.clock().today());
+        let locks_tables = setup.config.settings.memory.lock;
         let (setup, version) = (Arc::new(setup), directory.version());
         let serving =
             ArcSwap::from_pointee(Serving { directory, campaigns, setup, version, ready: false, confirmation });
-        Current { store, serving, building: Mutex::default(), reviewed_opt_outs: 0.into(), swapping: Mutex::default() }
+        let (building, reviewed_opt_outs, swapping) = Default::default();
+        let current = Current { store, serving, building, reviewed_opt_outs, swapping, locks_tables };
+        current.keep_resident();
+        current
+    }
+
+    /// Locks each table that is not locked yet. There may be room for it now.
+    pub fn keep_resident(&self) {
+        let directory = &self.get().clone().directory;
+        directory.keep_resident(directory.view.feeds.keys(), self.locks_tables);
+        directory.log.opt_outs.keep_resident(self.locks_tables);
     }
 
     #[inline]
@@ -90,6 +103,8 @@ impl Current {
         });
         drop(building);
         retire(old);
+        // Only now, so that the old tables and the new need not fit in memory together.
+        self.get().clone().directory.keep_resident(&changes.feeds, self.locks_tables);
     }
 
     pub fn take_setup(&self, setup: Setup, metrics: &Metrics) {
@@ -128,7 +143,7 @@ impl Current {
         let mut serving = Serving::clone(&self.get());
         change(&mut serving);
         serving.directory.log = self.store.log().state();
-        serving.directory.log.opt_outs.keep_resident(serving.setup.config.settings.memory.lock);
+        serving.directory.log.opt_outs.keep_resident(self.locks_tables);
         serving.version = serving.directory.version();
         self.serving.swap(Arc::new(serving))
     }

@@ -67,9 +67,6 @@ impl Directory {
             let is_damaged = feed.is_some_and(|feed| feed.damage.is_some());
             let served = feed.filter(|_| !is_damaged && !accounts.is_empty());
             let served = served.map(|feed| ServedFeed::new(feed, self.served.get(name)));
-            for dataset in served.iter().flat_map(|feed| &feed.datasets) {
-                dataset.keep_resident(settings.memory.lock);
-            }
             match &served {
                 Some(feed) => self.served.insert_mut(name.clone(), feed.served.clone()),
                 None => _ = self.served.remove_mut(name),
@@ -94,6 +91,13 @@ impl Directory {
     #[inline]
     pub fn account(&self, name: &str) -> Option<Account<'_>> {
         Some(Account { holdings: self.accounts.get(name)?, opt_outs: &self.log.opt_outs })
+    }
+
+    /// Readies the tables of those of these feeds that are served. See [`Dataset::keep_resident`].
+    pub fn keep_resident<'a>(&self, feeds: impl IntoIterator<Item = &'a String>, lock: bool) {
+        let served = feeds.into_iter().filter(|name| self.served.contains_key(*name));
+        let datasets = served.filter_map(|name| self.view.feeds.get(name)).flat_map(|feed| &feed.datasets);
+        datasets.for_each(|dataset| dataset.keep_resident(lock));
     }
 
     /// Where the tables that answers are made from are.

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
+use parking_lot::Mutex;
+
 use super::served::ServedFeed;
 use crate::model::{Id, IdType};
 use crate::store::{Filter, FilterKey};
@@ -20,6 +22,8 @@ pub const SIEVED_FROM_FEEDS: usize = 16;
 #[derive(Default)]
 pub struct Sieve {
     is_ordered: AtomicBool,
+    /// The feeds, while it waits to be made. The queue does not hold them, so a replaced table is free to go.
+    feeds: Mutex<Vec<ServedFeed>>,
     by_type: OnceLock<Vec<(IdType, Vec<Mesh>)>>,
 }
 
@@ -30,17 +34,13 @@ struct Mesh {
     dataset: u32,
 }
 
-type Order = (Weak<Sieve>, Vec<ServedFeed>);
-
-static MAKER: LazyLock<Sender<Order>> = LazyLock::new(|| {
-    let (sender, orders) = channel::<Order>();
+static MAKER: LazyLock<Sender<Weak<Sieve>>> = LazyLock::new(|| {
+    let (sender, orders) = channel::<Weak<Sieve>>();
     // Without the thread no sieve is made, and lookups are only slower.
     let _ = std::thread::Builder::new().name("sieves".into()).spawn(move || {
         lower_priority();
-        for (sieve, feeds) in orders {
-            if let Some(sieve) = sieve.upgrade() {
-                sieve.fill(&feeds);
-            }
+        for sieve in orders.iter().filter_map(|sieve| sieve.upgrade()) {
+            sieve.fill();
         }
     });
     sender
@@ -73,13 +73,16 @@ impl Sieve {
     #[cold]
     fn order(self: &Arc<Sieve>, feeds: &[ServedFeed]) {
         if !self.is_ordered.swap(true, Ordering::Relaxed) {
-            let _ = MAKER.send((Arc::downgrade(self), feeds.to_vec()));
+            *self.feeds.lock() = feeds.to_vec();
+            let _ = MAKER.send(Arc::downgrade(self));
         }
     }
 
-    fn fill(&self, feeds: &[ServedFeed]) {
+    /// It stops once no view has the sieve any more.
+    fn fill(self: Arc<Sieve>) {
+        let feeds = std::mem::take(&mut *self.feeds.lock());
         let mut by_type = BTreeMap::<IdType, Vec<Mesh>>::new();
-        for (feed, served) in (0..).zip(feeds) {
+        for (feed, served) in (0..).zip(feeds).take_while(|_| Arc::strong_count(&self) > 1) {
             for (dataset, stored) in (0..).zip(&served.datasets) {
                 let Some(filter) = stored.filter() else { return };
                 by_type.entry(stored.id_type.clone()).or_default().push(Mesh { filter, feed, dataset });

@@ -87,7 +87,7 @@ impl Link {
     /// Brings into the data folder each of these parts that it does not hold whole.
     pub fn fetch(&self, parts: Vec<Part>) -> Result<()> {
         transfer(parts, |part| {
-            if self.store.holds(&part) {
+            if self.store.holds(&part)? {
                 return Ok(());
             }
             let (object, source) = (self.find(&part)?, self.source(&part.path()));

@@ -41,9 +41,15 @@ impl Store {
         envelope::check(&system::map(file).at("read", &path)?, &path).map(drop)
     }
 
-    /// Whether a part is here and whole.
-    pub fn holds(&self, part: &Part) -> bool {
-        FileKind::of(&part.file.name).is_some() && self.folder(&part.folder).read(&part.file).is_ok()
+    /// Whether a part is here and whole. It fails if there is not the memory to tell.
+    pub fn holds(&self, part: &Part) -> Result<bool> {
+        if FileKind::of(&part.file.name).is_none() {
+            return Ok(false);
+        }
+        match self.folder(&part.folder).read(&part.file) {
+            Ok(_) => Ok(true),
+            Err(error) => error.blame_file().map(|_| false),
+        }
     }
 
     /// Stores a copy of a part, which is read from `source`.
@@ -87,7 +93,8 @@ impl Store {
         fetch: &dyn Fn(Vec<Part>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (own, gathering) = (self.view(), Gathering::new(self, fetch));
-        gathering.trust(own.manifest.pages().map(|page| Part::new(PAGES, page)).filter(|page| self.holds(page)));
+        let is_held = |part: &Part| self.holds(part).unwrap_or(false);
+        gathering.trust(own.manifest.pages().map(|page| Part::new(PAGES, page)).filter(is_held));
         gathering.get(manifest.pages().map(|page| Part::new(PAGES, page)))?;
         let mut roots = manifest.feeds.read(&self.folder(PAGES))?;
         let mut layers = manifest.layers.read(&self.folder(PAGES))?;
@@ -102,7 +109,7 @@ impl Store {
             let is_open = |part: &Part| {
                 FileKind::of(&part.file.name).is_some_and(|kind| matches!(kind, FileKind::Table | FileKind::Run))
             };
-            gathering.trust(feed.parts(Extent::Served).filter(|part| is_open(part) || self.holds(part)));
+            gathering.trust(feed.parts(Extent::Served).filter(|part| is_open(part) || is_held(part)));
         }
         let feeds = gathering.get_feeds(&roots, extent)?;
         gathering.get(layers.values().map(|file| Part::new(LAYERS, file)))?;

@@ -151,7 +151,7 @@ impl Found<'_> {
         self.read_some_since(cutoff, SegmentNo::MAX, out);
     }
 
-    /// The same, but it may leave out those above `highest`, as long as it appends at least one.
+    /// The same, but it may leave out those above `highest`. If any segment is unexpired, it appends at least one.
     #[inline(always)]
     pub fn read_some_since(self, cutoff: Day, highest: SegmentNo, out: &mut Vec<SegmentNo>) {
         match self {

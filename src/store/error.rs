@@ -11,7 +11,7 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub enum StoreError {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("there is not enough memory or address space for {}, which is not damaged; give segmentd more", path.display())]
+    #[error("there is not enough memory or address space to open {}; give segmentd more", path.display())]
     NoMemory { path: PathBuf },
     #[error("{} is damaged: {why}", path.display())]
     Damaged { path: PathBuf, why: String },

@@ -108,7 +108,7 @@ impl Merge {
         }
         gather.push_packs(&self.packs, range);
         gather.drain(range, |_, _| keys += 1);
-        // A few listeners with very many segments make for a sample that is too small to trust.
+        // The margin is for a small sample, such as a few listeners with very many segments give.
         self.outline.max_keys.min((keys + keys / 8 + 64) << range.bits)
     }
 
@@ -146,7 +146,7 @@ pub(super) fn scrub(folder: &Folder, file: &Stored, kind: FileKind, opt_outs: &O
 }
 
 /// The day that most of the listeners in these files will have. A day's runs usually name again those whom the earlier
-/// days had, so a later day needs only half as many.
+/// days had, so the newest day wins if it has at least half as many listeners as the largest.
 fn usual_day<'a>(files: impl Iterator<Item = &'a Stored>) -> Day {
     let mut days = BTreeMap::<Day, u64>::new();
     files.flat_map(|file| &file.days).for_each(|(day, count)| *days.entry(*day).or_default() += count);

@@ -14,6 +14,8 @@ use crate::system::{self, prefetch};
 /// How many buckets share a base offset.
 pub(super) const BUCKETS_A_BASE: usize = 64;
 pub(super) const BASE_BYTES: usize = 5;
+/// Where the kernel does not read ahead by itself, a scan asks for this much at a time.
+const READ_AHEAD_BYTES: usize = 128 << 10;
 
 /// ```text
 /// body:     entries │ index │ bases │ trailer
@@ -30,8 +32,9 @@ pub struct Pack {
     format: EntryFormat,
     index: Numbers,
     bases: Numbers,
-    /// It is set once lookups are answered from a mapping.
-    is_locked: OnceLock<bool>,
+    /// These are set when the mapping is locked in memory, and when the kernel is told not to read ahead in it.
+    locked: OnceLock<()>,
+    read_singly: OnceLock<()>,
 }
 
 /// How much of some tables is where.
@@ -109,7 +112,7 @@ impl Pack {
         };
         let bases = Numbers::ending_at(end, (1 << bits) / BUCKETS_A_BASE + 1, base_width);
         let index = Numbers::ending_at(bases.start, (1 << bits) + 1, width);
-        Pack { bytes, bits: bits.into(), format, index, bases, is_locked: OnceLock::new() }
+        Pack { bytes, bits: bits.into(), format, index, bases, locked: OnceLock::new(), read_singly: OnceLock::new() }
     }
 
     /// In bytes.
@@ -117,22 +120,21 @@ impl Pack {
         self.bytes.len() as u64
     }
 
-    /// Readies a mapped pack for lookups, and locks it in memory if that is wanted and allowed.
+    /// Readies a mapped pack for lookups, and locks it in memory if that is wanted and allowed. A later call tries again.
     pub(super) fn keep_resident(&self, lock: bool) {
-        if self.size() >= MAP_FROM_BYTES {
-            self.is_locked.get_or_init(|| {
-                let is_locked = lock && system::lock_in_memory(&self.bytes);
-                if !is_locked {
-                    system::read_singly(&self.bytes);
-                }
-                is_locked
-            });
+        if self.size() < MAP_FROM_BYTES || self.locked.get().is_some() {
+            return;
+        }
+        if lock && system::lock_in_memory(&self.bytes) {
+            self.locked.get_or_init(|| ());
+        } else {
+            self.read_singly.get_or_init(|| system::read_singly(&self.bytes));
         }
     }
 
     /// A pack that is too small to be mapped is the process's own memory, and counts as locked.
     pub(super) fn add_residence(&self, sum: &mut Residence) {
-        let is_locked = self.size() < MAP_FROM_BYTES || self.is_locked.get() == Some(&true);
+        let is_locked = self.size() < MAP_FROM_BYTES || self.locked.get().is_some();
         sum.bytes += self.size();
         sum.resident_bytes += if is_locked { self.size() } else { system::resident_bytes(&self.bytes) };
         sum.locked_bytes += if is_locked { self.size() } else { 0 };
@@ -180,10 +182,16 @@ impl Pack {
         // Buckets that imply the same top bits are read as one, which saves a mispredicted branch for each.
         let buckets = range.parts(self.bits);
         let stride = buckets.len().min(1 << (self.bits - self.format.implied_bits()));
+        let mut read_ahead_to = if self.read_singly.get().is_some() { 0 } else { usize::MAX };
+        let range_end = self.offset(buckets.end);
         for first in buckets.step_by(stride) {
             let implied = (first as u128) << (Key::BITS - self.bits) & !self.format.key_mask();
             let (mut at, end) = (self.offset(first), self.offset(first + stride));
             while at < end {
+                if at >= read_ahead_to {
+                    read_ahead_to = range_end.min(at + READ_AHEAD_BYTES);
+                    system::read_ahead(&self.bytes[at..read_ahead_to]);
+                }
                 prefetch(&self.bytes, at + 1024);
                 let (stored, coded, next) = self.format.read(&self.bytes, at);
                 let key = Key(implied | stored);

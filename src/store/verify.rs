@@ -40,7 +40,7 @@ pub fn verify(data: &Path) -> Result<Verified> {
     let manifest = on_disk.manifest();
     let mut verified = Verified { version: manifest.version, ..Verified::default() };
     manifest.pages().for_each(|page| verified.count(page));
-    verified.check_log(data, &on_disk, &manifest);
+    verified.check_log(data, &on_disk, &manifest)?;
     for (name, root) in &feeds {
         let folder = Folder::new(data.join(feed_folder(name)));
         let errors = match Feed::read(&folder, root, |_| Ok(())) {
@@ -48,13 +48,13 @@ pub fn verify(data: &Path) -> Result<Verified> {
             Err(error) => vec![error],
         };
         if !errors.is_empty() && entries(data)?.1.get(name) == Some(root) {
-            verified.blame(name, errors);
+            verified.blame(name, errors)?;
         }
     }
     for (name, file) in &layers {
         let errors = verified.check(&Folder::new(data.join(LAYERS)), [file]);
         if !errors.is_empty() && entries(data)?.2.get(name) == Some(file) {
-            verified.blame(name, errors);
+            verified.blame(name, errors)?;
         }
     }
     Ok(verified)
@@ -72,7 +72,7 @@ fn entries(data: &Path) -> Result<(OnDisk, Entries, Entries)> {
 }
 
 impl Verified {
-    fn check_log(&mut self, data: &Path, on_disk: &OnDisk, manifest: &Manifest) {
+    fn check_log(&mut self, data: &Path, on_disk: &OnDisk, manifest: &Manifest) -> Result<()> {
         let read = || match on_disk {
             OnDisk::Format1(old) => Ok((old.stored_base(data)?.tables, manifest.version)),
             OnDisk::Current(_) => {
@@ -86,12 +86,15 @@ impl Verified {
                 self.version = version;
                 match on_disk {
                     OnDisk::Format1(_) => self.check(&Folder::new(data.join(OPT_OUTS)), &tables),
-                    OnDisk::Current(_) => return tables.iter().for_each(|table| self.count(table)),
+                    OnDisk::Current(_) => {
+                        tables.iter().for_each(|table| self.count(table));
+                        vec![]
+                    }
                 }
             }
             Err(error) => vec![error],
         };
-        self.blame(OPT_OUTS, errors);
+        self.blame(OPT_OUTS, errors)
     }
 
     fn check<'a>(&mut self, folder: &Folder, files: impl IntoIterator<Item = &'a Stored>) -> Vec<StoreError> {
@@ -105,7 +108,11 @@ impl Verified {
         self.bytes += file.bytes;
     }
 
-    fn blame(&mut self, owner: &str, errors: Vec<StoreError>) {
-        self.faults.extend(errors.iter().map(|error| Fault { owner: owner.to_owned(), error: error.to_string() }));
+    /// A lack of memory is no file's fault, and ends the check.
+    fn blame(&mut self, owner: &str, errors: Vec<StoreError>) -> Result<()> {
+        for error in errors {
+            self.faults.push(Fault { owner: owner.to_owned(), error: error.blame_file()?.to_string() });
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ pub use hints::{
 };
 pub use lines::Lines;
 pub use parallel::{cores, in_order};
-pub use residence::{lock_in_memory, read_singly, resident_bytes};
+pub use residence::{lock_in_memory, read_ahead, read_singly, resident_bytes};
 #[cfg(target_os = "linux")]
 pub use steps::sync_all;
 pub use steps::{Step, observe_steps, step, sync};

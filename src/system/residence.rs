@@ -1,4 +1,4 @@
-//! Keeps mapped files in memory, and tells how much of one is there. Each function takes a whole mapping.
+//! Keeps mapped files in memory, and tells how much of one is there. All but `read_ahead` take a whole mapping.
 #![allow(unsafe_code)]
 
 use std::sync::Once;
@@ -27,6 +27,15 @@ pub fn read_singly(mapping: &[u8]) {
     #[cfg(target_os = "linux")]
     advise(libc::MADV_NOHUGEPAGE);
     advise(libc::MADV_RANDOM);
+}
+
+/// Starts reading a part of a mapping from the disk, in one request.
+#[cold]
+pub fn read_ahead(part: &[u8]) {
+    let before = part.as_ptr().addr() % rustix::param::page_size();
+    let start = part.as_ptr().wrapping_sub(before).cast_mut().cast();
+    // SAFETY: A mapping is made of whole pages, so the range is mapped. This advice changes none of its bytes.
+    unsafe { libc::madvise(start, before + part.len(), libc::MADV_WILLNEED) };
 }
 
 /// How much of a mapping can be read without waiting for the disk.

@@ -36,7 +36,10 @@ impl Words {
                 (Arc::new(mapping.into()), 0)
             }
         };
-        *open = (Arc::downgrade(&mapping), start + bytes);
+        // A small array cut from the end of a large one's mapping would keep all of that alive.
+        if mapping.len() == HUGE_PAGE_BYTES {
+            *open = (Arc::downgrade(&mapping), start + bytes);
+        }
         Ok(Words { mapping, start, count })
     }
 }
@@ -56,6 +59,12 @@ mod tests {
     use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
+
+    #[test]
+    fn a_large_array_is_freed_whatever_comes_after_it() {
+        let (large, _small) = (Words::zeroed(300_000).unwrap(), Words::zeroed(7).unwrap());
+        assert_eq!(Arc::strong_count(&large.mapping), 1);
+    }
 
     #[test]
     fn arrays_of_any_size_start_as_zeros_and_do_not_overlap() {

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::harness::{ACCOUNT, ANN, FEED, Ran, Server, Site, TAXONOMY, isolated, on_path, python_with, run, triton};
+use crate::harness::*;
 
 #[path = "../../examples/lookup.rs"]
 #[expect(dead_code, reason = "its main reads the command line")]
@@ -73,11 +73,12 @@ fn the_java_example_prints_a_listeners_segments_or_serves_an_untargeted_ad() {
 }
 
 fn try_example(example: impl Fn() -> Command) {
-    let (_site, server) = serve();
-    let ask = |token: &str, deadline_ms: &str| {
+    let (site, server) = serve();
+    let ask_of = |server: &Server, token: &str, deadline_ms: &str| {
         let settings = [("SEGMENTD_TOKEN", token), ("SEGMENTD_DEADLINE_MS", deadline_ms)];
         run(example().args([&server.grpc, ACCOUNT, &format!("gaid:{ANN}")]).envs(settings))
     };
+    let ask = |token, deadline_ms| ask_of(&server, token, deadline_ms);
     assert_eq!(ask(TOKEN, "60000").assert(0, "").stdout, "triton/Acme/12345:111\n");
 
     let assert_untargeted = |ran: Ran, cause: &str| {
@@ -87,6 +88,11 @@ fn try_example(example: impl Fn() -> Command) {
     assert_untargeted(ask("", "60000"), "unauthenticated");
     server.signal(Signal::STOP);
     assert_untargeted(ask(TOKEN, "100"), "deadline");
+
+    drop(server);
+    let tables = files(&site.data()).into_iter().filter(|file| file.extension().is_some_and(|end| end == "table"));
+    tables.for_each(|table| flip_a_bit(&table, 200));
+    assert_untargeted(ask_of(&site.serve(), TOKEN, "60000"), "feeds are unavailable");
 }
 
 #[tokio::test]

@@ -97,6 +97,50 @@ fn connections_that_have_stalled_make_room_for_a_large_answer() {
 }
 
 #[test]
+fn behind_an_unread_answer_a_lookup_is_answered_and_a_batch_keeps_its_deadline() {
+    let (_site, server) = capped();
+    let mut socket = stall(&server, 1, vec![gaid(BOB); 50]);
+    wait_until("its answer is made", || count(&server, "BatchLookup", "OK") == 1);
+    let call = |stream, path, more| [headers(stream, path, more), data(stream, &message(false, &about_ann()), true)];
+    let calls = [call(3, BATCH, &[("grpc-timeout", "50m")]), call(5, BATCH, &[]), call(7, LOOKUP, &[])];
+    socket.write_all(&calls.concat().concat()).unwrap();
+    wait_until("the deadline passes", || count(&server, "BatchLookup", "DEADLINE_EXCEEDED") == 1);
+    assert_eq!(["BatchLookup", "Lookup"].map(|method| count(&server, method, "OK")), [1, 1]);
+
+    let open = |stream| frame(WINDOW_UPDATE, 0, stream, &(1_u32 << 30).to_be_bytes());
+    socket.write_all(&[open(0), open(1)].concat()).unwrap();
+    while !matches!(Frame::read(&mut socket).unwrap(), Frame { kind: DATA, stream: 5, .. }) {}
+}
+
+#[test]
+fn unread_lists_of_segments_are_within_the_bound() {
+    let (_site, server) = capped();
+    let (mut socket, request) = (connect(&server), message(false, &question(SHOES, &[]).encode_to_vec()));
+    let call =
+        |stream| [headers(stream, "/segmentd.v1.AudienceService/ListSegments", &[]), data(stream, &request, true)];
+    // Each answer has about 150 kB, so one connection's calls cannot reach its share by themselves.
+    socket.write_all(&Vec::from_iter((1..60).step_by(2).flat_map(call)).concat()).unwrap();
+    wait_until("they are answered", || count(&server, "ListSegments", "OK") == 30);
+    socket.write_all(&[headers(61, BATCH, &[("grpc-timeout", "50m")]), data(61, &request, true)].concat()).unwrap();
+    wait_until("they count as unread", || count(&server, "BatchLookup", "DEADLINE_EXCEEDED") == 1);
+}
+
+#[test]
+fn open_calls_do_not_keep_their_headers() {
+    let (_site, server) = capped();
+    let names = Vec::from_iter((0..400).map(|number| format!("h{number}")));
+    let many = Vec::from_iter(names.iter().map(|name| (name.as_str(), "")));
+    let _open = [(); 3].map(|()| {
+        let mut socket = connect(&server);
+        let calls = (1..2000).step_by(2).flat_map(|stream| headers(stream, "/grpc.health.v1.Health/Check", &many));
+        socket.write_all(&Vec::from_iter(calls.chain(frame(PING, 0, 0, &[0; 8])))).unwrap();
+        while Frame::read(&mut socket).unwrap().kind != PING {}
+        socket
+    });
+    assert_goes_on(&server, 130);
+}
+
+#[test]
 fn counts_that_wait_their_turn_are_within_the_bound_and_have_deadlines() {
     let site = Site::with_taxonomy();
     site.deliver(&triton("full.20270101.001.gaid"), rows(50_000, "1,2"));
@@ -182,20 +226,34 @@ fn ageing(age: &str) -> (Site, Server) {
 
 #[test]
 fn a_call_that_crosses_the_goaway_costs_no_other_call_its_answer() {
-    let (_site, server) = ageing("200ms");
-    let (mut socket, request) = (connect(&server), message(false, &about_ann()));
-    socket.write_all(&headers(1, LOOKUP, &[])).unwrap();
+    // With 200 ids the answer is still being sent when the connection ages out.
+    [1, 200].into_iter().for_each(cross_the_goaway);
+}
+
+fn cross_the_goaway(batch_ids: usize) {
+    let (site, server) = capped();
+    drop(server);
+    let server = Server::start(site.command("serve").args(["--max-connection-age", "2s"]), &site);
+    server.wait_ready();
+    let (mut socket, request) = (stall(&server, 1, vec![gaid(BOB); batch_ids]), message(false, &about_ann()));
+    let open = |stream| frame(WINDOW_UPDATE, 0, stream, &(1_u32 << 30).to_be_bytes());
+    socket.write_all(&[open(0), open(1), headers(3, LOOKUP, &[])].concat()).unwrap();
+    // A younger connection's GOAWAY shows that this one has had its own.
+    std::thread::sleep(Duration::from_millis(200));
+    let mut younger = connect(&server);
+    while Frame::read(&mut younger).unwrap().kind != GOAWAY {}
     while Frame::read(&mut socket).unwrap().kind != GOAWAY {}
 
     // As grpcio does: it answers a PING that came with the GOAWAY, and then sends the call that it had queued.
     socket.set_nonblocking(true).unwrap();
-    let has_ping = socket.peek(&mut [0]).is_ok();
+    let mut next = [0; 4];
+    let has_ping = socket.peek(&mut next).is_ok() && next[3] == PING;
     socket.set_nonblocking(false).unwrap();
     let pong = if has_ping { frame(PING, END, 0, &Frame::read(&mut socket).unwrap().payload) } else { vec![] };
-    let queued = [headers(3, LOOKUP, &[]), frame(WINDOW_UPDATE, 0, 3, &[0, 0, 0, 5]), data(3, &request, true)];
-    socket.write_all(&[pong, queued.concat(), data(1, &request, true)].concat()).unwrap();
+    let queued = [headers(5, LOOKUP, &[]), frame(WINDOW_UPDATE, 0, 5, &[0, 0, 0, 5]), data(5, &request, true)];
+    socket.write_all(&[pong, queued.concat(), data(3, &request, true)].concat()).unwrap();
 
-    let (mut answered, mut farewells) = (BTreeSet::new(), vec![]);
+    let (mut answered, mut farewells) = (BTreeSet::from([1]), vec![]);
     while let Some(Frame { kind, stream, payload, .. }) = Frame::read(&mut socket) {
         match kind {
             DATA => _ = answered.insert(stream),
@@ -204,8 +262,8 @@ fn a_call_that_crosses_the_goaway_costs_no_other_call_its_answer() {
             _ => {}
         }
     }
-    // The last GOAWAY names stream 3, and no error.
-    assert_eq!((answered, farewells), ([1, 3].into(), vec![vec![0, 0, 0, 3, 0, 0, 0, 0]]));
+    // The last GOAWAY names stream 5, and no error.
+    assert_eq!((answered, farewells), ([1, 3, 5].into(), vec![vec![0, 0, 0, 5, 0, 0, 0, 0]]));
 }
 
 #[test]

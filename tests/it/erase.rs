@@ -12,7 +12,8 @@ use crate::steps::watch;
 
 /// How many of the feeds' files have a listener's key.
 fn files_with(site: &Site, listener: &str) -> usize {
-    let key = (Id::parse(gaid(listener).as_bytes()).unwrap().key.0 as u64).to_le_bytes();
+    // In an entry's header, whole bytes of the key start at its fourth bit.
+    let key = ((Id::parse(gaid(listener).as_bytes()).unwrap().key.0 >> 3) as u64).to_le_bytes();
     let has_key = |file: &_| std::fs::read(file).unwrap().windows(8).any(|bytes| bytes == key);
     files(&site.data().join("feeds")).into_iter().filter(has_key).count()
 }

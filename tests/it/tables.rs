@@ -13,13 +13,13 @@ fn with_mapped_table() -> Site {
     site
 }
 
-/// `segmentd serve` under a shell's `ulimit`.
-fn limited(site: &Site, limit: &str) -> Command {
-    let (serve, mut shell) = (site.command("serve"), isolated("sh"));
+/// A command under a shell's `ulimit`.
+fn limited(command: &Command, limit: &str) -> Command {
+    let mut shell = isolated("sh");
     shell
         .args(["-c", &format!("ulimit {limit} && exec \"$0\" \"$@\"")])
-        .arg(serve.get_program())
-        .args(serve.get_args());
+        .arg(command.get_program())
+        .args(command.get_args());
     shell
 }
 
@@ -37,7 +37,36 @@ fn a_table_is_locked_in_memory_unless_the_settings_say_not_to() {
         let flags = maps.split_once(".table").unwrap().1.lines().find(|line| line.starts_with("VmFlags")).unwrap();
         // The kernel's words for "locked", and for "read at random, with no reading ahead".
         assert_eq!([" lo", " rr"].map(|flag| flags.contains(flag)), [locked == "100%", locked == "0%"], "{flags}");
+
+        // The setting changes only with a restart.
+        site.settings(if setting.is_empty() { "[memory]\nlock = false" } else { "" });
+        site.deliver(&triton("full.20270101.001.gaid"), rows(30_001 + setting.len(), "1,2"));
+        assert_eq!(server.reload().code, 0);
+        server.run(&["status"]).assert(0, &format!("{locked} is locked there"));
+        let reach = ["reach", "--exact", "--account", ACCOUNT, "triton/Acme/12345:1"];
+        server.run(&reach).assert(0, if setting.is_empty() { "30,001" } else { "30,022" });
     }
+}
+
+#[test]
+fn a_table_is_locked_once_the_one_that_it_replaces_has_gone() {
+    let Some(setpriv) = on_path(&["setpriv"]) else { return };
+    let site = with_mapped_table();
+    let table_kib = files(&site.data())
+        .iter()
+        .filter(|file| file.extension().is_some_and(|end| end == "table"))
+        .map(|table| table.metadata().unwrap().len() >> 10)
+        .sum::<u64>();
+    let (serve, mut unprivileged) = (site.command("serve"), Command::new(setpriv));
+    if rustix::process::geteuid().is_root() {
+        unprivileged.args(["--bounding-set", "-ipc_lock"]);
+    }
+    unprivileged.arg(serve.get_program()).args(serve.get_args());
+    let server = Server::start(&mut limited(&unprivileged, &format!("-l {}", table_kib * 3 / 2)), &site);
+    server.wait_ready();
+    site.deliver(&triton("full.20270102.001.gaid"), rows(30_000, "1,3"));
+    assert_eq!(server.reload().code, 0);
+    server.run(&["status"]).assert(0, "100% is locked there");
 }
 
 #[test]
@@ -45,8 +74,12 @@ fn a_table_that_there_is_no_memory_for_stops_the_start_and_is_not_called_damaged
     let site = with_mapped_table();
     let table = files(&site.data()).into_iter().find(|file| file.extension().is_some_and(|end| end == "table"));
     std::fs::File::options().write(true).open(table.unwrap()).unwrap().set_len(64 << 30).unwrap();
-    let refused = Server::try_start(&mut limited(&site, "-v 16000000"), &site, "127.0.0.1:0").err().unwrap();
+    let refused =
+        Server::try_start(&mut limited(&site.command("serve"), "-v 16000000"), &site, "127.0.0.1:0").err().unwrap();
     refused.assert(1, "not enough memory or address space");
+    let mut verify = segmentd();
+    let checked = run(&mut limited(verify.arg("verify").arg("--data").arg(site.data()), "-v 16000000"));
+    assert!(!checked.assert(1, "not enough memory or address space").stdout.contains("damaged"));
 }
 
 #[test]

@@ -78,6 +78,10 @@ func (c *Client) Lookup(ctx context.Context, ids []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Without one of its feeds, a listener would seem to be outside the segments that a campaign excludes.
+	if len(answer.UnavailableFeeds) > 0 {
+		return nil, fmt.Errorf("feeds are unavailable: %q", answer.UnavailableFeeds)
+	}
 	if answer.DictionaryOutdated || len(held.name) == 0 {
 		c.refreshDictionary()
 	}

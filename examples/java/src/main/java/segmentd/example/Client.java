@@ -6,6 +6,7 @@ import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
+import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.MetadataUtils;
 import java.io.IOException;
@@ -61,7 +62,13 @@ public final class Client implements AutoCloseable {
 
     private List<String> lookup(List<String> ids, Duration within) {
         var request = LookupRequest.newBuilder().setAccount(account).addAllIds(ids).build();
-        return service.withDeadlineAfter(within).lookup(request).getFeedsList().stream()
+        var answer = service.withDeadlineAfter(within).lookup(request);
+        // Without one of its feeds, a listener would seem to be outside the segments that a campaign excludes.
+        if (answer.getUnavailableFeedsCount() > 0) {
+            var why = "feeds are unavailable: " + answer.getUnavailableFeedsList();
+            throw Status.DATA_LOSS.withDescription(why).asRuntimeException();
+        }
+        return answer.getFeedsList().stream()
                 .flatMap(feed -> feed.getSegmentIdsList().stream().map(id -> feed.getFeed() + ":" + id))
                 .toList();
     }
