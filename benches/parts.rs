@@ -139,7 +139,9 @@ fn lookup(criterion: &mut Criterion) {
                     lookups.clear();
                     listeners.extend(ids.iter().map(|id| lookups.push(account, &[id], |id| Some((*id).clone()))));
                     for listener in listeners.drain(..) {
-                        lookups.read(&listener, DAY, |_, _, numbers| hits += black_box(numbers).len().min(1));
+                        lookups.read(&listener, (DAY, Default::default()), |_, _, numbers| {
+                            hits += black_box(numbers).len().min(1)
+                        });
                     }
                 }
                 assert_eq!(hits as f64, IDS as f64 * hit_ratio);

@@ -18,7 +18,9 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 SAMPLE = 200
 # These include ghz's own time, and a stream's is for all of its 100 requests.
-MAX_P99_MS = {"lookup": 5.0, "is-member": 5.0, "batch-lookup": 20.0, "stream-lookup": 50.0, "match": 5.0}
+LOOKUP_P99_MS = {"lookup": 5.0, "is-member": 5.0, "batch-lookup": 20.0, "stream-lookup": 50.0, "match": 5.0}
+# In a fleet, a write waits for the next chunk to be published.
+MAX_P99_MS = LOOKUP_P99_MS | {"write": 500.0}
 
 Json = dict[str, Any]
 
@@ -29,7 +31,7 @@ class Failure(Exception):
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calls", nargs="*", metavar="CALL", help=f"any of {', '.join(MAX_P99_MS)} (default: all)")
+    parser.add_argument("calls", nargs="*", metavar="CALL", help=f"of {', '.join(MAX_P99_MS)} (default: all but write)")
     parser.add_argument("--server", metavar="HOST:PORT", help="in place of each config's host")
     parser.add_argument("--data", type=Path, default=HERE / "data", help="what `segmentd generate --ghz` wrote")
     parser.add_argument("--duration", help="in place of each config's, such as 10s")
@@ -45,7 +47,7 @@ def main() -> int:
             parser.error(f"{program} is not on the PATH")
 
     failed = False
-    for call in args.calls or MAX_P99_MS:
+    for call in args.calls or LOOKUP_P99_MS:
         try:
             config = configure(call, args)
             check_answers(config)
@@ -82,6 +84,8 @@ def check_answers(config: Json) -> None:
         answer = json.loads(output([*command, config["host"], config["call"]], json.dumps(request)))
         if "error" in answer:
             raise Failure(repr(answer["error"]))
+        if "changes" in request and "ignored" not in answer:
+            return
         if any(any(answer.get(field, [])) for field in ("feeds", "listeners", "members", "campaigns")):
             return
     raise Failure("every answer is empty; load the inbox that was generated with this data, and set its campaigns")

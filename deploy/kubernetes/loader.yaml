@@ -1,4 +1,4 @@
-# The one process that reads the inbox and publishes. Lookups do not depend on it.
+# The one process that reads the inbox, takes writes and publishes. Lookups do not depend on it.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,7 +11,7 @@ metadata:
   name: segmentd-loader
 spec:
   clusterIP: None
-  # Its status is wanted most while the first load is still under way.
+  # Writers call this service. It takes writes, and its status is wanted most, while the first load is still under way.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/component: loader

@@ -16,6 +16,29 @@ tests:
             exp_annotations:
               summary: liveramp/shoes is overdue, and its listeners will expire. Run `segmentd status`, then ask the partner.
 
+  - name: quiet writers alert once for the whole fleet, and failing writes only if that lasts
+    interval: 1m
+    input_series:
+      - {series: 'segmentd_feed_quiet{job="s", instance="a", feed="events/site"}', values: 0x9 1x30}
+      - {series: 'segmentd_feed_quiet{job="s", instance="b", feed="events/site"}', values: 0x9 1x30}
+      - {series: 'segmentd_calls_total{job="s", instance="a", method="Write", code="UNAVAILABLE"}', values: 0+5x40}
+      - {series: 'segmentd_calls_total{job="s", instance="a", method="Write", code="RESOURCE_EXHAUSTED"}', values: 0 3x40}
+    alert_rule_test:
+      - {alertname: SegmentdWritersQuiet, eval_time: 14m}
+      - alertname: SegmentdWritersQuiet
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: s, feed: events/site, severity: warning}
+            exp_annotations:
+              summary: Nobody has written events/site for its quiet_after. Check its writers, and that they reach the loader.
+      - {alertname: SegmentdWritesFailing, eval_time: 9m}
+      - alertname: SegmentdWritesFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: s, code: UNAVAILABLE, severity: critical}
+            exp_annotations:
+              summary: Writes keep failing with UNAVAILABLE. `segmentd status` on the loader lists any errors.
+
   - name: a held delivery alerts until it is released, and a rejected one later
     interval: 1m
     input_series:

@@ -42,13 +42,28 @@ groups:
         annotations:
           summary: "Accounts with paused campaigns: {{ $value }}. `segmentd status` says why, and what to do."
 
-      # These two name the feed. They stand for segmentd_concerns of feed_stale, id_type_stale, feed_empty and feed_damaged.
+      # These three name the feed. They stand for
+      # segmentd_concerns of feed_stale, id_type_stale, feed_empty, writers_quiet and feed_damaged.
       - alert: SegmentdFeedStale
         expr: max by (job, feed) (segmentd_feed_stale) == 1
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.feed }} is overdue, and its listeners will expire. Run `segmentd status`, then ask the partner."
+
+      - alert: SegmentdWritersQuiet
+        expr: max by (job, feed) (segmentd_feed_quiet) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nobody has written {{ $labels.feed }} for its quiet_after. Check its writers, and that they reach the loader."
+
+      - alert: SegmentdWritesFailing
+        expr: sum by (job, code) (rate(segmentd_calls_total{method="Write", code=~"UNAVAILABLE|RESOURCE_EXHAUSTED"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Writes keep failing with {{ $labels.code }}. `segmentd status` on the loader lists any errors."
 
       - alert: SegmentdFeedDamaged
         expr: segmentd_feed_damaged == 1

@@ -33,6 +33,9 @@ pub enum Need<'a> {
     AnyAccount,
     /// An account's audiences: its segments' names, prices and reach. `--allow-anonymous` does not open these.
     Account(&'a str),
+    /// A write, before its feed is known.
+    AnyWrite,
+    Write(&'a str),
     Admin,
 }
 
@@ -44,6 +47,8 @@ pub enum Denied {
     OtherAccount,
     #[error("this needs an admin's token")]
     NotAdmin,
+    #[error("the token is not good for writing this feed")]
+    NotWriter,
 }
 
 /// A caller, as the policy that gave this value knows it.
@@ -91,13 +96,17 @@ impl Caller<'_> {
         let is_open = match need {
             _ if !exposure.allow_anonymous => clients.is_empty(),
             Need::AnyLookup | Need::Lookup(_) => true,
-            Need::AnyAccount | Need::Account(_) | Need::Admin => false,
+            Need::AnyAccount | Need::Account(_) | Need::AnyWrite | Need::Write(_) | Need::Admin => false,
         };
         match (self.client, need) {
             _ if is_open => Ok(()),
             (None, _) => Err(Denied::Unauthenticated),
             (Some(Client { admin: true, .. }), _) | (Some(_), Need::AnyLookup | Need::AnyAccount) => Ok(()),
             (Some(_), Need::Admin) => Err(Denied::NotAdmin),
+            (Some(client), Need::AnyWrite) => (!client.writes.is_empty()).then_some(()).ok_or(Denied::NotWriter),
+            (Some(client), Need::Write(feed)) => {
+                client.writes.iter().any(|pattern| pattern.matches(feed)).then_some(()).ok_or(Denied::NotWriter)
+            }
             (Some(client), Need::Lookup(account) | Need::Account(account)) => client
                 .accounts
                 .iter()

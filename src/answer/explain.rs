@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::round::{Asked, Round};
 use super::unanswered::Unanswered;
-use crate::model::{Day, Segment};
+use crate::model::{Second, Segment};
 use crate::settings::TokenHash;
 
 pub struct Explanation<'a> {
@@ -17,7 +17,8 @@ pub struct Explained<'a> {
     pub feed: &'a str,
     pub segment_id: &'a str,
     pub record: Option<&'a Segment>,
-    pub served_through: Day,
+    /// It is served before this.
+    pub expiry: Second,
     pub hidden: Option<Hidden>,
 }
 
@@ -33,26 +34,26 @@ pub enum Hidden {
 
 impl<'a> Round<'a> {
     /// Names and prices are more than an anonymous lookup is given, so it checks the token again.
-    pub fn explain(&self, token: Option<TokenHash>, asked: &Asked<'a>) -> Result<Explanation<'a>, Unanswered> {
+    pub fn explain(&mut self, token: Option<TokenHash>, asked: &Asked<'a>) -> Result<Explanation<'a>, Unanswered> {
         self.account_in_full(token, &asked.account().name)?;
         let (feeds, is_erased) = (&asked.account().holdings.feeds, self.lookups.is_erased(&asked.listener));
         let mut newest = BTreeMap::new();
         if !is_erased {
-            self.lookups.for_each_stored(&asked.listener, |place, number, day| {
-                let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(day);
-                *known = day.max(*known);
+            self.lookups.for_each_stored(&asked.listener, |place, number, expiry| {
+                let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
+                *known = expiry.max(*known);
             });
         }
-        let segments = newest.into_iter().map(|((place, segment_id), day)| {
+        let segments = newest.into_iter().map(|((place, segment_id), expiry)| {
             let feed = &feeds[place];
             let record = feed.catalog.taxonomy.get(segment_id);
             let hidden = match record {
-                _ if day < feed.cutoff(self.today) => Some(Hidden::Expired),
+                _ if expiry <= self.now => Some(Hidden::Expired),
                 _ if feed.served.serves_id(segment_id) => None,
                 Some(_) => Some(Hidden::Inactive),
                 None => Some(Hidden::Unknown),
             };
-            Explained { feed: feed.name(), segment_id, record, served_through: day.plus(feed.state.ttl_days), hidden }
+            Explained { feed: feed.name(), segment_id, record, expiry, hidden }
         });
         Ok(Explanation { segments: segments.collect(), is_erased })
     }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::unanswered::{Limit, Unanswered};
 use crate::access::Need;
 use crate::metrics::{HitTally, Hits};
-use crate::model::{Clock, Day, Id, SegmentNo};
+use crate::model::{Clock, Day, Id, Second, SegmentNo};
 use crate::node::Serving;
 use crate::query::campaigns::{CampaignSet, Match, Scratch};
 use crate::query::expression::TermNo;
@@ -17,6 +17,7 @@ use crate::settings::TokenHash;
 pub struct Round<'a> {
     pub serving: &'a Serving,
     pub today: Day,
+    pub now: Second,
     is_confirmed: bool,
     pub(super) lookups: Lookups<'a>,
     /// The account that was last opened for lookups, and with which token.
@@ -67,6 +68,7 @@ impl<'a> Round<'a> {
         Round {
             serving,
             today: Day::of_unix_s(unix_s),
+            now: Second::of_unix_s(unix_s),
             is_confirmed: serving.confirmation.holds(unix_s),
             lookups: Lookups::with_capacity(listeners),
             opened: None,
@@ -132,6 +134,18 @@ impl<'a> Round<'a> {
         self.lookups.is_full()
     }
 
+    /// Whether the last answer met a write that is newer than the round. A door must drop that answer, and ask again
+    /// in a new round.
+    #[inline(always)]
+    pub fn is_overtaken(&self) -> bool {
+        self.lookups.is_overtaken()
+    }
+
+    /// Lets the round go on, once the answer that was overtaken has been made in another.
+    pub fn forget_overtaken(&mut self) {
+        self.lookups.forget_overtaken();
+    }
+
     /// Forgets who has been asked about.
     #[inline]
     pub fn clear(&mut self) {
@@ -184,7 +198,7 @@ impl<'a> Round<'a> {
         let mut is_hit = false;
         self.lookups.read(
             &asked.listener,
-            self.today,
+            (self.today, self.now),
             #[inline(always)]
             |place, feed, numbers| {
                 feed.served.keep_served(numbers);
@@ -194,6 +208,9 @@ impl<'a> Round<'a> {
                 }
             },
         );
+        if self.is_overtaken() {
+            return;
+        }
         let hits = &*asked.account().holdings.hits;
         if self.tally.as_ref().is_some_and(|(counted, _)| !std::ptr::eq(*counted, hits)) {
             self.add_tally();

@@ -1,6 +1,10 @@
 //! Why a question gets no answer, and the limits on a question's size.
 
 use crate::access::Denied;
+use crate::ingest::Refusal;
+use crate::store::Refused;
+
+pub const MAX_CHANGES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unanswered {
@@ -16,6 +20,15 @@ pub enum Unanswered {
     TooMany(Limit),
     #[error("{0}")]
     DamagedCampaigns(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Refused(#[from] Refused),
+    /// This server cannot take writes, or not now.
+    #[error(transparent)]
+    Unwritten(#[from] Refusal),
+    #[error("too many writes are waiting, and this one changed nothing; send fewer at once, and try again")]
+    Busy,
 }
 
 /// How many of something one question may have.
@@ -28,6 +41,7 @@ pub struct Limit {
 impl Limit {
     pub const LISTENER_IDS: Limit = Limit { most: 64, what: "ids" };
     pub const BATCH_IDS: Limit = Limit { most: 10_000, what: "ids" };
+    pub const CHANGES: Limit = Limit { most: MAX_CHANGES, what: "changes" };
     pub const SEGMENTS: Limit = Limit { most: 10_000, what: "segments" };
 
     /// A door may call this as it reads, to stop early.

@@ -11,14 +11,18 @@ use super::options::Configured;
 use super::output::Output;
 use super::serve::Listening;
 use crate::access::Exposure;
-use crate::generate::{Deliveries, Feed, Shape, Workload, groundtruth};
-use crate::model::Day;
+use crate::generate::{Deliveries, Feed, Shape, Workload, events, groundtruth};
+use crate::model::{Day, Id};
 use crate::node::{Node, Setup};
 use crate::query::campaigns::{Book, Campaign};
 use crate::server::{self, Addresses};
+use crate::store::Write;
 
 const LISTENERS: u64 = 10_000;
 const PLACES: u32 = 200;
+/// The segments of the events feed.
+const VISITED: &str = "visited";
+const BOUGHT: &str = "just-bought";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,6 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let node = Node::new(loader, setup, configured.config, exposure);
     let report = node.scan();
     ensure!(report.errors.is_empty(), "{}", report.errors.join("; "));
+    node.write(&[first_events(&workload)?])?;
     Book::save(node.store(), &Feed::triton().owner(), &campaigns(&workload))?;
     server::run(node, args.listening.addresses(), args.listening.timing(), |addresses| {
         args.output.print(&Tour::new(addresses, inbox, &workload), Tour::text)
@@ -75,15 +80,26 @@ fn write_files(folder: &Path, inbox: &Path, workload: &Workload, today: Day) -> 
     )?;
     fs::write(folder.join("places.geojson"), groundtruth::places_geojson(PLACES, seed))?;
     let contracts = format!(
-        "[accounts.{}]\nfeeds = ['{triton}', '{}', '{}']",
+        "[accounts.{}]\nfeeds = ['{triton}', '{}', '{}', '{}']",
         triton.owner(),
         Feed::liveramp(),
-        Feed::groundtruth()
+        Feed::groundtruth(),
+        events::FEED
     );
     Ok(fs::write(folder.join("segmentd.toml"), format!("{contracts}\n\n[groundtruth]\nplaces = 'places.geojson'\n"))?)
 }
 
-/// The first three match the first listener, and the last shows what a paused campaign looks like.
+/// One listener in ten has visited the site, the first among them, and one in a hundred has just bought.
+fn first_events(workload: &Workload) -> Result<Write> {
+    let mut write = Write::to(events::FEED);
+    for listener in (0..LISTENERS).step_by(10) {
+        let segments = if listener % 100 == 50 { &[VISITED, BOUGHT][..] } else { &[VISITED] };
+        write.push(Id::parse(workload.id(listener).as_bytes())?, 86_400, segments, &[])?;
+    }
+    Ok(write)
+}
+
+/// The first four match the first listener, and the last shows what a paused campaign looks like.
 fn campaigns(workload: &Workload) -> Vec<Campaign> {
     let segments = workload.segments(0);
     let held = segments[0];
@@ -94,6 +110,7 @@ fn campaigns(workload: &Workload) -> Vec<Campaign> {
         ("either-audience", format!("{held} OR {lacked}")),
         ("returning-customers", format!("{held} AND {customers}")),
         ("everybody-else", format!("NOT {lacked}")),
+        ("come-back", format!("{0}:{VISITED} AND NOT {0}:{BOUGHT}", events::FEED)),
         ("new-customers", format!("{held} AND NOT {customers}")),
         ("lapsed-exclusion", format!("{held} AND NOT {}:retired", Feed::triton())),
     ];
@@ -109,6 +126,7 @@ impl Tour {
             format!("{program} lookup{server} --account {account} {id}"),
             format!("{program} lookup{server} --account {account} --explain {id}"),
             format!("{program} match{server} --account {account} {id}"),
+            format!("{program} write{server} {} {id} --add {BOUGHT} --ttl 1m", events::FEED),
             format!("{program} campaigns list{server} --account {account}"),
             format!("{program} reach{server} --account {account} '{}'", campaigns(workload)[0].target),
             format!("{program} status{server}"),

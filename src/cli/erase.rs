@@ -1,18 +1,17 @@
 //! `segmentd erase`: opts listeners out for good.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+use super::options::open_text;
 use super::output::{Output, counted, exit};
 use super::report;
 use crate::formats::cells::{bare, header_name, lines};
 use crate::formats::exported::unquoted;
-use crate::formats::text::{Chunk, Text};
+use crate::formats::text::Chunk;
 use crate::grpc::MAX_ERASE_IDS;
 use crate::grpc::client::{Client, Target};
 use crate::model::{Cause, Finding, Id, IdError, IdType, Kind, Tally};
@@ -84,9 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Eraser {
     fn read(&mut self, path: &Path) -> Result<()> {
-        let bytes: Box<dyn Read + Send> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let (mut text, mut chunk, mut number) =
-            (Text::open(&path.to_string_lossy(), bytes, u64::MAX)?, Chunk::default(), 0);
+        let (mut text, mut chunk, mut number) = (open_text(path)?, Chunk::default(), 0);
         while text.next_chunk(&mut chunk)? {
             for line in lines(chunk.text()) {
                 number += 1;

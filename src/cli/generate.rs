@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::output::{Output, counted};
-use crate::generate::{Deliveries, Feed, SegmentsEach, Shape, Workload, ghz, groundtruth};
+use crate::generate::{Deliveries, Feed, SegmentsEach, Shape, Workload, events, ghz, groundtruth};
 use crate::model::{Day, IdType};
 use crate::settings::SettingsError;
 
@@ -47,6 +47,9 @@ pub struct Args {
     /// GroundTruth's places
     #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     places: u32,
+    /// Also write the listeners to this file, as rows for `segmentd write --file`
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
     /// Also write a data file for each of ghz's calls to this folder
     #[arg(long, value_name = "DIR")]
     ghz: Option<PathBuf>,
@@ -101,13 +104,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
     refuse(has_pings && args.incremental.is_some(), "GroundTruth has no incremental files")?;
     refuse(args.ghz.is_some() && listed.is_none(), "--ghz needs a feed of Triton's or LiveRamp's")?;
 
-    let mut written = Written { inbox: args.out.clone(), day, feeds: Vec::new(), settings: None, ghz: Vec::new() };
+    let mut written = Written {
+        inbox: args.out.clone(),
+        day,
+        feeds: Vec::new(),
+        settings: None,
+        events: args.events.clone(),
+        ghz: Vec::new(),
+    };
     for feed in &feeds {
         let rows = write_feed(&args, &workload, feed, day)?;
         written.feeds.push(WrittenFeed { feed: feed.to_string(), account: feed.owner(), rows, id: workload.id(0) });
     }
     if has_pings {
         written.settings = Some(write_settings(&args, &feeds, workload.shape().seed)?);
+    }
+    if let Some(path) = &args.events {
+        events::write_rows(path, &workload)?;
     }
     if let (Some(folder), Some(feed)) = (&args.ghz, listed) {
         written.ghz =
@@ -162,6 +175,7 @@ struct Written {
     day: Day,
     feeds: Vec<WrittenFeed>,
     settings: Option<PathBuf>,
+    events: Option<PathBuf>,
     ghz: Vec<PathBuf>,
 }
 
@@ -178,11 +192,14 @@ impl Written {
     fn text(&self) -> Vec<String> {
         let mut lines = vec![format!("Wrote to {}, dated {}:", self.inbox.display(), self.day)];
         lines.extend(self.feeds.iter().map(|feed| format!("  {}: {}", feed.feed, counted(feed.rows, "row"))));
-        lines.extend(self.ghz.iter().map(|path| format!("Wrote {}", path.display())));
+        lines.extend(self.events.iter().chain(&self.ghz).map(|path| format!("Wrote {}", path.display())));
         let config = self.settings.as_ref().map(|path| format!(" --config {}", path.display())).unwrap_or_default();
         lines.push("Try:".into());
         lines.push(format!("  segmentd serve --inbox {} --data data{config}", self.inbox.display()));
         lines.push(format!("  segmentd lookup --account {} {}", self.feeds[0].account, self.feeds[0].id));
+        lines.extend(
+            self.events.iter().map(|path| format!("  segmentd write {} --file {}", events::FEED, path.display())),
+        );
         lines
     }
 }

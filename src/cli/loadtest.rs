@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::generate::{Population, share};
 use super::options::positive_duration;
 use super::output::{Output, exit, table};
-use crate::generate::Feed;
+use crate::generate::{Feed, events};
 use crate::grpc::client::Target;
 use crate::loadtest::open_loop::{Outcome, Percentiles};
 use crate::loadtest::{Call, Plan};
@@ -33,7 +33,7 @@ pub struct Args {
     /// The share of ids that are in the generated files
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     hit_ratio: f64,
-    /// Ids in each batch-lookup
+    /// Ids in each batch-lookup, or changes in each write
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u16).range(1..=10_000))]
     batch: u16,
     /// Fail if the 99th percentile is over this, such as 1ms
@@ -42,7 +42,7 @@ pub struct Args {
     /// The generated feed
     #[arg(long, default_value_t = Feed::triton())]
     feed: Feed,
-    /// The account to ask for [default: the feed's owner]
+    /// The account to ask for [default: the feed's owner], or the feed to write [default: events/site]
     #[arg(long)]
     account: Option<String>,
     #[command(flatten)]
@@ -57,7 +57,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let workload = args.population.workload()?;
     let plan = Plan {
         workload: &workload,
-        account: args.account.unwrap_or_else(|| args.feed.owner()),
+        account: args
+            .account
+            .unwrap_or_else(|| if args.call == Call::Write { events::FEED.into() } else { args.feed.owner() }),
         feed: args.feed,
         call: args.call,
         rate: args.rate,
@@ -96,11 +98,12 @@ impl Report {
             [name.to_owned()].into_iter().chain(cells).collect()
         };
         let mut lines = vec![format!(
-            "{:?}: {} answers in {seconds:.1} s, {} a second of {} planned. Found {} of {} ids.",
+            "{:?}: {} answers in {seconds:.1} s, {} a second of {} planned. {} {} of {} ids.",
             self.call,
             HumanCount(*answered),
             HumanCount((*answered as f64 / seconds).round() as u64),
             HumanCount(self.rate.into()),
+            if self.call == Call::Write { "Wrote" } else { "Found" },
             HumanCount(*found),
             HumanCount(self.ids),
         )];

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::output::{Output, exit, table};
 use crate::grpc::client::Target;
 use crate::grpc::proto::{ExplainResponse, LookupResponse};
-use crate::model::{Id, dollars};
+use crate::model::{Id, dollars, is_events_feed};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,7 +82,7 @@ fn explanation(answer: &ExplainResponse) -> Vec<String> {
             segment.segment_id.clone(),
             segment.name.clone(),
             price,
-            segment.served_through.clone(),
+            if is_events_feed(&segment.feed) { segment.expires.clone() } else { segment.served_through.clone() },
             state,
         ]
     });

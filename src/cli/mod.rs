@@ -18,6 +18,7 @@ mod serve;
 mod status;
 mod token;
 mod verify;
+mod write;
 
 use std::io;
 use std::process::ExitCode;
@@ -56,6 +57,8 @@ enum Command {
     Check(check::Args),
     /// Ask a server for a listener's segments
     Lookup(lookup::Args),
+    /// Add a listener to segments of an events feed or remove it, or write a file of listeners
+    Write(write::Args),
     /// Show a server's feeds and deliveries, and what needs attention
     Status(status::Args),
     /// Ask a server which campaigns target a listener, and at what data fee
@@ -112,6 +115,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Load(args) => load::run(args),
         Command::Check(args) => check::run(args),
         Command::Lookup(args) => lookup::run(args),
+        Command::Write(args) => write::run(args),
         Command::Status(args) => status::run(args),
         Command::Match(args) => args.run(),
         Command::Campaigns(args) => args.run(),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::output::Output;
 use super::report;
 use crate::grpc::client::{Client, Target};
-use crate::model::Report;
+use crate::model::{Report, is_events_feed};
 
 #[derive(clap::Args)]
 pub struct Reload {
@@ -75,6 +75,14 @@ impl OnDelivery {
 
 impl DropFeed {
     pub fn run(self) -> Result<ExitCode> {
+        let OnFeed { feed, asking } = &self.on;
+        if is_events_feed(feed) && self.id_type.is_none() {
+            let report = asking.target.connect()?.drop_feed(feed)?;
+            asking.output.print(&report, |report| {
+                vec![format!("Dropped {feed}. The store is at version {}.", report.version)]
+            })?;
+            return Ok(ExitCode::SUCCESS);
+        }
         self.on.asking.ask(|client| match &self.id_type {
             Some(id_type) => client.drop_id_type(&self.on.feed, id_type),
             None => client.drop_feed(&self.on.feed),

@@ -1,5 +1,7 @@
 //! Options that several commands share.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use jiff::Timestamp;
 use super::logging::PROGRESS;
 use super::output::Output;
 use crate::bucket::Bucket;
+use crate::formats::text::Text;
 use crate::grpc::client::Target;
 use crate::ingest::{Config, Loader};
 use crate::model::Clock;
@@ -83,6 +86,12 @@ pub fn published(location: &str) -> Result<Bucket, SettingsError> {
 
 fn bucket(location: &str) -> Result<Bucket, SettingsError> {
     Bucket::open(location).map_err(|error| SettingsError(error.to_string()))
+}
+
+/// A file's text, gzipped or not. `-` is standard input.
+pub fn open_text(path: &Path) -> Result<Text<'static>> {
+    let bytes: Box<dyn Read + Send> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    Ok(Text::open(&path.to_string_lossy(), bytes, u64::MAX)?)
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {

@@ -15,12 +15,12 @@ use crate::ingest::{Config, Loader};
 use crate::node::{Node, Role, Setup};
 use crate::replica::{Follower, Publisher};
 use crate::server::{self, Addresses, Timing};
-use crate::settings::parse_duration;
+use crate::settings::{SettingsError, parse_duration};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where partners drop their files. It may repeat, and take options: ?at=prod/Acme&role=ARN
-    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", required_unless_present = "follow")]
+    /// Where partners drop their files, if any do. It may repeat, and take options: ?at=prod/Acme&role=ARN
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX")]
     inbox: Vec<String>,
     /// Where the store is kept. It is made if need be
     #[arg(long, value_name = "DIR")]
@@ -34,8 +34,8 @@ pub struct Args {
     /// Be a read-only replica of what a loader publishes here
     #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", help_heading = "Fleet", conflicts_with_all = ["inbox", "publish"])]
     follow: Option<String>,
-    /// How long a replica waits between looks for new feeds. It looks for opt-outs four times a second
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Fleet", conflicts_with = "inbox")]
+    /// How long a replica waits between looks for new feeds. It looks for opt-outs and writes four times a second
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Fleet", requires = "follow", conflicts_with_all = ["inbox", "publish"])]
     poll_interval: Duration,
     /// Refuse lookups after this long without confirming that no published opt-out is missing
     #[arg(long, value_name = "TIME|off", default_value = "24h", value_parser = max_lag, help_heading = "Fleet")]
@@ -83,6 +83,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let setup = Setup::new(args.configured.read()?, exposure)?;
     let role = args.role(&setup.config)?;
     let node = Node::new(role, setup, args.configured.config, exposure);
+    if args.inbox.is_empty() && args.follow.is_none() && !node.store().view().feeds.is_empty() {
+        let why = "has feeds of partners' files, which would get no more; give --inbox";
+        return Err(SettingsError(format!("{} {why}", args.data.display())).into());
+    }
     server::run(node, args.listening.addresses(), args.listening.timing(), |addresses| {
         if args.json {
             writeln!(std::io::stdout(), "{}", serde_json::to_string(&addresses)?)?;

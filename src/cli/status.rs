@@ -9,7 +9,7 @@ use super::output::{Output, counted, table};
 use super::report;
 use crate::grpc::client::Target;
 use crate::grpc::proto::StatusRequest;
-use crate::model::Day;
+use crate::model::{Day, is_events_feed};
 use crate::status::{AccountCampaigns, Concern, FeedStatus, PausedCampaign, SegmentStatus, Status, Summary};
 
 /// How many applied deliveries and segments the text shows. `--json` has more.
@@ -102,7 +102,8 @@ fn segments(status: &Status) -> Vec<String> {
     }
     let row = |segment: &SegmentStatus| {
         let count = |listeners| format!("{}{}", if segment.sampled { "~" } else { "" }, HumanCount(listeners));
-        let name = segment.name.as_deref().unwrap_or("(not in the taxonomy)");
+        let name =
+            segment.name.as_deref().unwrap_or(if is_events_feed(&segment.feed) { "" } else { "(not in the taxonomy)" });
         let name = format!("{name}{}", if segment.served { "" } else { " (hidden)" });
         vec![format!("{}:{}", segment.feed, segment.id), segment.listeners.map_or("not counted".into(), count), name]
     };

@@ -1,6 +1,7 @@
 //! Partners' paths and files. It is synchronous, and knows nothing of where bytes come from or go to.
 
 pub mod cells;
+pub mod change_rows;
 pub mod container;
 pub mod exported;
 pub mod first_lines;

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::campaigns::campaigns;
+use super::events;
 use super::feed::Feed;
 use super::workload::Workload;
 
@@ -15,7 +16,8 @@ const BATCH_IDS: usize = 100;
 /// ghz sends the whole file on each stream, and times the stream as one call.
 const STREAM_REQUESTS: usize = 100;
 
-/// Writes `lookup.json`, `is-member.json`, `batch-lookup.json`, `stream-lookup.json` and `match.json`.
+/// Writes `lookup.json`, `is-member.json`, `batch-lookup.json`, `stream-lookup.json`, `match.json` and
+/// `write.json`.
 /// Each but the stream's names about `ids` listeners. `campaigns.json` has campaigns for Match to find.
 pub fn write(
     folder: &Path,
@@ -35,6 +37,13 @@ pub fn write(
         request["segments"] = json!(segments);
         request
     };
+    let mut write_request = |listeners: &[u64]| {
+        let change = |&listener: &u64| {
+            let (segment, ttl_s) = events::draw(workload, listener, &mut rng);
+            json!({ "id": workload.id(listener), "add": [segment], "ttl_s": ttl_s })
+        };
+        json!({ "feed": events::FEED, "changes": Vec::from_iter(listeners.iter().map(change)) })
+    };
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let write = |name: &str, requests: &mut dyn Iterator<Item = Value>| {
         let path = folder.join(name);
@@ -49,6 +58,7 @@ pub fn write(
         write("batch-lookup.json", &mut listeners.chunks(BATCH_IDS).map(ask))?,
         write("stream-lookup.json", &mut listeners.chunks(1).take(STREAM_REQUESTS).map(ask))?,
         write("match.json", &mut listeners.chunks(1).map(ask))?,
+        write("write.json", &mut listeners.chunks(BATCH_IDS).map(&mut write_request))?,
         write("campaigns.json", &mut campaigns(workload, feed, campaign_count).iter().map(|campaign| json!(campaign)))?,
     ])
 }

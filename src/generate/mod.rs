@@ -1,6 +1,7 @@
 //! Seeded synthetic deliveries of each partner, for the demo, tests, load tests and benchmarks.
 
 mod campaigns;
+pub mod events;
 mod feed;
 pub mod ghz;
 pub mod groundtruth;

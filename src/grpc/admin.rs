@@ -11,7 +11,7 @@ use super::convert::deliveries;
 use super::proto::admin_service_server::AdminService;
 use super::proto::*;
 use crate::ingest::{Config, Ledger, Loader, Refusal};
-use crate::model::{IdType, Report};
+use crate::model::{IdType, Report, is_events_feed};
 use crate::node::Node;
 use crate::query::erasure::Erasure;
 use crate::status::Monitor;
@@ -55,6 +55,10 @@ impl AdminService for Admin {
     }
 
     async fn drop_feed(&self, request: Request<DropFeedRequest>) -> Reply<DropFeedResponse> {
+        if is_events_feed(&request.get_ref().feed) {
+            let version = self.blocking(move |node| Ok(node.drop_events_feed(&request.get_ref().feed)?)).await?;
+            return Ok(Response::new(DropFeedResponse { deliveries: vec![], version }));
+        }
         let (deliveries, version) =
             self.undo(move |loader, config| loader.drop_feed(config, &request.get_ref().feed)).await?;
         Ok(Response::new(DropFeedResponse { deliveries, version }))
@@ -101,10 +105,10 @@ impl AdminService for Admin {
 
 /// A held delivery may be released later, so its id type counts as one that a feed has.
 fn erasure(node: &Node, ids: &[String]) -> Erasure {
-    let view = node.store().view();
-    let ledgers = Vec::from_iter(view.feeds.values().map(|feed| Ledger::of(feed)));
+    let feeds = Vec::from_iter(node.serving().directory.feeds().cloned());
+    let ledgers = Vec::from_iter(feeds.iter().map(|feed| Ledger::of(feed)));
     let delivered: BTreeSet<_> = ledgers.iter().flat_map(|ledger| ledger.other_id_types()).collect();
-    Erasure::of(ids, &view, &delivered.into_iter().cloned().collect(), &node.setup().config.settings)
+    Erasure::of(ids, &feeds, &delivered.into_iter().cloned().collect(), &node.setup().config.settings)
 }
 
 impl Admin {

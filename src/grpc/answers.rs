@@ -10,8 +10,8 @@ use super::proto::{ExplainResponse, ExplainedSegment, IgnoredId};
 use super::wire::{Question, write_bytes, write_framed, write_nested, write_number, write_packed, write_text};
 use crate::answer::{Asked, Explanation, Limit, Membership, Numbering, Round, Segments};
 use crate::metrics::CODES;
-use crate::model::{Clock, Id, SegmentNo};
-use crate::node::Serving;
+use crate::model::{Id, SegmentNo};
+use crate::node::{Node, Serving};
 use crate::query::{Account, ServedFeed};
 use crate::settings::TokenHash;
 use crate::system::vectorized;
@@ -41,6 +41,7 @@ struct Begun<'r, 'a> {
 
 /// Answers a round's requests, and remembers the last dictionary, since the next request is likely to name it too.
 struct Answerer<'r, 'a> {
+    node: &'a Node,
     round: Round<'a>,
     question: Question<'r>,
     numbered_for: (&'r [u8], &'a str),
@@ -52,18 +53,18 @@ thread_local! {
 }
 
 /// Answers a turn's worth of requests in order, as one batch. Each framed answer is appended to a buffer, which `done` is
-/// then given with the request's `T`; a request that fails appends nothing. At the end `finish` is given the buffer.
+/// then given with the request's `T`; a request that fails appends nothing. The caller must come again for any
+/// request that is left. At the end `finish` is given the buffer.
 #[inline]
 pub fn answer_each<'r, T, R>(
+    node: &Node,
     serving: &Serving,
-    clock: &Clock,
     mut requests: impl Iterator<Item = (Request<'r>, T)>,
     finish: impl FnOnce(&mut Vec<u8>) -> R,
     mut done: impl FnMut(T, Result<(), Status>, &mut Vec<u8>),
 ) -> R {
     let expected = requests.size_hint().1.unwrap_or(usize::MAX).min(256);
-    let (round, (question, numbered_for, numbering)) = (Round::new(serving, clock, expected), Default::default());
-    let mut answerer = Answerer { round, question, numbered_for, numbering };
+    let mut answerer = Answerer::new(node, serving, expected);
     let (mut out, mut window, mut answered_bytes) = (OUT.take(), Vec::with_capacity(expected), 0);
     vectorized(
         #[inline(always)]
@@ -90,6 +91,9 @@ pub fn answer_each<'r, T, R>(
                         ),
                         Err(status) => Err(status),
                     };
+                    if answerer.round.is_overtaken() {
+                        return out.truncate(start);
+                    }
                     if result.is_err() {
                         out.truncate(start);
                     }
@@ -130,6 +134,12 @@ pub fn ignored(ids: &[impl AsRef<[u8]>]) -> Vec<IgnoredId> {
 
 impl<'r, 'a> Answerer<'r, 'a> {
     #[inline(always)]
+    fn new(node: &'a Node, serving: &'a Serving, listeners: usize) -> Answerer<'r, 'a> {
+        let (question, numbered_for, numbering) = Default::default();
+        Answerer { node, round: Round::new(serving, &node.clock, listeners), question, numbered_for, numbering }
+    }
+
+    #[inline(always)]
     fn begin(&mut self, request: Request<'r>) -> Result<Begun<'r, 'a>, Status> {
         if matches!(request.method, Method::BatchLookup | Method::GetDictionary) {
             return Ok(Begun { request, dictionary: &[], asked: None });
@@ -158,7 +168,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         }
         let account = self.read(begun.request)?;
         match (begun.request.method, &begun.asked) {
-            (Method::BatchLookup, _) => self.batch(account, out),
+            (Method::BatchLookup, _) => self.batch(begun.request.token, account, out),
             (Method::IsMember, Some(asked)) => self.is_member(asked, out),
             (Method::Explain, Some(asked)) => self.explain(*begun.request.token, asked, out),
             _ => write_dictionary(account, out),
@@ -182,7 +192,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         }
     }
 
-    fn batch(&mut self, account: Account<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+    fn batch(&mut self, token: &Option<TokenHash>, account: Account<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
         self.use_dictionary(self.question.dictionary, account);
         let (count, mut next, mut ignored_ids) = (self.question.ids.len(), 0, 0);
         let mut window = Vec::with_capacity(count.min(256));
@@ -193,14 +203,19 @@ impl<'r, 'a> Answerer<'r, 'a> {
                     self.round.clear();
                     window.clear();
                     self.round.ask_each(account, &self.question.ids, next, &mut window)?;
-                    next += window.len();
                     for asked in &window {
+                        let start = out.len();
                         write_nested(
                             out,
                             1,
                             #[inline(always)]
                             |out| self.write_listener(asked, out),
                         );
+                        if self.round.is_overtaken() {
+                            out.truncate(start);
+                            self.write_afresh(token, account, self.question.ids[next], out)?;
+                        }
+                        next += 1;
                         ignored_ids += asked.ignored_ids;
                         check_size(out, "ask for fewer ids at once")?;
                     }
@@ -211,6 +226,35 @@ impl<'r, 'a> Answerer<'r, 'a> {
         self.write_ending(ignored_ids, &account.unavailable, out);
         self.write_numbering(out);
         Ok(())
+    }
+
+    /// Answers one listener of a batch from the newest view, by segment ids. If the whole batch began again, writers
+    /// who keep adding segments could keep it from ever ending.
+    #[cold]
+    fn write_afresh(
+        &mut self,
+        token: &Option<TokenHash>,
+        account: Account,
+        id: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Status> {
+        let start = out.len();
+        loop {
+            let serving = self.node.serving();
+            let mut fresh = Answerer::new(self.node, &serving, 1);
+            let newer = fresh.round.account(token, &account.name)?;
+            if newer.unavailable != account.unavailable {
+                // The answer could not say so for one listener, so the round stays overtaken.
+                return Err(Status::aborted(""));
+            }
+            let asked = fresh.round.ask(newer, &[id])?;
+            write_nested(out, 1, |out| fresh.write_listener(&asked, out));
+            if !fresh.round.is_overtaken() {
+                self.round.forget_overtaken();
+                return Ok(());
+            }
+            out.truncate(start);
+        }
     }
 
     fn matches(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
@@ -234,14 +278,15 @@ impl<'r, 'a> Answerer<'r, 'a> {
         Ok(())
     }
 
-    fn explain(&self, token: Option<TokenHash>, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
+    fn explain(&mut self, token: Option<TokenHash>, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
         let Explanation { segments, is_erased } = self.round.explain(token, asked)?;
         let segments = segments.into_iter().map(|segment| ExplainedSegment {
             feed: segment.feed.into(),
             segment_id: segment.segment_id.into(),
             name: segment.record.map(|record| record.name.clone()).unwrap_or_default(),
             cpm_micros: segment.record.map_or(0, |record| record.cpm_micros),
-            served_through: segment.served_through.to_string(),
+            served_through: segment.expiry.day_before().to_string(),
+            expires: segment.expiry.to_string(),
             hidden: segment.hidden.map(|why| why.to_string()).unwrap_or_default(),
         });
         let answer = ExplainResponse {
@@ -316,4 +361,43 @@ fn check_size(out: &[u8], advice: &str) -> Result<(), Status> {
         return Err(Status::resource_exhausted(format!("the answer would pass 64 MiB; {advice}")));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::grpc::proto::{BatchLookupRequest, BatchLookupResponse};
+    use crate::ingest::{Config, Loader};
+    use crate::model::{Clock, Environment};
+    use crate::node::{Role, Setup};
+    use crate::store::{Store, Write};
+
+    #[test]
+    fn a_batch_that_a_write_overtakes_is_answered_whole_in_its_turn() {
+        let data = tempfile::tempdir().unwrap();
+        let store = Store::open(data.path(), Environment::Prod, Clock::fixed(1 << 30), Default::default()).unwrap();
+        let role = Role::Alone(Loader::new(Arc::new(store), vec![], Default::default()));
+        let node =
+            Node::new(role, Setup::new(Config::default(), Default::default()).unwrap(), None, Default::default());
+        node.start();
+        node.scan();
+        let add = |id: &str, segments: &[&str]| {
+            let mut write = Write::to("events/site");
+            write.push(Id::parse(id.as_bytes()).unwrap(), 60, segments, &[]).unwrap();
+            node.write(&[write]).unwrap();
+        };
+        add("cookie:a", &["old"]);
+        let earlier = node.serving();
+        add("cookie:b", &["old", "new"]);
+
+        let ids = ["cookie:a", "cookie:b", "cookie:a"].map(String::from).into();
+        let bytes = BatchLookupRequest { account: "events/site".into(), ids, ..Default::default() }.encode_to_vec();
+        let request = Request { method: Method::BatchLookup, token: &None, bytes: &bytes };
+        let framed =
+            answer_each(&node, &earlier, [(request, ())].into_iter(), take_bytes, |(), result, _| result.unwrap());
+        let listeners = BatchLookupResponse::decode(&framed[5..]).unwrap().listeners;
+        assert_eq!(Vec::from_iter(listeners.iter().map(|found| found.feeds[0].segment_ids.len())), [1, 2, 1]);
+    }
 }

@@ -68,7 +68,7 @@ impl Audiences {
     ) -> Result<Response<A>, Status> {
         let token = request.extensions().get().copied();
         // Checked before the wait too, so that a refusal is quick.
-        Scope::new(&self.node, token, &account)?;
+        Round::new(&self.node.serving(), &self.node.clock, 0).account_in_full(token, &account)?;
         let turn = self.turns[usize::from(exact)].clone().acquire_owned().await;
         let (node, (sender, receiver)) = (self.node.clone(), oneshot::channel());
         // A thread cannot raise its priority again, so none is borrowed from the runtime's pool.
@@ -92,10 +92,10 @@ impl Audiences {
 
 impl Scope {
     fn new(node: &Node, token: Option<TokenHash>, account: &str) -> Result<Scope, Status> {
-        let serving = node.serving();
+        let serving = node.serving().clone();
         let round = Round::new(&serving, &node.clock, 0);
         let account = round.account_in_full(token, account)?;
-        let (holdings, opt_outs) = (account.holdings.clone(), account.opt_outs.clone());
+        let (holdings, opt_outs) = (account.holdings.for_counting(round.now), account.opt_outs.clone());
         Ok(Scope { holdings, opt_outs, setup: serving.setup.clone(), version: serving.version, today: round.today })
     }
 

@@ -1,4 +1,4 @@
-//! One connection that makes any of the lookup calls, and says only how many listeners it found something for.
+//! One connection that makes any of the lookup calls, or a write, and says only how many listeners it found something for.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -12,7 +12,8 @@ use tonic::{Code, Status};
 
 use super::client::Target;
 use super::proto::lookup_service_client::LookupServiceClient;
-use super::proto::{BatchLookupRequest, IsMemberRequest, LookupRequest, LookupResponse, MatchRequest};
+use super::proto::write_service_client::WriteServiceClient;
+use super::proto::{BatchLookupRequest, IsMemberRequest, LookupRequest, LookupResponse, MatchRequest, WriteRequest};
 use crate::metrics::CODES;
 
 /// A request, with the call that takes it.
@@ -23,23 +24,27 @@ pub enum Question {
     /// Sent on the connection's one stream.
     StreamLookup(LookupRequest),
     Match(MatchRequest),
+    Write(WriteRequest),
 }
 
 /// A connection. Its queues have no bound of their own: whoever asks bounds the questions in flight.
 pub struct Caller {
     target: Target,
     client: LookupServiceClient<Channel>,
+    writer: WriteServiceClient<Channel>,
     stream: Mutex<Option<Arc<Stream>>>,
 }
 
 impl Caller {
     pub async fn connect(target: &Target) -> Result<Caller> {
-        let client = LookupServiceClient::new(target.channel().await?).max_decoding_message_size(usize::MAX);
-        Ok(Caller { target: target.clone(), client, stream: Mutex::default() })
+        let channel = target.channel().await?;
+        let (writer, client) = (WriteServiceClient::new(channel.clone()), LookupServiceClient::new(channel));
+        let client = client.max_decoding_message_size(usize::MAX);
+        Ok(Caller { target: target.clone(), client, writer, stream: Mutex::default() })
     }
 
-    /// Returns how many of the question's listeners had a segment, a membership or a campaign. An answer that
-    /// ignored an id or lacked a feed is an error.
+    /// Returns how many of the question's listeners had a segment, a membership or a campaign, or were written.
+    /// An answer that ignored an id or lacked a feed is an error.
     pub async fn ask(&self, question: Question) -> Result<u64> {
         let (mut client, target) = (self.client.clone(), &self.target);
         match question {
@@ -59,6 +64,11 @@ impl Caller {
                 whole(answer.ignored_ids, &answer.unavailable_feeds)?;
                 ensure!(answer.listeners.len() == asked, "a batch's answer did not have one listener for each id");
                 Ok(answer.listeners.iter().filter(|listener| !listener.feeds.is_empty()).count() as u64)
+            }
+            Question::Write(request) => {
+                let count = request.changes.len() as u64;
+                let answer = self.writer.clone().write(target.request(request)).await.map_err(failed)?.into_inner();
+                whole(answer.ignored.len() as u32, &[]).map(|()| count)
             }
             Question::Match(request) => {
                 let answer = client.r#match(target.request(request)).await.map_err(failed)?.into_inner();

@@ -18,8 +18,8 @@ use super::messages::Messages;
 use super::reply::{Reply, Unsent};
 use super::requests::Requests;
 use super::room::{Charge, Holder, Room};
-use super::{generated, stream};
-use crate::answer::admit;
+use super::{generated, stream, writes};
+use crate::answer::{WriteQueue, admit};
 use crate::metrics::Calls;
 use crate::node::Node;
 use crate::settings::TokenHash;
@@ -34,6 +34,7 @@ pub struct Services {
     /// For each of [`CALLS`].
     counters: [Arc<Calls>; CALLS.len()],
     open_streams: Semaphore,
+    writes: WriteQueue,
 }
 
 /// What one connection's calls share.
@@ -59,7 +60,8 @@ impl Services {
     pub fn new(node: Arc<Node>, generated: Routes) -> Services {
         let counters = CALLS.map(|(path, _)| node.metrics.calls(path.rsplit('/').next().unwrap_or(path)));
         let open_streams = Semaphore::new(MAX_OPEN_STREAMS);
-        Services { node, room: Arc::default(), generated: generated.prepare(), counters, open_streams }
+        let writes = WriteQueue::new(node.clone());
+        Services { node, room: Arc::default(), generated: generated.prepare(), counters, open_streams, writes }
     }
 
     /// What all connections hold, of requests and answers.
@@ -115,6 +117,11 @@ impl<'a> Door<'a> {
                     None
                 }))
             }
+            Handler::Write => Some(Box::pin(async move {
+                let result = writes::serve(&services.node, &services.writes, token, requests, &mut reply).await;
+                reply.end(result, Instant::now());
+                None
+            })),
             Handler::Audience | Handler::Admin | Handler::Open => {
                 // The rest of the request's URI may be long, and nobody is charged for it.
                 let uri = parts.uri.path().parse().unwrap_or_default();

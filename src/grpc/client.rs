@@ -13,6 +13,7 @@ use super::convert::report;
 use super::proto::admin_service_client::AdminServiceClient;
 use super::proto::audience_service_client::AudienceServiceClient;
 use super::proto::lookup_service_client::LookupServiceClient;
+use super::proto::write_service_client::WriteServiceClient;
 use super::proto::*;
 use crate::metrics::CODES;
 use crate::model::Report;
@@ -145,6 +146,14 @@ impl Client {
 
     pub fn erase(&self, ids: Vec<String>) -> Result<EraseResponse> {
         self.wait(self.admin().erase(self.request(EraseRequest { ids })))
+    }
+
+    pub fn write(&self, feed: &str, changes: Vec<Change>) -> Result<WriteResponse> {
+        self.wait(self.writes().write(self.request(WriteRequest { feed: feed.into(), changes })))
+    }
+
+    pub fn writes(&self) -> WriteServiceClient<Channel> {
+        WriteServiceClient::new(self.channel())
     }
 
     pub fn lookups(&self) -> LookupServiceClient<Channel> {

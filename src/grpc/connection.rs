@@ -173,8 +173,8 @@ impl<'a> Connection<'a> {
             (Request { method: *method, token, bytes: messages.ready().next().unwrap_or_default() }, reply)
         });
         answer_each(
+            node,
             &node.serving(),
-            &node.clock,
             requests,
             |_| (),
             |reply, result, out| {

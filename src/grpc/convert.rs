@@ -7,6 +7,7 @@ use crate::access::Denied;
 use crate::answer::Unanswered;
 use crate::ingest::Refusal;
 use crate::model::{Delivery, DeliveryState, Finding, Kind, Place, Report};
+use crate::store::Refused;
 
 pub fn deliveries(deliveries: Vec<Delivery>) -> Vec<proto::Delivery> {
     deliveries.into_iter().map(Into::into).collect()
@@ -53,10 +54,14 @@ impl From<Unanswered> for Status {
     fn from(why: Unanswered) -> Status {
         let code = match why {
             Unanswered::Denied(Denied::Unauthenticated) => Code::Unauthenticated,
-            Unanswered::Denied(Denied::OtherAccount | Denied::NotAdmin) => Code::PermissionDenied,
+            Unanswered::Denied(Denied::OtherAccount | Denied::NotAdmin | Denied::NotWriter) => Code::PermissionDenied,
             Unanswered::Loading | Unanswered::Unconfirmed => Code::Unavailable,
             Unanswered::NoAccount => Code::NotFound,
-            Unanswered::TooMany(_) => Code::InvalidArgument,
+            Unanswered::Unwritten(refusal) => return refusal.into(),
+            Unanswered::Refused(Refused::Damaged(_)) => Code::Unavailable,
+            Unanswered::Refused(_) => Code::FailedPrecondition,
+            Unanswered::Busy => Code::ResourceExhausted,
+            Unanswered::TooMany(_) | Unanswered::Invalid(_) => Code::InvalidArgument,
             Unanswered::DamagedCampaigns(_) => Code::DataLoss,
         };
         Status::new(code, why.to_string())

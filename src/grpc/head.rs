@@ -19,6 +19,7 @@ pub enum Handler {
     /// A unary call that is answered in its connection's turn.
     Direct(Method),
     StreamLookup,
+    Write,
     /// These three go to tonic's generated services. An audience call checks its account once it has read it.
     Audience,
     Admin,
@@ -36,12 +37,13 @@ pub enum Method {
 }
 
 /// Every call that needs a token, the commonest first.
-pub const CALLS: [(&str, Handler); 19] = [
+pub const CALLS: [(&str, Handler); 20] = [
     ("LookupService/Lookup", Handler::Direct(Method::Lookup)),
     ("LookupService/IsMember", Handler::Direct(Method::IsMember)),
     ("LookupService/Match", Handler::Direct(Method::Match)),
     ("LookupService/BatchLookup", Handler::Direct(Method::BatchLookup)),
     ("LookupService/StreamLookup", Handler::StreamLookup),
+    ("WriteService/Write", Handler::Write),
     ("LookupService/Explain", Handler::Direct(Method::Explain)),
     ("LookupService/GetDictionary", Handler::Direct(Method::GetDictionary)),
     ("AudienceService/Reach", Handler::Audience),
@@ -89,6 +91,7 @@ impl Handler {
         match self {
             Handler::Open => None,
             Handler::Admin => Some(Need::Admin),
+            Handler::Write => Some(Need::AnyWrite),
             Handler::Direct(Method::Explain) => Some(Need::AnyAccount),
             _ => Some(Need::AnyLookup),
         }

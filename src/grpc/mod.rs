@@ -22,6 +22,7 @@ mod server;
 mod socket;
 mod stream;
 mod wire;
+mod writes;
 
 pub use admin::MAX_ERASE_IDS;
 pub use calls::Services;

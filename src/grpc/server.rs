@@ -16,7 +16,7 @@ use super::head::MAX_ADMIN_REQUEST_BYTES;
 use super::incoming::Threads;
 use super::proto::admin_service_server::{self, AdminServiceServer};
 use super::proto::audience_service_server::{self, AudienceServiceServer};
-use super::proto::{DESCRIPTORS, lookup_service_server};
+use super::proto::{DESCRIPTORS, lookup_service_server, write_service_server};
 use crate::node::Phase;
 use crate::status::Monitor;
 
@@ -60,6 +60,7 @@ async fn report_health(reporter: &HealthReporter, phase: Phase) {
     for service in [
         "",
         lookup_service_server::SERVICE_NAME,
+        write_service_server::SERVICE_NAME,
         audience_service_server::SERVICE_NAME,
         admin_service_server::SERVICE_NAME,
     ] {

@@ -57,7 +57,7 @@ fn answer(node: &Node, token: Option<TokenHash>, requests: &mut Requests, reply:
     let record = |code: Code, count| calls.map(|calls| calls.record(code as usize, started.elapsed(), count));
     let (mut answered, mut failed) = (0, 0);
     let ready = requests.messages.ready().map(|bytes| (Request { method: Method::Lookup, token: &token, bytes }, ()));
-    let bytes = answer_each(&serving, &node.clock, ready, take_bytes, |(), result, out| {
+    let bytes = answer_each(node, &serving, ready, take_bytes, |(), result, out| {
         if let Err(status) = result {
             write_failure(out, &status);
             record(status.code(), 1);
@@ -67,5 +67,5 @@ fn answer(node: &Node, token: Option<TokenHash>, requests: &mut Requests, reply:
     });
     record(Code::Ok, answered - failed);
     requests.messages.consume(answered as usize);
-    reply.send(bytes)
+    if bytes.is_empty() { Ok(()) } else { reply.send(bytes) }
 }

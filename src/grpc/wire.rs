@@ -24,7 +24,6 @@ pub struct Question<'a> {
 impl<'a> Question<'a> {
     #[inline(always)]
     pub fn read(&mut self, mut bytes: &'a [u8], max_ids: Limit) -> Result<(), Status> {
-        let malformed = || Status::invalid_argument("the request is not valid protobuf");
         let last_account = std::mem::take(&mut self.account);
         self.ids.clear();
         self.segments.clear();
@@ -49,9 +48,14 @@ impl<'a> Question<'a> {
     }
 }
 
+#[cold]
+pub fn malformed() -> Status {
+    Status::invalid_argument("the request is not valid protobuf")
+}
+
 /// The next field's number and bytes. A field that has no length comes as number 0.
 #[inline(always)]
-fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     // Nearly every field has one byte of key and one of length.
     if let [key @ 8..0x80, len @ ..0x80, rest @ ..] = *bytes
         && key & 7 == 2

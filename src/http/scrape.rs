@@ -25,6 +25,7 @@ const OTHER_ACCOUNTS: &str = "/other";
 struct Scrape {
     summary: Summary,
     feeds: Vec<FeedStatus>,
+    changes: u64,
     /// By method and code.
     calls: Vec<([(&'static str, &'static str); 2], Latency)>,
     /// By account, id type and result.
@@ -36,7 +37,7 @@ pub async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<Response, Re
     let text = monitor.summary(move |summary, feeds| {
         let (mut registry, mut text) = (Registry::with_prefix("segmentd"), String::new());
         let (calls, ids) = (calls(&node.metrics), ids(&node.metrics));
-        registry.register_collector(Box::new(Scrape { summary, feeds, calls, ids }));
+        registry.register_collector(Box::new(Scrape { summary, feeds, changes: node.metrics.changes(), calls, ids }));
         encode(&mut text, &registry).map(|()| text)
     });
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text.await.map_err(failed)?.map_err(failed)?).into_response())
@@ -94,7 +95,13 @@ impl Scrape {
             Some((self.summary.now.as_second() - feed.newest_delivery?.start_unix_s()).max(0) as f64)
         })?;
         by_feed("feed_stale", "Whether it is overdue, or has no listener delivery in effect.", &|feed| {
-            Some(matches!(feed.state, Freshness::Stale | Freshness::Empty).into())
+            feed.writes.is_none().then_some(matches!(feed.state, Freshness::Stale | Freshness::Empty).into())
+        })?;
+        by_feed("feed_write_age_seconds", "Time since an events feed's last write.", &|feed| {
+            Some(feed.writes.as_ref()?.age_s as f64)
+        })?;
+        by_feed("feed_quiet", "Whether an events feed has had no write for its quiet_after.", &|feed| {
+            feed.writes.as_ref().map(|writes| (writes.age_s > writes.quiet_after_s).into())
         })?;
         by_feed("feed_damaged", "Whether damage keeps it from being served.", &|feed| {
             Some(feed.damage.is_some().into())
@@ -113,6 +120,9 @@ impl Scrape {
             let (buckets, sum): (Vec<_>, _) = (bounds.zip(latency.buckets).collect(), latency.sum.as_secs_f64());
             family.encode_family(labels)?.encode_histogram::<NoLabelSet>(sum, latency.count(), &buckets, None)?;
         }
+        let help = "Changes in writes that were acknowledged.";
+        out.encode_descriptor("changes", help, None, MetricType::Counter)?
+            .encode_counter::<NoLabelSet, u64, u64>(&self.changes, None)?;
         let help = "Ids looked up, by whether their listener had a segment.";
         let mut family = out.encode_descriptor("ids", help, None, MetricType::Counter)?;
         for ((account, id_type, result), count) in &self.ids {

@@ -56,6 +56,7 @@ impl Config {
         Tuning {
             sort_bytes: u64::from(memory.sort_mib) << 20,
             live_bytes: u64::from(memory.live_mib) << 20,
+            events_bytes: u64::from(memory.events_mib) << 20,
             ..Tuning::default()
         }
     }

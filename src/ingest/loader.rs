@@ -24,7 +24,7 @@ const FEEDS_AT_ONCE: usize = 4;
 
 pub struct Loader {
     store: Arc<Store>,
-    inboxes: Vec<Bucket>,
+    pub(super) inboxes: Vec<Bucket>,
     progress: MultiProgress,
     /// Held through a scan.
     fold: Mutex<FoldProgress>,

@@ -14,7 +14,7 @@ use crate::store::StoreError;
 const LISTED: usize = 30;
 
 /// Why an operator's command was not carried out.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
     Unknown(String),

@@ -8,7 +8,7 @@ use super::loader::Loader;
 use super::rebuild::Refusal;
 use super::row::{Aside, Reading, Row, State};
 use crate::formats::layout::{Content, Named, named};
-use crate::model::{DeliveryState, IdType, Report, shell_word};
+use crate::model::{DeliveryState, IdType, Report, is_events_feed, shell_word};
 
 impl Loader {
     /// Takes a delivery back, as if it had never come. It stays out until its content changes or it is released.
@@ -57,6 +57,9 @@ impl Loader {
     pub fn rebuild(&self, config: &Config, feed: &str, force: bool) -> Result<Report, Refusal> {
         self.in_background(|| {
             let mut load = self.begin_feed(config, feed)?;
+            if self.inboxes.is_empty() {
+                return Err(Refusal::NotNow("the server has no inbox to rebuild from; start it with --inbox".into()));
+            }
             let arrivals = self.list(config)?;
             load.is_listing_whole = arrivals.errors.is_empty();
             load.rebuild(arrivals.of(feed), force)?;
@@ -134,6 +137,11 @@ impl Loader {
     }
 
     fn begin_feed<'a>(&'a self, config: &'a Config, feed: &str) -> Result<Load<'a>, Refusal> {
+        if is_events_feed(feed) {
+            return Err(Refusal::NotNow(format!(
+                "{feed} has no deliveries, only writes; it can only be dropped whole"
+            )));
+        }
         if !self.store().view().feeds.contains_key(feed) {
             return Err(Refusal::Unknown(format!("there is no feed {feed}; `segmentd status` lists them")));
         }

@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use serde::Serialize;
 
-use crate::generate::{Feed, Workload};
+use crate::generate::{Feed, Workload, events};
 use crate::grpc::caller::{Caller, Question};
 use crate::grpc::client::Target;
-use crate::grpc::proto::{BatchLookupRequest, IsMemberRequest, LookupRequest, MatchRequest};
+use crate::grpc::proto::{BatchLookupRequest, Change, IsMemberRequest, LookupRequest, MatchRequest, WriteRequest};
 use open_loop::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -23,6 +23,7 @@ pub enum Call {
     BatchLookup,
     StreamLookup,
     Match,
+    Write,
 }
 
 /// What to ask, and how hard.
@@ -30,6 +31,7 @@ pub struct Plan<'a> {
     pub workload: &'a Workload,
     /// Whose segments IsMember names.
     pub feed: Feed,
+    /// For Write, it names the events feed.
     pub account: String,
     pub call: Call,
     /// Requests a second, over all connections.
@@ -60,19 +62,29 @@ impl Plan<'_> {
     }
 
     pub fn ids_a_request(&self) -> usize {
-        if self.call == Call::BatchLookup { self.batch_ids } else { 1 }
+        if matches!(self.call, Call::BatchLookup | Call::Write) { self.batch_ids } else { 1 }
     }
 
     fn question(&self, rng: &mut Rng) -> Question {
         let workload = self.workload;
         let listeners: Vec<_> = (0..self.ids_a_request()).map(|_| workload.draw(rng, self.hit_ratio)).collect();
-        let ids = listeners.iter().map(|&listener| workload.id(listener)).collect();
+        let ids: Vec<_> = listeners.iter().map(|&listener| workload.id(listener)).collect();
         let account = self.account.clone();
         match self.call {
             Call::Lookup => Question::Lookup(LookupRequest { account, ids, ..Default::default() }),
             Call::StreamLookup => Question::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
             Call::BatchLookup => Question::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
             Call::Match => Question::Match(MatchRequest { account, ids }),
+            Call::Write => {
+                let change = |(id, listener)| {
+                    let (segment, ttl_s) = events::draw(workload, listener, rng);
+                    Change { id, add: vec![segment.to_owned()], remove: vec![], ttl_s }
+                };
+                Question::Write(WriteRequest {
+                    feed: account,
+                    changes: ids.into_iter().zip(listeners).map(change).collect(),
+                })
+            }
             Call::IsMember => {
                 let segments =
                     workload.questions(listeners[0]).map(|(rank, _)| workload.segment_name(&self.feed, rank));

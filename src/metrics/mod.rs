@@ -40,6 +40,7 @@ const SHARDS: usize = 8;
 pub struct Metrics {
     calls: Mutex<BTreeMap<&'static str, Arc<Calls>>>,
     hits: Mutex<BTreeMap<String, Arc<Hits>>>,
+    changes: AtomicU64,
 }
 
 /// One method's calls.
@@ -78,6 +79,15 @@ impl Metrics {
     pub fn hits(&self, account: &str) -> Arc<Hits> {
         let mut hits = self.hits.lock();
         hits.get(account).cloned().unwrap_or_else(|| hits.entry(account.to_owned()).or_default().clone())
+    }
+
+    /// Counts the changes of a write that has been acknowledged.
+    pub fn count_changes(&self, count: usize) {
+        self.changes.fetch_add(count as u64, Relaxed);
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Relaxed)
     }
 
     pub fn all_calls(&self) -> BTreeMap<&'static str, Arc<Calls>> {

@@ -173,10 +173,16 @@ impl<'a> Coded<'a> {
         head_len + self.len as usize
     }
 
+    /// Its bytes, if it is not bare.
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.bytes[..self.len as usize]
+    }
+
     /// Whether two that are not bare have the same bytes.
     #[inline(always)]
     pub fn is_same(self, other: Coded) -> bool {
-        self.bytes[..self.len as usize] == other.bytes[..other.len as usize]
+        self.bytes() == other.bytes()
     }
 
     #[inline(always)]

@@ -1,9 +1,9 @@
-//! UTC days, and the clock that says which one it is.
+//! UTC days and seconds, and the clock that says which it is.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, LazyLock};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -69,25 +69,94 @@ impl fmt::Display for Day {
     }
 }
 
-/// The system's time, or a time that stands still until it is set.
+/// A Unix time, up to the year 2106. It displays as RFC 3339.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Second(pub u32);
+
+impl Second {
+    #[inline]
+    pub fn of_unix_s(seconds: i64) -> Second {
+        Second(seconds.clamp(0, u32::MAX.into()) as u32)
+    }
+
+    pub fn unix_s(self) -> i64 {
+        self.0.into()
+    }
+
+    #[inline]
+    pub fn plus(self, seconds: u32) -> Second {
+        Second(self.0.saturating_add(seconds))
+    }
+
+    #[inline]
+    pub fn day(self) -> Day {
+        Day::of_unix_s(self.unix_s())
+    }
+
+    /// The day of the second before it: the last on which something that expires at this time is served.
+    pub fn day_before(self) -> Day {
+        Day::of_unix_s(self.unix_s() - 1)
+    }
+}
+
+impl From<Second> for Timestamp {
+    fn from(second: Second) -> Timestamp {
+        Timestamp::from_second(second.unix_s()).expect("every second is within the range of a timestamp")
+    }
+}
+
+impl fmt::Display for Second {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Timestamp::from(*self).fmt(f)
+    }
+}
+
+/// The system's time, or a time that stands still until it is moved.
 #[derive(Clone, Debug, Default)]
-pub struct Clock(Option<Arc<AtomicI64>>);
+pub struct Clock(Option<Arc<Fixed>>);
+
+#[derive(Debug)]
+struct Fixed {
+    unix_s: AtomicI64,
+    steady_s: AtomicI64,
+}
 
 impl Clock {
     pub fn fixed(unix_s: i64) -> Clock {
-        Clock(Some(Arc::new(AtomicI64::new(unix_s))))
+        Clock(Some(Arc::new(Fixed { unix_s: unix_s.into(), steady_s: 0.into() })))
     }
 
-    /// Moves a fixed clock and its clones. The system's clock is left alone.
+    /// Makes a fixed clock and its clones jump. The system's clock is left alone.
     pub fn set(&self, unix_s: i64) {
         if let Some(fixed) = &self.0 {
-            fixed.store(unix_s, Ordering::Relaxed);
+            fixed.unix_s.store(unix_s, Ordering::Relaxed);
         }
+    }
+
+    /// Lets time pass on a fixed clock.
+    pub fn pass(&self, seconds: i64) {
+        if let Some(fixed) = &self.0 {
+            fixed.unix_s.fetch_add(seconds, Ordering::Relaxed);
+            fixed.steady_s.fetch_add(seconds, Ordering::Relaxed);
+        }
+    }
+
+    /// The seconds that have passed since some moment in this process. No jump of the clock changes it.
+    pub fn steady_s(&self) -> i64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        match &self.0 {
+            Some(fixed) => fixed.steady_s.load(Ordering::Relaxed),
+            None => START.elapsed().as_secs() as i64,
+        }
+    }
+
+    pub fn now(&self) -> Second {
+        Second::of_unix_s(self.unix_s())
     }
 
     pub fn unix_s(&self) -> i64 {
         match &self.0 {
-            Some(fixed) => fixed.load(Ordering::Relaxed),
+            Some(fixed) => fixed.unix_s.load(Ordering::Relaxed),
             None => SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64),
         }
     }

@@ -38,6 +38,12 @@ impl Environment {
     }
 }
 
+/// Whether a feed is one that writers change, and no file does.
+#[inline]
+pub fn is_events_feed(feed: &str) -> bool {
+    feed.starts_with("events/")
+}
+
 /// The account that sees a feed unless its contracts say otherwise.
 pub fn owner(feed: &str) -> &str {
     match (Partner::of(feed), feed.rsplit_once('/')) {

@@ -23,6 +23,19 @@ pub struct Key(pub u128);
 
 impl Key {
     pub const BITS: u32 = 80;
+    pub const BYTES: usize = Key::BITS as usize / 8;
+
+    #[inline]
+    pub fn from_bytes(low: [u8; Key::BYTES]) -> Key {
+        let mut bytes = [0; 16];
+        bytes[..Key::BYTES].copy_from_slice(&low);
+        Key(u128::from_le_bytes(bytes))
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Key::BYTES] {
+        self.0.to_le_bytes().as_chunks().0[0]
+    }
 
     /// The key's first `bits` bits.
     #[inline]
@@ -87,10 +100,21 @@ impl Id {
     /// Reads `type:value`.
     #[inline(always)]
     pub fn parse(text: &[u8]) -> Result<Id, IdError> {
+        let (id_type, value) = Id::split(text)?;
+        Ok(Id { key: id_type.key(value)?, id_type })
+    }
+
+    /// The type and the value of `type:value`. An IPv6 address only looks like that.
+    #[inline(always)]
+    pub fn split(text: &[u8]) -> Result<(IdType, &[u8]), IdError> {
         let colon = text.iter().position(|&byte| byte == b':').ok_or(IdError::NoType)?;
         let id_type = IdType::parse(text[..colon].trim_ascii()).ok_or(IdError::NoType)?;
-        let key = id_type.key(text[colon + 1..].trim_ascii())?;
-        Ok(Id { id_type, key })
+        let is_address = || str::from_utf8(text).is_ok_and(|text| text.trim().parse::<IpAddr>().is_ok());
+        if matches!(&id_type, IdType::Other(name) if name.bytes().all(|byte| byte.is_ascii_hexdigit())) && is_address()
+        {
+            return Err(IdError::NoType);
+        }
+        Ok((id_type, text[colon + 1..].trim_ascii()))
     }
 }
 

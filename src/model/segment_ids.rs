@@ -8,6 +8,13 @@ use super::segment::{MAX_SEGMENTS, SegmentNo};
 
 #[derive(Clone, Debug, Default)]
 pub struct SegmentIds {
+    /// The first ids, which clones share. Only [`SegmentIds::with_more`] puts any here.
+    shared: Arc<Part>,
+    own: Part,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Part {
     /// By number. A number that is no longer in use has the empty id.
     ids: Vec<Arc<str>>,
     numbers: AHashMap<Arc<str>, SegmentNo>,
@@ -25,21 +32,30 @@ impl SegmentIds {
         if let Some(number) = self.number(id) {
             return Ok(number);
         }
-        if self.ids.len() == MAX_SEGMENTS {
+        if self.count() == MAX_SEGMENTS {
             return Err(TooManySegments);
         }
-        let (id, number) = (Arc::<str>::from(id), SegmentNo(self.ids.len() as u32));
-        self.ids.push(id.clone());
-        self.numbers.insert(id, number);
-        Ok(number)
+        Ok(self.push(id.into()))
     }
 
+    /// A copy with these new ids after its own. On average it copies only about the square root of the count.
+    pub fn with_more(&self, new: Vec<Arc<str>>) -> SegmentIds {
+        let mut more = self.clone();
+        new.into_iter().for_each(|id| _ = more.push(id));
+        if more.own.ids.len().pow(2) > 4 * more.shared.ids.len() {
+            more.unshare();
+            more.shared = Arc::new(std::mem::take(&mut more.own));
+        }
+        more
+    }
+
+    #[inline]
     pub fn number(&self, id: &str) -> Option<SegmentNo> {
-        self.numbers.get(id).copied()
+        self.shared.numbers.get(id).or_else(|| self.own.numbers.get(id)).copied()
     }
 
     pub fn id(&self, number: SegmentNo) -> &str {
-        &self.ids[number.index()]
+        self.shared.ids.get(number.index()).unwrap_or_else(|| &self.own.ids[number.index() - self.shared.ids.len()])
     }
 
     /// Every id, with its number.
@@ -49,41 +65,82 @@ impl SegmentIds {
 
     /// The id of each number, which is empty if the number is no longer in use.
     pub fn by_number(&self) -> impl Iterator<Item = &str> {
-        self.ids.iter().map(|id| &**id)
+        self.shared.ids.iter().chain(&self.own.ids).map(|id| &**id)
+    }
+
+    pub fn to_vec(&self) -> Vec<Arc<str>> {
+        [&self.shared.ids[..], &self.own.ids].concat()
     }
 
     /// How many numbers have been given out.
+    #[inline]
     pub fn count(&self) -> usize {
-        self.ids.len()
+        self.shared.ids.len() + self.own.ids.len()
     }
 
     /// How many of them are in use.
     pub fn in_use(&self) -> usize {
-        self.numbers.len()
+        self.shared.numbers.len() + self.own.numbers.len()
     }
 
     /// Forgets the ids that are not `wanted`. The others keep their numbers.
     pub fn retain(&mut self, wanted: impl Fn(SegmentNo) -> bool) {
-        self.numbers.retain(|_, number| wanted(*number));
-        for (number, id) in (0..).map(SegmentNo).zip(&mut self.ids) {
+        let Part { ids, numbers } = self.unshare();
+        numbers.retain(|_, number| wanted(*number));
+        for (number, id) in (0..).map(SegmentNo).zip(&mut *ids) {
             if !wanted(number) {
                 *id = Arc::default();
             }
         }
-        while self.ids.pop_if(|id| id.is_empty()).is_some() {}
+        while ids.pop_if(|id| id.is_empty()).is_some() {}
     }
 
     /// Takes back all but the first `count`.
     pub fn truncate(&mut self, count: usize) {
-        for id in self.ids.drain(count..) {
-            self.numbers.remove(&id);
+        let Part { ids, numbers } = self.unshare();
+        for id in ids.drain(count..) {
+            numbers.remove(&id);
         }
+    }
+
+    fn push(&mut self, id: Arc<str>) -> SegmentNo {
+        let number = SegmentNo(self.count() as u32);
+        if !id.is_empty() {
+            self.own.numbers.insert(id.clone(), number);
+        }
+        self.own.ids.push(id);
+        number
+    }
+
+    /// Moves every id to its own part.
+    fn unshare(&mut self) -> &mut Part {
+        if !self.shared.ids.is_empty() {
+            let later = std::mem::replace(&mut self.own, Arc::unwrap_or_clone(std::mem::take(&mut self.shared)));
+            self.own.ids.extend(later.ids);
+            self.own.numbers.extend(later.numbers);
+        }
+        &mut self.own
     }
 }
 
 impl From<Vec<Arc<str>>> for SegmentIds {
     fn from(ids: Vec<Arc<str>>) -> SegmentIds {
         let numbers = ids.iter().cloned().zip((0..).map(SegmentNo)).filter(|(id, _)| !id.is_empty()).collect();
-        SegmentIds { ids, numbers }
+        SegmentIds { shared: Arc::default(), own: Part { ids, numbers } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_with_more_ids_keep_every_number() {
+        let mut copies = vec![SegmentIds::default()];
+        (0..300).for_each(|number| copies.push(copies[number].with_more(vec![number.to_string().into()])));
+        for (count, ids) in copies.iter().enumerate() {
+            assert!(ids.iter().all(|(number, id)| ids.id(number) == id && ids.number(id) == Some(number)));
+            assert!(ids.by_number().eq((0..count).map(|number| number.to_string())));
+        }
     }
 }

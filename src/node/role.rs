@@ -8,6 +8,9 @@ use crate::model::Report;
 use crate::replica::{Confirmation, FleetError, FleetStatus, Follower, Publisher};
 use crate::store::Store;
 
+/// Each chunk of writes is a put, and a get for each replica, which are paid for.
+const TIME_BETWEEN_PUBLISHED_WRITES: Duration = Duration::from_millis(125);
+
 pub enum Role {
     Alone(Loader),
     Publishing(Loader, Box<Publisher>),
@@ -15,6 +18,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// The least time from one chunk of writes to the next.
+    pub fn time_between_writes(&self) -> Duration {
+        if matches!(self, Role::Publishing(..)) { TIME_BETWEEN_PUBLISHED_WRITES } else { Duration::ZERO }
+    }
+
     pub(super) fn store(&self) -> &Arc<Store> {
         match self {
             Role::Alone(loader) | Role::Publishing(loader, _) => loader.store(),
@@ -84,7 +92,7 @@ impl Role {
             Role::Replica(follower) => {
                 // The status has whatever goes wrong here.
                 let _ = follower.poll_log();
-                if follower.store().view().has_damage() {
+                if follower.store().view().has_damage() || follower.store().log().state().events.lacks_tables() {
                     let _ = follower.poll_feeds();
                 }
                 true
@@ -117,6 +125,7 @@ impl Role {
     /// A loader that publishes takes back from the bucket what its own disk has spoiled.
     fn mend(&self) {
         let Role::Publishing(loader, publisher) = self else { return };
+        let _ = publisher.mend_events();
         let mut feeds = loader.last_scan().unfolded;
         let view = loader.store().view();
         feeds.extend(view.feeds.values().filter(|feed| feed.damage.is_some()).map(|feed| feed.name().to_owned()));

@@ -17,17 +17,21 @@ use crate::metrics::Metrics;
 use crate::model::{Clock, Key, Report};
 use crate::replica::{FleetError, FleetStatus, Publisher};
 use crate::settings::SettingsError;
-use crate::store::Store;
+use crate::store::{Log, Store, StoreError, Write, Wrote};
 
 pub struct Node {
     pub clock: Clock,
-    pub metrics: Metrics,
+    pub metrics: Arc<Metrics>,
     role: Role,
     config_path: Option<PathBuf>,
     exposure: Exposure,
     current: Current,
     /// Held while the settings are reread. It has why the last try was refused.
     settings_error: Mutex<Option<String>>,
+    /// Where a server that now runs alone has published before.
+    left_location: Option<String>,
+    /// Held from when writes are appended until they are published.
+    writing: Mutex<()>,
     /// What must come before the first answer has been done.
     has_started: AtomicBool,
     phase: watch::Sender<Phase>,
@@ -49,22 +53,24 @@ pub enum Phase {
 impl Node {
     pub fn new(role: impl Into<Role>, setup: Setup, config_path: Option<PathBuf>, exposure: Exposure) -> Arc<Node> {
         let role = role.into();
-        let (store, metrics) = (role.store().clone(), Metrics::default());
+        let (store, metrics) = (role.store().clone(), Arc::<Metrics>::default());
         let node = Arc::new(Node {
             clock: store.clock().clone(),
-            current: Current::new(store.clone(), setup, role.confirmation(), &metrics),
+            current: Current::new(store.clone(), setup, role.confirmation(), metrics.clone()),
             metrics,
+            left_location: store.location().filter(|_| matches!(role, Role::Alone(_))),
             role,
             config_path,
             exposure,
             settings_error: Mutex::default(),
+            writing: Mutex::default(),
             has_started: AtomicBool::new(false),
             phase: watch::Sender::new(Phase::Starting),
         });
         let (for_view, for_log) = (Arc::downgrade(&node), Arc::downgrade(&node));
         store.watch(move || {
             if let Some(node) = for_view.upgrade() {
-                node.current.take_view(&node.metrics);
+                node.current.take_view();
             }
         });
         store.log().watch(move || {
@@ -93,7 +99,7 @@ impl Node {
         self.role.loader(Publisher::has_feeds)
     }
 
-    /// For reading. Changes go through [`Node::change`] and [`Node::erase`].
+    /// For reading. Changes go through [`Node::change`], [`Node::erase`] and [`Node::write`].
     pub fn store(&self) -> &Arc<Store> {
         self.role.store()
     }
@@ -119,6 +125,39 @@ impl Node {
         let version = store.version().max(store.log().state().version());
         self.role.publish(Publisher::publish_log).map_err(|error| unpublished("erased", error))?;
         Ok(version)
+    }
+
+    /// Makes these calls in order, and returns once they would survive the loss of this server's disk.
+    pub fn write(&self, calls: &[Write]) -> Result<Wrote, Refusal> {
+        self.change_events(|log| log.write(calls))
+    }
+
+    /// Deletes an events feed in the same way, and returns the version.
+    pub fn drop_events_feed(&self, name: &str) -> Result<u64, Refusal> {
+        let dropped = self
+            .change_events(|log| log.state().events.feeds.contains_key(name).then(|| log.drop_feed(name)).transpose());
+        dropped?.ok_or_else(|| Refusal::Unknown(format!("there is no feed {name}; `segmentd status` lists them")))
+    }
+
+    fn change_events<T>(&self, change: impl FnOnce(&Log) -> Result<T, StoreError>) -> Result<T, Refusal> {
+        self.role.finish_joining();
+        let log = self.role.loader(Publisher::has_log)?.store().log();
+        if let Some(location) = &self.left_location {
+            return Err(Refusal::NotNow(format!(
+                "this data folder has published to {location}, and would lose these writes if it did so again; start the \
+                 server with --publish, or to leave that fleet for good, delete the folder's file publishes-to and restart"
+            )));
+        }
+        let _writing = self.writing.lock();
+        if log.state().withholds() {
+            let unwritten =
+                |error| Refusal::Failed(format!("nothing is written until the log can be published: {error}"));
+            self.role.publish(Publisher::publish_log).map_err(unwritten)?;
+        }
+        let result = change(log).map_err(|error| Refusal::Failed(error.to_string()))?;
+        let unknown = |error| Refusal::Failed(format!("not yet published, so it may or may not take effect: {error}"));
+        self.role.publish(Publisher::publish_log).map_err(unknown)?;
+        Ok(result)
     }
 
     /// Publishes or follows the log. It returns at once for a server in no fleet, and otherwise only if it must stop.
@@ -213,7 +252,7 @@ impl Node {
         match Config::read(Some(path), &old.config).and_then(|config| self.setup_after(&old, config)) {
             Ok(setup) => {
                 *last_error = None;
-                self.current.take_setup(setup, &self.metrics);
+                self.current.take_setup(setup);
             }
             Err(error) => {
                 let error = format!("the new settings are faulty, so the old ones stay: {error}");

@@ -40,12 +40,13 @@ pub struct Setup {
 /// Keeps a [`Serving`] up to date with a store.
 pub(super) struct Current {
     store: Arc<Store>,
+    metrics: Arc<Metrics>,
     serving: ArcSwap<Serving>,
     /// Held while a directory and its campaigns are made, which may take long.
     building: Mutex<()>,
     /// How many opt-outs there were when the campaigns were last reviewed.
     reviewed_opt_outs: AtomicU64,
-    /// Held only for the swap, so that an opt-out never waits for that.
+    /// Held only for the swap, so that an opt-out or a write never waits for that.
     swapping: Mutex<()>,
     /// `memory.lock`, as it was at the start.
     locks_tables: bool,
@@ -59,15 +60,15 @@ impl Setup {
 }
 
 impl Current {
-    pub fn new(store: Arc<Store>, setup: Setup, confirmation: Arc<Confirmation>, metrics: &Metrics) -> Current {
-        let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, metrics);
+    pub fn new(store: Arc<Store>, setup: Setup, confirmation: Arc<Confirmation>, metrics: Arc<Metrics>) -> Current {
+        let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, &metrics);
         let campaigns = Book::default().with_all(&directory, &setup.config.settings, store.clock().today());
         let locks_tables = setup.config.settings.memory.lock;
         let (setup, version) = (Arc::new(setup), directory.version());
         let serving =
             ArcSwap::from_pointee(Serving { directory, campaigns, setup, version, ready: false, confirmation });
         let (building, reviewed_opt_outs, swapping) = Default::default();
-        let current = Current { store, serving, building, reviewed_opt_outs, swapping, locks_tables };
+        let current = Current { store, metrics, serving, building, reviewed_opt_outs, swapping, locks_tables };
         current.keep_resident();
         current
     }
@@ -75,7 +76,7 @@ impl Current {
     /// Locks each table that is not locked yet. There may be room for it now.
     pub fn keep_resident(&self) {
         let directory = &self.get().clone().directory;
-        directory.keep_resident(directory.view.feeds.keys(), self.locks_tables);
+        directory.keep_resident(directory.feeds().map(|feed| &feed.state.name), self.locks_tables);
         directory.log.opt_outs.keep_resident(self.locks_tables);
     }
 
@@ -88,13 +89,13 @@ impl Current {
         self.swap(|_| {});
     }
 
-    pub fn take_view(&self, metrics: &Metrics) {
+    pub fn take_view(&self) {
         let building = self.building.lock();
         let Serving { mut directory, campaigns, setup, .. } = Serving::clone(&self.get());
         let view = self.store.view();
         let changes = view.changes_since(&directory.view);
         directory.view = view;
-        let accounts = directory.update(&changes.feeds, &setup.config.settings, metrics);
+        let accounts = directory.update(&changes.feeds, &setup.config.settings, &self.metrics);
         let today = self.store.clock().today();
         let campaigns = campaigns.with_changes(&directory, &setup.config.settings, today, accounts, &changes.layers);
         let old = self.swap(|serving| {
@@ -107,11 +108,11 @@ impl Current {
         self.get().clone().directory.keep_resident(&changes.feeds, self.locks_tables);
     }
 
-    pub fn take_setup(&self, setup: Setup, metrics: &Metrics) {
+    pub fn take_setup(&self, setup: Setup) {
         let _building = self.building.lock();
         let Serving { mut directory, mut campaigns, setup: old, .. } = Serving::clone(&self.get());
         if !Arc::ptr_eq(&setup.config.settings, &old.config.settings) {
-            directory = directory.with_contracts(&setup.config.settings, metrics);
+            directory = directory.with_contracts(&setup.config.settings, &self.metrics);
             campaigns = campaigns.with_all(&directory, &setup.config.settings, self.store.clock().today());
         }
         self.swap(|serving| {
@@ -129,7 +130,11 @@ impl Current {
         let has_new_opt_outs = self.reviewed_opt_outs.swap(opt_outs.count(), Ordering::Relaxed) != opt_outs.count();
         if campaigns.day() != today || (has_new_opt_outs && campaigns.is_undermined(opt_outs)) {
             let campaigns = campaigns.clone().with_all(directory, &setup.config.settings, today);
-            self.swap(|serving| serving.campaigns = campaigns);
+            // The swap binds them again for any events feed that has changed since this directory.
+            self.swap(|serving| {
+                serving.directory = directory.clone();
+                serving.campaigns = campaigns;
+            });
         }
     }
 
@@ -142,7 +147,10 @@ impl Current {
         let _swapping = self.swapping.lock();
         let mut serving = Serving::clone(&self.get());
         change(&mut serving);
-        serving.directory.log = self.store.log().state();
+        let Serving { directory, campaigns, setup, .. } = &mut serving;
+        let events = directory.take_log(self.store.log().state(), &setup.config.settings, &self.metrics);
+        campaigns.take_events(directory, &setup.config.settings, &events);
+        directory.keep_resident(&events, self.locks_tables);
         serving.directory.log.opt_outs.keep_resident(self.locks_tables);
         serving.version = serving.directory.version();
         self.serving.swap(Arc::new(serving))

@@ -1,7 +1,7 @@
 //! Which feeds each account sees. A commit changes only the accounts that see its feed, and an erase changes none.
 
 use std::collections::BTreeSet;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
@@ -9,15 +9,17 @@ use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use super::served::{Served, ServedFeed};
 use super::sieve::{SIEVED_FROM_FEEDS, Sieve};
 use crate::metrics::{Hits, Metrics};
-use crate::model::Id;
+use crate::model::{Id, Second, is_events_feed};
 use crate::settings::Settings;
-use crate::store::{Dataset, LogState, OptOuts, Residence, View};
+use crate::store::{Dataset, Feed, LogState, OptOuts, Residence, View};
 
 #[derive(Clone, Default)]
 pub struct Directory {
     pub view: Arc<View>,
     /// It is never older than the view.
     pub log: Arc<LogState>,
+    /// The log's events feeds.
+    pub events: RedBlackTreeMapSync<String, Arc<Feed>>,
     accounts: HashTrieMapSync<String, Holdings, ahash::RandomState>,
     /// By feed, for the feeds that some account sees.
     served: RedBlackTreeMapSync<String, Arc<Served>>,
@@ -33,6 +35,8 @@ pub struct Holdings {
     pub unavailable: Vec<String>,
     pub hits: Arc<Hits>,
     sieve: Arc<Sieve>,
+    /// The places of its events feeds, whose names sort together.
+    pub(super) events: Range<usize>,
 }
 
 /// All that an account's answers are made from.
@@ -44,26 +48,52 @@ pub struct Account<'a> {
 
 impl Directory {
     pub fn new(view: Arc<View>, log: Arc<LogState>, settings: &Settings, metrics: &Metrics) -> Directory {
-        Directory { view, log, ..Directory::default() }.with_contracts(settings, metrics)
+        let mut directory = Directory { view, ..Directory::default() }.with_contracts(settings, metrics);
+        directory.take_log(log, settings, metrics);
+        directory
     }
 
     /// The same view under other settings.
     pub fn with_contracts(&self, settings: &Settings, metrics: &Metrics) -> Directory {
         let mut new = Directory { accounts: HashTrieMapSync::default(), ..self.clone() };
-        new.update(self.view.feeds.keys(), settings, metrics);
+        new.update(self.feeds().map(|feed| &feed.state.name), settings, metrics);
         new
     }
 
-    /// Takes the present state of these feeds from its view. It returns the accounts that see any of them.
+    /// Takes a newer log. It returns the events feeds that are new, gone, or have new segments or tables.
+    pub fn take_log(&mut self, log: Arc<LogState>, settings: &Settings, metrics: &Metrics) -> Vec<String> {
+        let changed = log.events.changes_since(&self.log.events);
+        for name in &changed {
+            match log.events.feeds.get(name) {
+                Some(events) => self.events.insert_mut(name.clone(), Arc::new(Feed::of_events(events))),
+                None => _ = self.events.remove_mut(name),
+            }
+        }
+        self.log = log;
+        self.update(&changed, settings, metrics);
+        changed
+    }
+
+    /// The view's feeds, and then the events feeds.
+    pub fn feeds(&self) -> impl Iterator<Item = &Arc<Feed>> {
+        self.view.feeds.values().chain(self.events.values())
+    }
+
+    fn feed(&self, name: &str) -> Option<&Arc<Feed>> {
+        if is_events_feed(name) { self.events.get(name) } else { self.view.feeds.get(name) }
+    }
+
+    /// Takes the present state of these feeds from its view or its log. It returns the accounts that see any of them.
     pub fn update<'a>(
         &mut self,
         feeds: impl IntoIterator<Item = &'a String>,
         settings: &'a Settings,
         metrics: &Metrics,
     ) -> BTreeSet<&'a str> {
-        let (view, mut changed) = (self.view.clone(), BTreeSet::new());
+        let mut changed = BTreeSet::new();
         for name in feeds {
-            let (feed, accounts) = (view.feeds.get(name).filter(|feed| feed.state.exists), settings.viewers(name));
+            let (feed, accounts) = (self.feed(name).filter(|feed| feed.state.exists).cloned(), settings.viewers(name));
+            let feed = feed.as_ref();
             let is_damaged = feed.is_some_and(|feed| feed.damage.is_some());
             let served = feed.filter(|_| !is_damaged && !accounts.is_empty());
             let served = served.map(|feed| ServedFeed::new(feed, self.served.get(name)));
@@ -74,7 +104,14 @@ impl Directory {
             for &account in &accounts {
                 if !self.accounts.contains_key(account) && feed.is_some() {
                     let (name, hits) = (account.to_owned(), metrics.hits(account));
-                    let holdings = Holdings { name, feeds: vec![], unavailable: vec![], hits, sieve: Arc::default() };
+                    let holdings = Holdings {
+                        name,
+                        feeds: vec![],
+                        unavailable: vec![],
+                        hits,
+                        sieve: Arc::default(),
+                        events: 0..0,
+                    };
                     self.accounts.insert_mut(account.to_owned(), holdings);
                 }
                 let Some(holdings) = self.accounts.get_mut(account) else { continue };
@@ -96,20 +133,25 @@ impl Directory {
     /// Readies the tables of those of these feeds that are served. See [`Dataset::keep_resident`].
     pub fn keep_resident<'a>(&self, feeds: impl IntoIterator<Item = &'a String>, lock: bool) {
         let served = feeds.into_iter().filter(|name| self.served.contains_key(*name));
-        let datasets = served.filter_map(|name| self.view.feeds.get(name)).flat_map(|feed| &feed.datasets);
-        datasets.for_each(|dataset| dataset.keep_resident(lock));
+        for feed in served.filter_map(|name| self.feed(name)) {
+            feed.datasets.iter().for_each(|dataset| dataset.keep_resident(lock));
+            feed.events.iter().for_each(|events| events.keep_resident(lock));
+        }
     }
 
     /// Where the tables that answers are made from are.
     pub fn residence(&self) -> Residence {
-        let (mut sum, feeds) = (Residence::default(), self.served.keys().filter_map(|name| self.view.feeds.get(name)));
-        feeds.flat_map(|feed| &feed.datasets).for_each(|dataset| dataset.add_residence(&mut sum));
+        let mut sum = Residence::default();
+        for feed in self.served.keys().filter_map(|name| self.feed(name)) {
+            feed.datasets.iter().for_each(|dataset| dataset.add_residence(&mut sum));
+            feed.events.iter().for_each(|events| events.add_residence(&mut sum));
+        }
         self.log.opt_outs.add_residence(&mut sum);
         sum
     }
 
     pub fn version(&self) -> u64 {
-        self.log.version_with(self.view.manifest.version)
+        self.log.shown_version_with(self.view.manifest.version)
     }
 }
 
@@ -118,6 +160,11 @@ impl Holdings {
     pub fn feed(&self, name: &str) -> Option<(usize, &ServedFeed)> {
         let index = self.feeds.binary_search_by(|feed| feed.name().cmp(name)).ok()?;
         Some((index, &self.feeds[index]))
+    }
+
+    /// The same feeds as counts scan them. See [`Feed::for_counting`].
+    pub fn for_counting(&self, now: Second) -> Holdings {
+        Holdings { feeds: self.feeds.iter().map(|feed| feed.for_counting(now)).collect(), ..self.clone() }
     }
 
     /// Visits each dataset that may have an id, with its feed's place.
@@ -139,6 +186,8 @@ impl Holdings {
         let at = self.feeds.partition_point(|own| own.name() < name);
         let known = usize::from(self.feeds.get(at).is_some_and(|own| own.name() == name));
         self.feeds.splice(at..at + known, feed);
+        let first = self.feeds.partition_point(|own| own.name() < "events/");
+        self.events = first..first + self.feeds[first..].partition_point(|own| own.events.is_some());
         self.unavailable.retain(|own| own != name);
         if is_damaged {
             self.unavailable.insert(self.unavailable.partition_point(|own| own.as_str() < name), name.to_owned());

@@ -4,14 +4,15 @@
 //! any type, is erased under every type and in every spelling, and an id that finds nobody is looked at with suspicion.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ahash::AHashMap;
 
 use crate::formats::exported::unquoted;
 use crate::formats::id_shape::{flaw, is_uuid_or_hash};
-use crate::model::{Id, IdType, Key, uuid_digits};
+use crate::model::{Id, IdType, Key, Second, uuid_digits};
 use crate::settings::Settings;
-use crate::store::{KeyRange, View};
+use crate::store::{Feed, KeyRange, Memberships};
 
 const UNKNOWN_TYPE: &str = "no feed has the id's type, and it is not a known one";
 const WRONG_SHAPE: &str = "nobody has this id, and it does not have the shape that its type has";
@@ -41,16 +42,17 @@ struct Asked<'a> {
 
 impl Erasure {
     /// Ids that cannot be read are left out. `delivered` are the types that any delivery is named for, applied or not.
-    pub fn of(ids: &[String], view: &View, delivered: &BTreeSet<IdType>, settings: &Settings) -> Erasure {
+    pub fn of(ids: &[String], feeds: &[Arc<Feed>], delivered: &BTreeSet<IdType>, settings: &Settings) -> Erasure {
         let mut in_use = delivered.clone();
-        in_use.extend(view.feeds.values().flat_map(|feed| feed.state.stored_id_types()).cloned());
+        in_use.extend(feeds.iter().flat_map(|feed| feed.state.stored_id_types()).cloned());
+        in_use.extend(feeds.iter().flat_map(|feed| &feed.events).flat_map(|events| &events.id_types).cloned());
         let meanings = settings.id_type_meanings();
         in_use.extend(meanings.iter().flat_map(|&(name, meaning)| [name.clone(), meaning.clone()]));
 
         let asked = Vec::from_iter(ids.iter().enumerate().filter_map(|(index, text)| Asked::read(index, text)));
         let keys = Vec::from_iter(asked.iter().map(|asked| asked.keys(&in_use, &meanings)));
         let mut is_stored: AHashMap<Key, bool> = keys.iter().flatten().map(|key| (*key, false)).collect();
-        mark_stored(&mut is_stored, view);
+        feeds.iter().for_each(|feed| mark_stored(&mut is_stored, feed));
 
         let mut erasure =
             Erasure { keys: is_stored.keys().copied().collect(), ids: asked.len() as u64, ..Erasure::default() };
@@ -130,9 +132,20 @@ fn with_or_without_dashes(value: &str) -> String {
     }
 }
 
-fn mark_stored(is_stored: &mut AHashMap<Key, bool>, view: &View) {
-    for dataset in view.feeds.values().flat_map(|feed| &feed.datasets) {
-        if dataset.table_bytes() + dataset.live_bytes() < ENTRY_BYTES * is_stored.len() as u64 {
+fn mark_stored(is_stored: &mut AHashMap<Key, bool>, feed: &Arc<Feed>) {
+    let scanned_bytes = ENTRY_BYTES * is_stored.len() as u64;
+    if let Some(events) =
+        feed.events.as_ref().filter(|events| events.table_bytes() + events.map_bytes() >= scanned_bytes)
+    {
+        let mut listener = Memberships::default();
+        for (key, is_stored) in is_stored.iter_mut().filter(|(_, is_stored)| !**is_stored) {
+            events.read(*key, &mut listener);
+            *is_stored = !listener.all().is_empty();
+        }
+        return;
+    }
+    for dataset in &feed.for_counting(Second(0)).datasets {
+        if dataset.table_bytes() + dataset.live_bytes() < scanned_bytes {
             dataset.scan(KeyRange::ALL, |key, _| {
                 if let Some(is_stored) = is_stored.get_mut(&key) {
                     *is_stored = true;

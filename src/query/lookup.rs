@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use super::directory::Account;
+use super::directory::{Account, Holdings};
 use super::served::ServedFeed;
-use crate::model::{Day, Id, Key, SegmentNo};
-use crate::store::{Dataset, OptOuts, Pack};
+use crate::model::{Day, Id, Key, Second, SegmentNo};
+use crate::store::{Dataset, EventsFeed, Memberships, OptOuts, Pack};
 use crate::system::Lines;
 
 /// With more probes queued, the first ones' cache lines would be gone before they are read.
@@ -27,6 +27,10 @@ pub struct Lookups<'a> {
     lines: Lines<'a>,
     opt_outs: Option<&'a OptOuts>,
     numbers: Vec<SegmentNo>,
+    /// The probes of events feeds that have yet to be prefetched.
+    of_events: Vec<(Key, &'a EventsFeed)>,
+    memberships: Memberships,
+    is_overtaken: bool,
 }
 
 /// One listener in a queue. It is good until the queue is cleared.
@@ -36,10 +40,10 @@ pub struct Listener<'a> {
     probes: Range<usize>,
 }
 
-/// One key to be looked for in one dataset.
+/// One key to be looked for in one dataset, or with none in an events feed.
 struct Probe<'a> {
     key: Key,
-    dataset: &'a Dataset,
+    dataset: Option<&'a Dataset>,
     /// The feed's place among the account's.
     feed: usize,
 }
@@ -62,15 +66,29 @@ impl<'a> Lookups<'a> {
                 &id,
                 #[inline(always)]
                 |feed, dataset| {
-                    self.probes.push(Probe { key: id.key, dataset, feed });
+                    self.probes.push(Probe { key: id.key, dataset: Some(dataset), feed });
                 },
             );
+            if !account.holdings.events.is_empty() {
+                self.push_events(account.holdings, &id);
+            }
             self.ids.push(id);
         }
         if self.probes.len() > first_probe + 1 {
             self.probes[first_probe..].sort_unstable_by_key(|probe| probe.feed);
         }
         Listener { account, ids: first_id..self.ids.len(), probes: first_probe..self.probes.len() }
+    }
+
+    /// Whether a write has given a listener a segment that is newer than the view. The answer then lacks a part of that
+    /// write, and must be made again from the newer view, which is already there.
+    #[inline(always)]
+    pub fn is_overtaken(&self) -> bool {
+        self.is_overtaken
+    }
+
+    pub fn forget_overtaken(&mut self) {
+        self.is_overtaken = false;
     }
 
     /// Whether it is time to read what is queued.
@@ -83,6 +101,7 @@ impl<'a> Lookups<'a> {
     pub fn clear(&mut self) {
         self.ids.clear();
         self.probes.clear();
+        self.of_events.clear();
         self.prefetched = (0, 0);
     }
 
@@ -103,7 +122,7 @@ impl<'a> Lookups<'a> {
     pub fn read(
         &mut self,
         listener: &Listener<'a>,
-        today: Day,
+        (today, now): (Day, Second),
         mut sink: impl FnMut(usize, &'a ServedFeed, &mut Vec<SegmentNo>),
     ) {
         let holdings = listener.account.holdings;
@@ -116,9 +135,14 @@ impl<'a> Lookups<'a> {
                 if self.prefetched.1 < self.probes.len().min(at + BURST_PROBES / 4) {
                     self.prefetch();
                 }
-                let probe = &self.probes[at];
-                if let Some(found) = probe.dataset.find(probe.key) {
-                    found.read_since(feed.cutoff(today), &mut self.numbers);
+                let Probe { key, dataset, .. } = self.probes[at];
+                if let Some(dataset) = dataset {
+                    if let Some(found) = dataset.find(key) {
+                        found.read_since(feed.cutoff(today), &mut self.numbers);
+                        entries += 1;
+                    }
+                } else {
+                    self.read_events(feed, key, now);
                     entries += 1;
                 }
                 at += 1;
@@ -138,10 +162,38 @@ impl<'a> Lookups<'a> {
         }
     }
 
+    #[inline(never)]
+    fn push_events(&mut self, holdings: &'a Holdings, id: &Id) {
+        for feed in holdings.events.clone() {
+            if let Some(events) = holdings.feeds[feed].events.as_deref().filter(|events| events.has_type(&id.id_type)) {
+                self.probes.push(Probe { key: id.key, dataset: None, feed });
+                self.of_events.push((id.key, events));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_events(&mut self, feed: &ServedFeed, key: Key, now: Second) {
+        self.find_events(feed, key);
+        self.numbers.extend(self.memberships.served(now));
+    }
+
+    fn find_events(&mut self, feed: &ServedFeed, key: Key) {
+        feed.events.iter().for_each(|events| events.read(key, &mut self.memberships));
+        self.is_overtaken |= self.memberships.keep_below(feed.catalog.ids.count());
+    }
+
     /// Starts the first miss of every probe, and the second of the next few.
     #[inline(never)]
     fn prefetch(&mut self) {
-        let Lookups { probes, prefetched: (buckets, entries), lines, opt_outs, .. } = self;
+        let Lookups { probes, prefetched: (buckets, entries), lines, opt_outs, of_events, .. } = self;
+        if !of_events.is_empty() {
+            for part in [Pack::bucket_lines, Pack::entry_lines] {
+                of_events.iter().for_each(|(key, events)| events.packs().for_each(|pack| lines.push(part(pack, *key))));
+                lines.prefetch();
+            }
+            of_events.clear();
+        }
         let end = probes.len().min(*entries + BURST_PROBES);
         for_each_table(
             &probes[*buckets..],
@@ -160,12 +212,22 @@ impl<'a> Lookups<'a> {
         self.prefetched = (probes.len(), end);
     }
 
-    /// Visits every segment that is stored for a listener, expired and opted-out ones too, with its day. A segment that
-    /// several of its ids have comes once for each.
-    pub fn for_each_stored(&self, listener: &Listener<'a>, mut visit: impl FnMut(usize, SegmentNo, Day)) {
-        for probe in &self.probes[listener.probes.clone()] {
-            if let Some(found) = probe.dataset.find(probe.key) {
-                found.for_each(|number, day| visit(probe.feed, number, day));
+    /// Visits every segment that is stored for a listener, expired and opted-out ones too, with when it expires. A
+    /// segment that several of its ids have comes once for each.
+    pub fn for_each_stored(&mut self, listener: &Listener<'a>, mut visit: impl FnMut(usize, SegmentNo, Second)) {
+        for at in listener.probes.clone() {
+            let Probe { key, dataset, feed: place } = self.probes[at];
+            let feed = &listener.account.holdings.feeds[place];
+            if let Some(dataset) = dataset {
+                let expiry = |day: Day| Second::of_unix_s(day.plus(feed.state.ttl_days).plus(1).start_unix_s());
+                dataset
+                    .find(key)
+                    .into_iter()
+                    .for_each(|found| found.for_each(|number, day| visit(place, number, expiry(day))));
+            } else {
+                self.find_events(feed, key);
+                let added = self.memberships.all().iter().filter(|timed| !timed.is_removal());
+                added.for_each(|timed| visit(place, timed.segment, timed.expiry));
             }
         }
     }
@@ -175,7 +237,7 @@ impl<'a> Lookups<'a> {
 #[inline(always)]
 fn for_each_table<'a>(probes: &[Probe<'a>], opt_outs: Option<&'a OptOuts>, mut visit: impl FnMut(&'a Pack, Key)) {
     for probe in probes {
-        if let Some(table) = probe.dataset.table() {
+        if let Some(table) = probe.dataset.and_then(Dataset::table) {
             visit(table, probe.key);
         }
     }
@@ -186,9 +248,9 @@ fn for_each_table<'a>(probes: &[Probe<'a>], opt_outs: Option<&'a OptOuts>, mut v
 
 impl Account<'_> {
     /// Looks one listener up by itself, as [`Lookups::read`] does.
-    pub fn lookup(self, ids: &[Id], today: Day, mut sink: impl FnMut(&ServedFeed, &[SegmentNo])) {
+    pub fn lookup(self, ids: &[Id], now: Second, mut sink: impl FnMut(&ServedFeed, &[SegmentNo])) {
         let mut lookups = Lookups::default();
         let listener = lookups.push(self, ids, |id| Some(id.clone()));
-        lookups.read(&listener, today, |_, feed, numbers| sink(feed, numbers));
+        lookups.read(&listener, (now.day(), now), |_, feed, numbers| sink(feed, numbers));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::witnesses::Witnesses;
-use crate::model::{Partner, SegmentNo, write_varint};
+use crate::model::{Partner, Second, SegmentNo, write_varint};
 use crate::store::{Catalog, Feed};
 
 const SLOT_BYTES: usize = 16;
@@ -20,6 +20,7 @@ pub struct ServedFeed {
     pub(super) witnesses: Arc<Witnesses>,
 }
 
+#[derive(Clone)]
 pub struct Served {
     pub catalog: Arc<Catalog>,
     serves_unlisted: bool,
@@ -33,6 +34,7 @@ pub struct Served {
 }
 
 /// A feed's served segments in the order of their numbers, as dictionaries list them.
+#[derive(Clone)]
 pub(super) struct Listing {
     /// For each length of the list, from 0: the hash of the feed's name and that many ids.
     pub hashes: Vec<u64>,
@@ -46,11 +48,21 @@ pub fn serves_id(feed: &Feed, id: &str) -> bool {
 }
 
 impl ServedFeed {
-    /// It reuses `earlier` if the feed's segments and taxonomy are the same.
+    /// It reuses `earlier` if the feed's segments and taxonomy are the same, and builds on it if it has only gained some.
     pub(super) fn new(feed: &Arc<Feed>, earlier: Option<&Arc<Served>>) -> ServedFeed {
-        let earlier = earlier.filter(|earlier| Arc::ptr_eq(&earlier.catalog, &feed.catalog));
-        let served = earlier.cloned().unwrap_or_else(|| Arc::new(Served::new(feed)));
+        let served = match earlier {
+            Some(earlier) if Arc::ptr_eq(&earlier.catalog, &feed.catalog) => earlier.clone(),
+            Some(earlier) if feed.catalog.has_grown_from(&earlier.catalog) => {
+                Arc::new(Served::clone(earlier).grown(feed))
+            }
+            _ => Arc::new(Served::empty(feed).grown(feed)),
+        };
         ServedFeed { feed: feed.clone(), served, witnesses: Arc::default() }
+    }
+
+    /// See [`Feed::for_counting`].
+    pub(super) fn for_counting(&self, now: Second) -> ServedFeed {
+        ServedFeed { feed: self.feed.for_counting(now), ..self.clone() }
     }
 
     /// Its served segments, in the order in which a dictionary lists them.
@@ -62,20 +74,28 @@ impl ServedFeed {
 
     #[inline]
     pub(super) fn listing(&self) -> &Listing {
-        self.served.listing.get_or_init(|| Listing::new(self))
+        self.served.listing.get_or_init(|| {
+            let mut listing = Listing { hashes: vec![xxh3_64(self.name().as_bytes())], places: vec![] };
+            listing.extend(&self.served, 0);
+            listing
+        })
     }
 }
 
 impl Listing {
-    fn new(feed: &ServedFeed) -> Listing {
-        let (mut hashes, mut places) = (vec![xxh3_64(feed.name().as_bytes())], vec![]);
-        for (number, id) in (0..).map(SegmentNo).zip(feed.catalog.ids.by_number()) {
-            places.push(hashes.len() as u32 - 1);
-            if feed.served.serves(number) {
-                hashes.push(xxh3_64_with_seed(id.as_bytes(), hashes[hashes.len() - 1]));
+    /// Lists the segments from this number on.
+    fn extend(&mut self, served: &Served, first: usize) {
+        if !served.serves_all && self.places.is_empty() {
+            self.places.extend(0..first as u32);
+        }
+        for number in (first as u32..served.slots.len() as u32).map(SegmentNo) {
+            if !served.serves_all {
+                self.places.push(self.len() as u32);
+            }
+            if served.serves(number) {
+                self.hashes.push(xxh3_64_with_seed(served.catalog.ids.id(number).as_bytes(), self.hashes[self.len()]));
             }
         }
-        Listing { places: if feed.served.serves_all { vec![] } else { places }, hashes }
     }
 
     pub fn len(&self) -> usize {
@@ -93,13 +113,22 @@ impl Deref for ServedFeed {
 }
 
 impl Served {
-    fn new(feed: &Feed) -> Served {
-        let (catalog, serves_unlisted) = (feed.catalog.clone(), serves_unlisted(feed));
-        let (mut slots, mut long) = (vec![[0; SLOT_BYTES]; catalog.ids.count()], vec![]);
-        for (number, id) in catalog.ids.iter().filter(|(_, id)| is_served(&catalog, serves_unlisted, id)) {
+    fn empty(feed: &Feed) -> Served {
+        let (catalog, listing, slots, long) = Default::default();
+        Served { catalog, serves_unlisted: serves_unlisted(feed), serves_all: true, listing, slots, long }
+    }
+
+    /// Adds the feed's segments that it lacks.
+    fn grown(mut self, feed: &Feed) -> Served {
+        self.catalog = feed.catalog.clone();
+        let (Served { catalog, serves_unlisted, slots, long, .. }, count) = (&mut self, feed.catalog.ids.count());
+        let first = slots.len();
+        slots.resize(count, [0; SLOT_BYTES]);
+        let new = (first as u32..count as u32).map(SegmentNo).map(|number| (number, catalog.ids.id(number)));
+        for (number, id) in new.filter(|(_, id)| is_served(catalog, *serves_unlisted, id)) {
             let (slot, start) = (&mut slots[number.index()], long.len());
             long.push(0);
-            write_varint(&mut long, id.len());
+            write_varint(long, id.len());
             long.extend_from_slice(id.as_bytes());
             let len = long.len() - start;
             if len < SLOT_BYTES {
@@ -109,8 +138,12 @@ impl Served {
                 *slot = (start as u128 | (long.len() as u128) << 32 | u128::from(LONG) << 120).to_le_bytes();
             }
         }
-        let serves_all = slots.iter().all(|slot| slot[SLOT_BYTES - 1] != 0);
-        Served { catalog, serves_unlisted, serves_all, listing: OnceLock::new(), slots, long }
+        self.serves_all &= self.slots[first..].iter().all(|slot| slot[SLOT_BYTES - 1] != 0);
+        if let Some(mut listing) = self.listing.take() {
+            listing.extend(&self, first);
+            self.listing = listing.into();
+        }
+        self
     }
 
     #[inline]
@@ -181,9 +214,9 @@ impl Served {
     }
 }
 
-/// LiveRamp's segments are served with or without a record in its taxonomy.
+/// LiveRamp's segments are served with or without a record in its taxonomy, and an events feed has none.
 fn serves_unlisted(feed: &Feed) -> bool {
-    Partner::of(feed.name()) == Some(Partner::LiveRamp)
+    Partner::of(feed.name()) == Some(Partner::LiveRamp) || feed.events.is_some()
 }
 
 fn is_served(catalog: &Catalog, serves_unlisted: bool, id: &str) -> bool {

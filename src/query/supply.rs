@@ -44,12 +44,15 @@ pub enum Unavailable {
 }
 
 /// All that a binding takes from one feed, so a binding is good while its supplies stay equal.
+#[derive(Clone)]
 pub struct Supply {
     /// For each id type that the feed has had: the first day on which none of its listeners is known to be served.
     pub(super) expiries: Vec<(IdType, Day)>,
     /// The same for each excluded segment. One that may be empty never expires.
     pub(super) exclusions: BTreeMap<TermNo, Day>,
     served: Result<Arc<Served>, Unavailable>,
+    /// The first day on which none of the feed's listeners is known to be served.
+    feed_expires: Day,
     /// The listeners who vouch for those days.
     witnesses: Vec<Key>,
 }
@@ -62,6 +65,18 @@ impl Supply {
         account: Option<Account>,
         settings: &Settings,
         today: Day,
+    ) -> Vec<Supply> {
+        Supply::of_some(terms, excluded, account, settings, today, |_| None)
+    }
+
+    /// The same, but it takes whatever supply `kept` gives for a feed's place.
+    pub(super) fn of_some(
+        terms: &Terms,
+        excluded: &BTreeSet<TermNo>,
+        account: Option<Account>,
+        settings: &Settings,
+        today: Day,
+        kept: impl Fn(usize) -> Option<Supply>,
     ) -> Vec<Supply> {
         let mut by_feed = vec![vec![]; terms.feeds().len()];
         for &term in excluded {
@@ -79,7 +94,13 @@ impl Supply {
                 None => Supply::none(Unavailable::OutOfContract),
             }
         };
-        terms.feeds().iter().zip(by_feed).map(supply).collect()
+        terms
+            .feeds()
+            .iter()
+            .zip(by_feed)
+            .enumerate()
+            .map(|(place, feed)| kept(place).unwrap_or_else(|| supply(feed)))
+            .collect()
     }
 
     /// Whether a listener that it rests on has opted out since.
@@ -97,9 +118,8 @@ impl Supply {
             None if exclusion != Some(&NEVER) => return Err(Unavailable::Unnamed),
             None => {}
         }
-        let feed_expires = self.expiries.iter().map(|(_, day)| *day).max().unwrap_or(Day(0));
         let cpm_micros = record.map_or(0, |record| record.cpm_micros);
-        Ok(Offer { segment: served.catalog.ids.number(id), cpm_micros, feed_expires })
+        Ok(Offer { segment: served.catalog.ids.number(id), cpm_micros, feed_expires: self.feed_expires })
     }
 
     fn new(
@@ -109,6 +129,13 @@ impl Supply {
         opt_outs: &OptOuts,
         today: Day,
     ) -> Supply {
+        if feed.events.is_some() {
+            // Writers empty a segment in the ordinary course, so it is enough that one has named it.
+            let lasts = |id| if feed.served.serves_id(id) || may_be_empty.contains(id) { NEVER } else { Day(0) };
+            let exclusions = excluded.into_iter().map(|(term, id)| (term, lasts(id))).collect();
+            let (served, feed_expires) = (Ok(feed.served.clone()), NEVER);
+            return Supply { expiries: vec![], exclusions, served, feed_expires, witnesses: vec![] };
+        }
         let (mut exclusions, mut searched, mut numbers) = (BTreeMap::new(), vec![], vec![]);
         for (term, id) in excluded {
             exclusions.insert(term, if may_be_empty.contains(id) { NEVER } else { Day(0) });
@@ -126,12 +153,19 @@ impl Supply {
         let of_types =
             Vec::from_iter(id_types.iter().map(|id_type| feed.witnesses.of_type(feed, id_type, opt_outs, today)));
         let expiries = id_types.into_iter().cloned().zip(of_types.iter().map(expires)).collect();
+        let feed_expires = of_types.iter().map(expires).max().unwrap_or(Day(0));
         let witnesses = of_segments.iter().chain(&of_types).flatten().map(|witness| witness.key).collect();
-        Supply { expiries, exclusions, served: Ok(feed.served.clone()), witnesses }
+        Supply { expiries, exclusions, served: Ok(feed.served.clone()), feed_expires, witnesses }
     }
 
     fn none(why: Unavailable) -> Supply {
-        Supply { expiries: vec![], exclusions: BTreeMap::new(), served: Err(why), witnesses: vec![] }
+        Supply {
+            expiries: vec![],
+            exclusions: BTreeMap::new(),
+            served: Err(why),
+            feed_expires: Day(0),
+            witnesses: vec![],
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Brings a store's log up to the published one. A replica does this all the time, and a loader when it starts.
 //!
 //! A store never gives up an opt-out. If the published log is not the continuation of its own, it adds that log's
-//! opt-outs to those that it has, and goes on from there.
+//! opt-outs to those that it has, and goes on from there. Writes have an order and cannot be added up so: it then takes
+//! the published events feeds in place of its own. Every write that was acknowledged is in those.
 
 use super::chunks::{self, Slot};
 use super::error::{FleetError, Result};
@@ -63,14 +64,25 @@ impl Link {
         Ok(leads_on && chunk_is(place.number, &|chunk| chunk.place.is(&place))?)
     }
 
-    /// Takes in a base's tables, and stands at its place.
+    /// Whether an events feed lacks a table that is not in the published base, and so has to start again from there.
+    pub fn needs_base(&self, head: &Head) -> bool {
+        let log = self.store.log();
+        !log.is_fetching_events() && log.state().events.lacks_more_than(&head.base.events)
+    }
+
+    /// See [`crate::store::Log::fetch_events`].
+    pub fn fetch_events(&self, with_tables: bool) -> Result<()> {
+        self.store.log().fetch_events(with_tables, &|parts| self.fetch(parts))
+    }
+
+    /// Takes in a base's tables of opt-outs, and stands at its place.
     pub fn move_to(&self, base: &Base) -> Result<()> {
         let (own, mut taken, mut tables) = (self.store.log().state(), self.tables_taken.lock(), vec![]);
         for file in base.tables.iter().filter(|file| !own.opt_outs.has_table(&file.name) && !taken.contains(&file.name))
         {
             tables.push(self.opt_out_table(&file.name, &self.find(&Part::of_opt_outs(file))?)?);
         }
-        self.store.log().absorb(tables, &[], base.place.clone());
+        self.store.log().jump(tables, base);
         *taken = base.tables.iter().map(|file| file.name.clone()).collect();
         Ok(())
     }

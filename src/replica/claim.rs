@@ -10,7 +10,6 @@ use super::chunks::{self, Slot};
 use super::error::{FleetError, Result};
 use super::head::{Head, POINTER};
 use super::link::Link;
-use super::upload::Inventory;
 use crate::bucket::{Object, Pointer};
 use crate::store::{Chunk, Place};
 
@@ -69,6 +68,7 @@ impl Claim {
             self.write(link, found.as_ref())?;
         }
         self.acknowledged = Some(self.sent.number);
+        link.store.log().show_published(self.sent.number);
         link.confirmation.renew(&link.store, asked_unix_s);
         Ok(())
     }
@@ -185,7 +185,7 @@ impl Claim {
         if has_later_chunk {
             return Err(taken_over(link, self.sent.version));
         }
-        let base = Inventory::of(&listed).send_base(link, &self.head.base)?;
+        let base = link.send_base_if_needed(&listed, &self.head.base)?;
         if let Some(base) = base.filter(|base| base.place.number <= self.sent.number) {
             self.head.base = base;
         }

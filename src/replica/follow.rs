@@ -93,7 +93,8 @@ impl Follower {
     pub fn poll_feeds(&self) -> Result<()> {
         let _fetching = self.fetching.lock();
         let Some(wanted) = self.wanted.lock().clone() else { return Ok(()) };
-        self.link.feeds_lane.note(self.fetch(&wanted))
+        let events = self.link.fetch_events(true);
+        self.link.feeds_lane.note(self.fetch(&wanted).and(events))
     }
 
     /// `polled` is called after each read of the pointer.
@@ -138,8 +139,14 @@ impl Follower {
             let head = self.read_head(last_read)?;
             link.check_identity(&head.manifest)?;
             *self.loader_seen_unix_s.lock() = Some(head.written_unix_s).filter(|unix_s| *unix_s > 0);
+            if read_on.is_ok() && head.has_chunks() && link.store.log().state().place.number < head.base.place.number {
+                // The chunks up to a new base may have come just now. Reading them is far cheaper than a jump.
+                if let Err(error @ FleetError::Bucket(_)) = link.read_on() {
+                    return Err(error);
+                }
+            }
             let has_all = link.is_on_chain(head).inspect_err(|error| self.note_trouble(error))?;
-            if !has_all {
+            if !has_all || link.needs_base(head) {
                 self.knows_of_more.store(true, Ordering::SeqCst);
                 link.move_to(&head.base)?;
                 continue;
@@ -152,6 +159,7 @@ impl Follower {
                     continue;
                 }
             }
+            link.store.log().mark_caught_up();
             link.confirmation.renew(&link.store, asked_unix_s);
             self.knows_of_more.store(false, Ordering::SeqCst);
             link.log_lane.catch_up(started, || true);
@@ -185,7 +193,7 @@ impl Follower {
     fn take_manifest(&self, published: &Manifest) -> Result<()> {
         let (link, log) = (&self.link, self.link.store.log().state());
         *link.published_version.lock() = Some(log.version_with(published.version));
-        if *published != link.store.view().manifest {
+        if *published != link.store.view().manifest || log.events.lacks_tables() {
             link.feeds_lane.fall_behind();
         }
         *self.wanted.lock() = Some(published.clone());

@@ -6,10 +6,10 @@ use super::claim::Claim;
 use super::error::{FleetError, Result};
 use super::head::{Head, POINTER};
 use super::link::Link;
-use super::salvage::{FEEDS, GIVE_UP};
+use super::salvage::{FEEDS, GIVE_UP, Salvaged};
 use super::upload::Inventory;
 use crate::bucket::{Object, Pointer};
-use crate::store::{Base, Extent, MANIFEST, Manifest, Place};
+use crate::store::{Base, Chunk, EVENTS, Extent, MANIFEST, Manifest, Place};
 
 /// How the store's log stands to the bucket's, once it has taken in all that is there.
 struct Taken {
@@ -19,6 +19,10 @@ struct Taken {
     version: u64,
     /// The bucket has chunks or tables that the store's log did not reach in order.
     has_strays: bool,
+    /// The chunks among those whose writes are still to be applied, and whether to the published base's events feeds
+    /// in place of the store's.
+    unapplied: Vec<Chunk>,
+    starts_from_base: bool,
 }
 
 impl Link {
@@ -28,7 +32,9 @@ impl Link {
         let asked_unix_s = self.store.clock().unix_s();
         self.check_location(found.is_some())?;
         let head = found.map(|found| self.own_head(found)).transpose()?;
-        self.take_in_log(head.as_ref(), &self.list_log()?, false)?;
+        if !self.take_in_log(head.as_ref(), &self.list_log()?, false)?.has_strays {
+            self.store.log().mark_caught_up();
+        }
         if found.is_some() && self.bucket.pointer(POINTER)?.as_ref() == found {
             self.confirmation.renew(&self.store, asked_unix_s);
         }
@@ -45,14 +51,15 @@ impl Link {
         // No change that is missing from this listing can have been acknowledged.
         let listed = self.list_log()?;
         let is_forked = has_pointer && !self.send_own_chain(&mut claim, &listed)?;
-        let Taken { highest, version, has_strays } =
+        let Taken { highest, version, has_strays, unapplied, starts_from_base } =
             self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
         let place = log.state().place.clone();
         let starts_anew = has_strays || log.state().opt_outs.count() != place.opt_outs;
         if starts_anew {
-            log.start_chain(highest + 1, version);
+            log.start_chain(highest + 1, version, starts_from_base.then_some(&claim.head.base.events), &unapplied);
         }
+        log.mark_caught_up();
         claim.sent = log.state().place.clone();
         log.mark_sent(claim.sent.number);
         if starts_anew || !has_pointer {
@@ -157,15 +164,31 @@ impl Link {
         let highest = chunks::among(listed).into_keys().fold(reached.max(end.number), u64::max);
         let has_strays = if head.is_some() { highest > reached || base_fault.is_some() } else { !listed.is_empty() };
         if !has_strays {
-            return Ok(Taken { highest, version: end.version, has_strays });
+            return Ok(Taken { highest, version: end.version, has_strays, unapplied: vec![], starts_from_base: false });
         }
-        let salvaged = self.salvage(listed, head)?;
-        if let Some(fault) = base_fault.or(salvaged.fault) {
+        let (Salvaged { fault, mut chunks }, starts_from_base) = (self.salvage(listed, head)?, base_fault.is_some());
+        if let Some(fault) = base_fault.or(fault) {
             self.excuse(&fault)?;
         }
         // Each chunk after the last that could be read took at least one version.
-        let last = if salvaged.last.number > end.number { salvaged.last } else { end };
-        Ok(Taken { highest, version: last.version + (highest - last.number), has_strays })
+        let last = chunks.last().map(|chunk| &chunk.place).filter(|last| last.number > end.number).unwrap_or(&end);
+        let version = last.version + (highest - last.number);
+        let mut place = head
+            .filter(|_| starts_from_base)
+            .map_or(self.store.log().state().place.clone(), |head| head.base.place.clone());
+        chunks.retain(|chunk| chunk.place.number > place.number);
+        if head.is_none() {
+            // With no pointer, only its checksum shows that a chunk numbers the segments as this store does.
+            let following =
+                chunks.iter().take_while(|chunk| chunk.follows(&std::mem::replace(&mut place, chunk.place.clone())));
+            let strays = chunks.split_off(following.count());
+            let has_writes =
+                strays.iter().any(Chunk::has_writes) || listed.iter().any(|object| object.path.starts_with(EVENTS));
+            if let Some(first) = strays.first().filter(|_| has_writes) {
+                self.excuse(&self.damaged(&chunks::path(first.place.number), "it does not follow this loader's log"))?;
+            }
+        }
+        Ok(Taken { highest, version, has_strays, unapplied: chunks, starts_from_base })
     }
 
     /// Reads as far as the published chain leads in order. It returns the damage that kept it from that chain's base.
@@ -176,7 +199,7 @@ impl Link {
         }
         let is_on_chain = match self.is_on_chain(head) {
             Err(FleetError::Damaged { .. }) => false,
-            is_on_chain => is_on_chain? && !is_forked,
+            is_on_chain => is_on_chain? && !is_forked && !self.needs_base(head),
         };
         let base_fault = if is_on_chain { None } else { damage_in(self.move_to(&head.base))? };
         if base_fault.is_none() {
@@ -192,8 +215,7 @@ impl Link {
         if place.writer.is_empty() || place.writer != claim.head.end.writer {
             return Ok(true);
         }
-        if let Some(base) =
-            Inventory::of(listed).send_base(self, &claim.head.base)?.filter(|base| *base != claim.head.base)
+        if let Some(base) = self.send_base_if_needed(listed, &claim.head.base)?.filter(|base| *base != claim.head.base)
         {
             if base.place.number > claim.sent.number {
                 claim.sent = base.place.clone();

@@ -18,7 +18,7 @@ use super::send_feeds::SentFeeds;
 use super::standing::FleetStatus;
 use super::upload::Inventory;
 use crate::bucket::Bucket;
-use crate::store::{Extent, Part, Store};
+use crate::store::{Extent, Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// A fault that waits for an operator is tried ever more rarely, down to once in this time.
@@ -126,7 +126,7 @@ impl Publisher {
         }
     }
 
-    /// Returns once every earlier opt-out is published.
+    /// Returns once every earlier opt-out and write is published.
     pub fn publish_log(&self) -> Result<()> {
         let number = self.link.store.log().state().place.number;
         self.with_claim(|claim| if claim.covers(number) { Ok(()) } else { claim.send(&self.link, false) })
@@ -149,6 +149,11 @@ impl Publisher {
     /// Fetches a feed's missing and damaged files from the bucket, which has them if they were published.
     pub fn mend(&self, feed: &str) -> Result<()> {
         self.link.store.mend_feed(feed, &|parts| self.link.fetch(parts))
+    }
+
+    /// Fetches the tables that events feeds lack.
+    pub fn mend_events(&self) -> Result<()> {
+        self.link.fetch_events(true).inspect_err(|error| tracing::warn!(%error, "an events feed cannot be fetched"))
     }
 
     /// Sends each chunk and the heartbeats, and tries again after a failure. It returns why this loader must stop.
@@ -211,9 +216,12 @@ impl Publisher {
         let found = self.link.bucket.pointer(POINTER)?;
         self.reached.store(true, Ordering::SeqCst);
         let head = self.link.look(found.as_ref())?;
-        self.lacks_nothing
-            .store(head.as_ref().is_none_or(|head| !self.link.must_adopt(&head.manifest)), Ordering::SeqCst);
+        let lacks_events = self.link.store.log().state().events.lacks_tables();
+        let lacks_nothing = head.as_ref().is_none_or(|head| !self.link.must_adopt(&head.manifest) && !lacks_events);
+        self.lacks_nothing.store(lacks_nothing, Ordering::SeqCst);
         let claim = claim.insert(self.link.join(found.zip(head))?);
+        // Writers need only these. A failure is met again, and reported, when the tables are fetched.
+        let _ = self.link.fetch_events(false);
         self.has_log.store(true, Ordering::SeqCst);
         let _ = self.feeds_owed.0.try_send(());
         Ok(claim)
@@ -229,6 +237,8 @@ impl Publisher {
     /// Deliveries that were never published are still in the inbox, and no other change of feeds was acknowledged.
     fn adopt(&self) -> Result<()> {
         let (link, published) = (&*self.link, self.with_claim(|claim| Ok(claim.head.manifest.clone()))?);
+        // An events feed that stays unavailable shows in the status, and each scan tries again.
+        let _ = self.mend_events();
         if !self.has_feeds() && link.must_adopt(&published) {
             tracing::info!(own = link.store.version(), published = published.version, "adopting what is published");
             link.store.copy_in(&published, Extent::Whole, &|parts| link.fetch(parts))?;
@@ -259,8 +269,8 @@ impl Publisher {
             }
             Ok(claim.head.base.clone())
         })?;
-        let tables = link.store.log().base().into_iter().flat_map(|base| base.tables).chain(published.tables);
-        let tables: HashSet<_> = tables.map(|table| Part::of_opt_outs(&table).path()).collect();
+        let own = link.store.log().base().unwrap_or_default();
+        let tables: HashSet<_> = own.parts().chain(published.parts()).map(|part| part.path()).collect();
         inventory.remove_unused(link, self.grace, |path| match chunks::number(path) {
             // The last chunk always stays. It tells a stalled loader that it has lost the log, if the pointer cannot.
             Some(number) => number >= published.place.number,

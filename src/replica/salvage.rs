@@ -6,7 +6,7 @@ use super::error::{FleetError, Result};
 use super::head::Head;
 use super::link::Link;
 use crate::bucket::Object;
-use crate::store::{Part, Place};
+use crate::store::{Chunk, Part};
 
 /// An operator writes the name of what is lost in this file, to let a loader go on without it. The loader then removes
 /// the file. Since it names one thing, a file that is left behind excuses no other.
@@ -17,12 +17,12 @@ pub(super) const FEEDS: &str = "feeds";
 pub(super) struct Salvaged {
     /// The first fault that may hide an opt-out.
     pub fault: Option<FleetError>,
-    /// The last chunk that could be read.
-    pub last: Place,
+    /// The chunks that could be read, in order.
+    pub chunks: Vec<Chunk>,
 }
 
 impl Link {
-    /// Takes in every listed chunk and table that can be read. If there is a pointer, no chunk may be missing.
+    /// Takes in the opt-outs of every listed chunk and table that can be read. If there is a pointer, no chunk may be missing.
     pub fn salvage(&self, listed: &[Object], head: Option<&Head>) -> Result<Salvaged> {
         let (own, listed_chunks) = (self.store.log().state(), chunks::among(listed));
         let (mut found, mut tables, mut faults) = (vec![], vec![], vec![]);
@@ -45,9 +45,8 @@ impl Link {
                 }
             }
         }
-        self.store.log().absorb(tables, &found, own.place.clone());
-        let last = found.pop().map(|chunk| chunk.place).unwrap_or_default();
-        Ok(Salvaged { fault: faults.into_iter().next(), last })
+        self.store.log().absorb(tables, &found);
+        Ok(Salvaged { fault: faults.into_iter().next(), chunks: found })
     }
 
     /// Fails unless an operator has said to go on in spite of this damage.
@@ -56,7 +55,7 @@ impl Link {
         let name = path.rsplit('/').next().unwrap_or(path);
         if !self.is_given_up(name)? {
             return Err(FleetError::NotYet(format!(
-                "{fault}; this loader may lack opt-outs until the file is restored, or sent again by a loader that has \
+                "{fault}; this loader may lack opt-outs and writes until the file is restored, or sent again by a loader that has \
                  it. To go on without it, {}, and erase those listeners again",
                 self.how_to_give_up(name)
             )));

@@ -11,7 +11,7 @@ use super::error::{FleetError, Result};
 use super::link::Link;
 use super::transfer::transfer;
 use crate::bucket::Object;
-use crate::store::{Base, OPT_OUTS, Part};
+use crate::store::{Base, EVENTS, OPT_OUTS, Part};
 
 /// What a loader knows the bucket to have, so that a commit costs what it changed. A listing puts it right.
 #[derive(Default)]
@@ -36,7 +36,20 @@ impl Link {
         let mut objects = self.bucket.list_folder(chunks::FOLDER)?;
         objects.retain(|object| chunks::number(&object.path).is_some());
         objects.extend(self.bucket.list_folder(OPT_OUTS)?);
+        objects.extend(self.bucket.list_folder(EVENTS)?);
         Ok(objects)
+    }
+
+    /// [`Inventory::send_base`], for a caller that erases and writes are waiting for. Events' tables may be large, so it
+    /// sends nothing if the bucket still has the published base and each chunk since.
+    pub fn send_base_if_needed(&self, listed: &[Object], published: &Base) -> Result<Option<Base>> {
+        let (mut inventory, chunks) = (Inventory::of(listed), chunks::among(listed));
+        let can_wait = self.store.log().base().is_some_and(|own| {
+            !own.events.is_empty()
+                && published.parts().all(|part| inventory.has(&part))
+                && (published.place.number + 1..=own.place.number).all(|number| chunks.contains_key(&number))
+        });
+        if can_wait { Ok(None) } else { inventory.send_base(self, published) }
     }
 }
 
@@ -86,7 +99,15 @@ impl Inventory {
             let Some(base) = link.store.log().base().filter(|base| base.place.number >= published.place.number) else {
                 return Ok(None);
             };
-            match self.open_lacking(link, base.tables.iter().map(Part::of_opt_outs)) {
+            // A table that this loader has yet to fetch came from the bucket, and a damaged one must not hold up the rest.
+            let (state, mut parts) =
+                (link.store.log().state(), Vec::from_iter(base.tables.iter().map(Part::of_opt_outs)));
+            for (feed, files) in &base.events.feeds {
+                parts.extend(files.all().filter(|file| !state.events.lacks_file(feed, file)).map(Part::of_events));
+            }
+            drop(state);
+            parts.iter().for_each(|part| self.mark_used(part));
+            match self.open_lacking(link, parts.into_iter()) {
                 Ok(files) => return self.send(link, files).map(|()| Some(base)),
                 // A snapshot has come between, and has removed a table.
                 Err(FleetError::Store(_)) if link.store.log().base().as_ref() != Some(&base) => {}

@@ -131,7 +131,12 @@ async fn keep_reviewing(node: Arc<Node>) {
 async fn keep_tidying(node: Arc<Node>) {
     loop {
         let store = node.store().clone();
-        let failure = spawn_blocking(move || store.log().tidy()).await.ok().and_then(Result::err);
+        let tidy = move || {
+            // The allocator gives freed memory back only while it is in use, so an idle server would keep a snapshot's.
+            mimalloc::collect(false);
+            store.log().tidy()
+        };
+        let failure = spawn_blocking(tidy).await.ok().and_then(Result::err);
         if let Some(error) = &failure {
             tracing::warn!(%error, "the log has to wait for its snapshot");
         }

@@ -45,6 +45,9 @@ pub struct Client {
     pub token_sha256: Vec<TokenHash>,
     #[serde(default)]
     pub accounts: Vec<String>,
+    /// The events feeds that it may write.
+    #[serde(default)]
+    pub writes: Vec<Pattern>,
     #[serde(default)]
     pub admin: bool,
 }
@@ -59,6 +62,8 @@ pub struct FeedSettings {
     pub ttl_days: u16,
     pub full: Full,
     pub settle: Duration,
+    /// How long an events feed may go without a write before that needs attention.
+    pub quiet_after: Duration,
     /// What a partner's own names for id types mean.
     pub id_types: Arc<BTreeMap<IdType, IdType>>,
     /// The segments that pause no campaign for having no listeners.
@@ -97,6 +102,8 @@ pub struct Memory {
     pub sort_mib: u32,
     /// What all live maps together may hold.
     pub live_mib: u32,
+    /// What the writes that are in no table yet may hold, before writers have to wait.
+    pub events_mib: u32,
     /// Whether tables are locked in memory, where the system allows it.
     pub lock: bool,
 }
@@ -113,6 +120,8 @@ struct FeedOverrides {
     full: Option<Full>,
     #[serde(deserialize_with = "some_duration")]
     settle: Option<Duration>,
+    #[serde(deserialize_with = "some_duration")]
+    quiet_after: Option<Duration>,
     id_types: Option<Arc<BTreeMap<IdType, IdType>>>,
     may_be_empty: Option<Arc<BTreeSet<String>>>,
 }
@@ -166,6 +175,7 @@ impl Settings {
             ttl_days: 35,
             full: Full::OverwriteListeners,
             settle: Duration::from_secs(15 * 60),
+            quiet_after: Duration::from_secs(6 * 3600),
             id_types: Arc::default(),
             may_be_empty: Arc::default(),
         };
@@ -173,6 +183,7 @@ impl Settings {
             ttl_days: set.ttl_days.unwrap_or(settings.ttl_days),
             full: set.full.unwrap_or(settings.full),
             settle: set.settle.unwrap_or(settings.settle),
+            quiet_after: set.quiet_after.unwrap_or(settings.quiet_after),
             id_types: set.id_types.clone().unwrap_or(settings.id_types),
             may_be_empty: set.may_be_empty.clone().unwrap_or(settings.may_be_empty),
         })
@@ -207,8 +218,8 @@ impl Settings {
         if self.history_days == 0 {
             return Err("history_days must be at least 1, or a wrong clock could erase data for good".into());
         }
-        if self.memory.sort_mib == 0 {
-            return Err("memory.sort_mib must be at least 1".into());
+        if self.memory.sort_mib == 0 || self.memory.events_mib == 0 {
+            return Err("memory.sort_mib and memory.events_mib must be at least 1".into());
         }
         if let Some((built_in, _)) = self.id_type_meanings().iter().find(|(name, _)| !matches!(name, IdType::Other(_)))
         {
@@ -216,8 +227,13 @@ impl Settings {
         }
         let mut owners = BTreeMap::new();
         for (name, client) in &self.clients {
-            if !client.admin && client.accounts.is_empty() {
-                return Err(format!("the client {name:?} may ask for nothing: give it accounts, or admin = true"));
+            if !client.admin && client.accounts.is_empty() && client.writes.is_empty() {
+                return Err(format!(
+                    "the client {name:?} may ask for nothing: give it accounts, writes, or admin = true"
+                ));
+            }
+            if !client.writes.iter().all(Pattern::may_be_events) {
+                return Err(format!("the client {name:?} can write only feeds that are named events/NAME"));
             }
             let mut others = client.token_sha256.iter().filter_map(|hash| owners.insert(hash, name));
             if let Some(other) = others.find(|other| *other != name) {
@@ -259,7 +275,7 @@ impl Default for GroundTruth {
 
 impl Default for Memory {
     fn default() -> Memory {
-        Memory { sort_mib: 512, live_mib: 512, lock: true }
+        Memory { sort_mib: 512, live_mib: 512, events_mib: 256, lock: true }
     }
 }
 

@@ -56,6 +56,11 @@ impl Pattern {
         parts.clone().count() == names.clone().count() && parts.zip(names).all(|(part, name)| fits(part, name))
     }
 
+    /// Whether it can match an events feed.
+    pub(super) fn may_be_events(&self) -> bool {
+        self.0.split_once('/').is_some_and(|(first, rest)| fits(first, "events") && !rest.contains('/'))
+    }
+
     fn clues(&self) -> impl Iterator<Item = Clue> {
         self.0.split('/').map(|part| part.split('*').next().unwrap_or_default().to_owned()).enumerate()
     }
@@ -76,12 +81,12 @@ impl TryFrom<String> for Pattern {
             let folders = if Partner::of(feed) == Some(Partner::Triton) { 3 } else { 2 };
             parts.len() == folders && fits(parts[0], feed.trim_end_matches('/'))
         };
-        if ["triton/", "liveramp/", "groundtruth/"].into_iter().any(could_match) && !parts.contains(&"") {
+        if ["triton/", "liveramp/", "groundtruth/", "events/"].into_iter().any(could_match) && !parts.contains(&"") {
             return Ok(Pattern(text));
         }
         Err(format!(
-            "{text:?} can match no feed: feeds are named triton/PROVIDER/PUBLISHER, liveramp/ADVERTISER or \
-             groundtruth/PARTNER, and * stays inside one folder name"
+            "{text:?} can match no feed: feeds are named triton/PROVIDER/PUBLISHER, liveramp/ADVERTISER, \
+             groundtruth/PARTNER or events/NAME, and * stays inside one folder name"
         ))
     }
 }

@@ -13,7 +13,7 @@ pub struct Concern {
 }
 
 /// The most urgent come first.
-pub const KINDS: [&str; 14] = [
+pub const KINDS: [&str; 15] = [
     "not_ready",
     "error",
     "loader_silent",
@@ -21,6 +21,7 @@ pub const KINDS: [&str; 14] = [
     "no_taxonomy",
     "campaign_paused",
     "feed_stale",
+    "writers_quiet",
     "id_type_stale",
     "feed_empty",
     "delivery_held",
@@ -48,6 +49,7 @@ pub(super) fn phrase(kind: &str, count: u64) -> String {
         "no_taxonomy" => ("feed with no taxonomy", "feeds with no taxonomy"),
         "campaign_paused" => ("paused campaign", "paused campaigns"),
         "feed_stale" => ("stale feed", "stale feeds"),
+        "writers_quiet" => ("feed whose writers are quiet", "feeds whose writers are quiet"),
         "id_type_stale" => ("stale id type", "stale id types"),
         "feed_empty" => ("empty feed", "empty feeds"),
         "delivery_held" => ("held delivery", "held deliveries"),

@@ -51,6 +51,18 @@ impl Concerns {
         let (name, word) = (&feed.name, shell_word(&feed.name));
         let overdue = Vec::from_iter(feed.id_types.iter().filter(|of_type| of_type.stale));
         match (feed.state, &feed.damage) {
+            (_, Some(damage)) if feed.writes.is_some() => {
+                let remedy = format!(
+                    "in a fleet it is fetched again by itself; otherwise restore the file and restart, or run: segmentd drop {word}"
+                );
+                return self.add("feed_damaged", name, damage, remedy);
+            }
+            (Freshness::Stale, _) if feed.writes.is_some() => {
+                let remedy = format!(
+                    "check its writers; raise its quiet_after; or if it has ended, run on the loader: segmentd drop {word}"
+                );
+                self.add("writers_quiet", name, format!("its writers are quiet: it was last {}", feed.age()), remedy);
+            }
             (_, Some(damage)) => {
                 return self.add("feed_damaged", name, damage, format!("run on the loader: segmentd rebuild {word}"));
             }

@@ -1,14 +1,16 @@
-//! How fresh and how large a feed is, and when its listeners expire. Nothing here reads a table.
+//! How fresh and how large a feed is, and when its listeners expire. Nothing here reads a table, but for a sample of
+//! an events feed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ingest::Ledger;
-use crate::model::{Day, IdType, Partner};
+use crate::model::{Day, IdType, Partner, Second};
 use crate::query::serves_id;
 use crate::settings::FeedSettings;
-use crate::store::{Dataset, Feed};
+use crate::store::{Census, Dataset, EventsFeed, Feed};
 
 const EXPIRY_DAYS: u16 = 35;
 /// The gap that is assumed until a feed has delivered on two days.
@@ -39,6 +41,17 @@ pub struct FeedStatus {
     pub live_bytes: u64,
     pub damage: Option<String>,
     pub notice: Option<String>,
+    /// Only an events feed has this.
+    #[serde(default)]
+    pub writes: Option<WriteStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WriteStatus {
+    pub last: Timestamp,
+    pub age_s: u64,
+    /// With no write for longer than this, the feed is stale.
+    pub quiet_after_s: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,15 +117,56 @@ impl FeedStatus {
             live_bytes: feed.datasets.iter().map(Dataset::live_bytes).sum(),
             damage: feed.damage.clone(),
             notice: ledger.notice.clone(),
+            writes: None,
         }
+    }
+
+    pub(super) fn of_events(events: &EventsFeed, census: &Census, settings: &FeedSettings, now: Second) -> FeedStatus {
+        let (last, quiet_after_s) = (events.last_written(), settings.quiet_after.as_secs());
+        let age_s = now.0.saturating_sub(last.0).into();
+        FeedStatus {
+            name: events.name.clone(),
+            state: match events.fault() {
+                Some(_) => Freshness::Damaged,
+                None if age_s > quiet_after_s => Freshness::Stale,
+                None => Freshness::Fresh,
+            },
+            newest_delivery: None,
+            age_days: None,
+            stale_after_days: 0,
+            ttl_days: settings.ttl_days,
+            served_through: census.by_last_day.keys().next_back().copied(),
+            listeners: census.by_id_type.values().sum(),
+            listeners_by_id_type: census
+                .by_id_type
+                .iter()
+                .map(|(id_type, count)| (id_type.to_string(), *count))
+                .collect(),
+            id_types: vec![],
+            lacks_taxonomy: false,
+            segments: events.catalog.ids.in_use(),
+            table_bytes: events.table_bytes(),
+            live_bytes: events.map_bytes(),
+            damage: events.fault().map(str::to_owned),
+            notice: None,
+            writes: Some(WriteStatus { last: last.into(), age_s, quiet_after_s }),
+        }
+    }
+
+    /// How long it may go without a delivery or a write, in words.
+    pub fn stale_after(&self) -> String {
+        in_words(self.writes.as_ref().map_or(u64::from(self.stale_after_days) * 86_400, |writes| writes.quiet_after_s))
     }
 
     pub fn bytes(&self) -> u64 {
         self.table_bytes + self.live_bytes
     }
 
-    /// Its newest delivery's age, in words.
+    /// The age of its newest delivery or write, in words.
     pub fn age(&self) -> String {
+        if let Some(writes) = &self.writes {
+            return format!("written {} ago", in_words(writes.age_s));
+        }
         match self.age_days {
             None => "none".into(),
             Some(0) => "today".into(),
@@ -153,17 +207,25 @@ impl Freshness {
 }
 
 /// Today and the days after it.
-pub(super) fn expiry<'a>(feeds: impl Iterator<Item = &'a Feed>, today: Day) -> Vec<Expiry> {
+pub(super) fn expiry<'a>(feeds: impl Iterator<Item = &'a Feed>, of_events: &[Census], today: Day) -> Vec<Expiry> {
     let mut expiry: Vec<_> = (0..=EXPIRY_DAYS).map(|ahead| Expiry { day: today.plus(ahead), listeners: 0 }).collect();
-    for feed in feeds {
-        for (day, count) in feed.datasets.iter().flat_map(Dataset::days) {
-            let days_left = day.plus(feed.state.ttl_days).0.checked_sub(today.0);
-            if let Some(expiry) = days_left.and_then(|left| expiry.get_mut(usize::from(left))) {
-                expiry.listeners += count;
-            }
+    let last_days = |feed: &'a Feed| {
+        feed.datasets.iter().flat_map(Dataset::days).map(|(day, count)| (day.plus(feed.state.ttl_days), count))
+    };
+    for (day, count) in feeds.flat_map(last_days).chain(of_events.iter().flat_map(|census| census.by_last_day.clone()))
+    {
+        if let Some(expiry) = day.0.checked_sub(today.0).and_then(|left| expiry.get_mut(usize::from(left))) {
+            expiry.listeners += count;
         }
     }
     expiry
+}
+
+/// A length of time, in the largest unit that it has a whole one of.
+fn in_words(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (unit_s, unit) = units.into_iter().find(|(unit_s, _)| seconds >= *unit_s).unwrap_or((1, "second"));
+    format!("{} {unit}{}", seconds / unit_s, if seconds / unit_s == 1 { "" } else { "s" })
 }
 
 /// Partners deliver daily, weekly or monthly, so a feed is held to its own pace: it may miss one delivery and be a day

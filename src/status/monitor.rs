@@ -16,6 +16,10 @@ use super::summary::{Fleet, Omitted, Status, Summary};
 use crate::ingest::{LastScan, Ledger, Loader};
 use crate::node::{Node, Phase, Serving};
 
+/// A survey samples about this many entries of all events feeds together, and at least a few of each.
+const CENSUS_ENTRIES: usize = 200_000;
+const LEAST_CENSUS_ENTRIES: usize = 1_000;
+
 pub struct Monitor {
     node: Arc<Node>,
     census: Census,
@@ -96,7 +100,7 @@ impl Monitor {
         feeds.retain(|feed| search.finds(&[&feed.name, feed.state.name()]));
         let (deliveries, omitted_deliveries) = deliveries.list(&search);
         let Largest { segments, omitted: omitted_segments, uncounted_feeds } =
-            self.census.largest(&serving.directory, summary.today, &search);
+            self.census.largest(&serving.directory, self.node.clock.now(), &search);
         campaigns.retain(|counts| search.finds(&[&counts.account]));
         let mut paused = campaigns::paused(&serving.campaigns, summary.today, &search);
         let paused_campaigns = paused.by_ref().take(MAX_LISTED).collect();
@@ -136,6 +140,12 @@ impl Monitor {
         let mut feeds: Vec<_> = existing
             .map(|(feed, ledger)| FeedStatus::new(feed, ledger, &config.settings.feed(feed.name()), today))
             .collect();
+        let (events, now) = (&serving.directory.log.events.feeds, node.clock.now());
+        let sample = (CENSUS_ENTRIES / events.size().max(1)).max(LEAST_CENSUS_ENTRIES) as u64;
+        let censuses = Vec::from_iter(events.values().map(|feed| feed.census(now, sample)));
+        for (feed, census) in events.values().zip(&censuses) {
+            feeds.push(FeedStatus::of_events(feed, census, &config.settings.feed(&feed.name), now));
+        }
         feeds.sort_by_key(|feed| feed.state);
         let deliveries = Deliveries::new(ledgers, &scan.unsettled);
         let campaigns = campaigns::by_account(&serving.campaigns, today);
@@ -176,7 +186,7 @@ impl Monitor {
             delivery_counts: deliveries.counts(),
             campaign_count: campaigns.iter().map(|account| account.campaigns).sum(),
             paused_campaign_count: campaigns.iter().map(|account| account.paused).sum(),
-            expiry: expiry(view.feeds.values().map(|feed| &**feed), today),
+            expiry: expiry(view.feeds.values().map(|feed| &**feed), &censuses, today),
         };
 
         let mut concerns = Concerns::default();

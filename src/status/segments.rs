@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::memo::Memo;
 use super::search::Search;
-use crate::model::{Day, SegmentNo};
+use crate::model::{Day, Second, SegmentNo};
 use crate::query::sizes::{Sizes, segment_sizes};
 use crate::query::{Directory, serves_id};
 use crate::store::Feed;
@@ -42,12 +43,18 @@ pub(super) struct Largest {
 }
 
 impl Census {
-    pub fn largest(&self, directory: &Directory, today: Day, search: &Search) -> Largest {
+    pub fn largest(&self, directory: &Directory, now: Second, search: &Search) -> Largest {
+        let today = now.day();
         let (view, opt_outs, started) = (&*directory.view, &directory.log.opt_outs, Instant::now());
         let count =
             |feed: &Feed| (started.elapsed() < COUNTING_TIME).then(|| segment_sizes(feed, opt_outs, today, false));
         let mut feeds = self.0.of(view, (today, opt_outs.count()), count);
         feeds.retain(|(feed, _)| feed.state.exists);
+        // An events feed changes all the time, so its counts are not kept.
+        for feed in directory.events.values().filter(|feed| feed.damage.is_none()) {
+            let has_time = started.elapsed() < COUNTING_TIME;
+            feeds.push((feed, has_time.then(|| count(&feed.for_counting(now))).flatten().map(Arc::new)));
+        }
 
         let (mut largest, mut found) = (BinaryHeap::new(), 0);
         for (place, (feed, sizes)) in feeds.iter().enumerate() {

@@ -20,6 +20,8 @@ pub struct Catalog {
     /// The number of the first id in the last of those files.
     tail_start: usize,
     taxonomy_file: Option<Stored>,
+    /// Catalogs share this if each only added ids to the one before.
+    lineage: Arc<()>,
 }
 
 impl Catalog {
@@ -35,7 +37,29 @@ impl Catalog {
         let taxonomy_file = state.taxonomy.table.clone();
         let taxonomy = taxonomy_file.as_ref().map(|file| folder.read_json(file)).transpose()?.unwrap_or_default();
         let id_files = state.segment_ids.clone();
-        Ok(Arc::new(Catalog { ids: ids.into(), taxonomy, id_files, tail_start, taxonomy_file }))
+        Ok(Arc::new(Catalog {
+            ids: ids.into(),
+            taxonomy,
+            id_files,
+            tail_start,
+            taxonomy_file,
+            lineage: Arc::default(),
+        }))
+    }
+
+    /// Whether it is `earlier` with more ids at its end, or none.
+    pub fn has_grown_from(&self, earlier: &Catalog) -> bool {
+        Arc::ptr_eq(&self.lineage, &earlier.lineage) && self.ids.count() >= earlier.ids.count()
+    }
+
+    /// An events feed's catalog, which has no taxonomy and no files of its own.
+    pub(super) fn of_ids(ids: SegmentIds) -> Arc<Catalog> {
+        Arc::new(Catalog { ids, ..Catalog::default() })
+    }
+
+    /// The next catalog of an events feed.
+    pub(super) fn with_more_ids(&self, new: Vec<Arc<str>>) -> Arc<Catalog> {
+        Arc::new(Catalog { ids: self.ids.with_more(new), lineage: self.lineage.clone(), ..Catalog::default() })
     }
 
     /// Stores `ids`, which begin with this catalog's, and returns all the files that list them.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::disk::Folder;
 use super::envelope::Stored;
 use super::error::Result;
+use super::events::Counted;
 use super::filter::Filter;
 use super::history::{History, Run};
 use super::live::{Live, LiveEntry};
@@ -21,6 +22,8 @@ pub struct Dataset {
     table_file: Option<Stored>,
     ttl_days: u16,
     filter: Arc<OnceLock<Option<Filter>>>,
+    /// It stands for part of an events feed, and can only be scanned.
+    events: Option<Counted>,
 }
 
 /// One listener's state.
@@ -28,6 +31,8 @@ pub struct Dataset {
 pub enum Found<'a> {
     Live(&'a LiveEntry),
     Table(Coded<'a>),
+    /// The unexpired segments of a listener of an events feed. They have no days.
+    Events(&'a [SegmentNo]),
 }
 
 /// Each run that was applied, by its delivery's path, with what it did.
@@ -68,7 +73,20 @@ impl Dataset {
             |earlier: &&Dataset| earlier.live.as_ref().map(Arc::as_ptr) == live.as_ref().map(Arc::as_ptr);
         let filter = earlier.filter(has_same_keys).map(|earlier| earlier.filter.clone()).unwrap_or_default();
         let table_file = history.table.clone();
-        Ok(Some((Dataset { id_type: id_type.clone(), table, live, table_file, ttl_days, filter }, applied)))
+        Ok(Some((
+            Dataset { id_type: id_type.clone(), table, live, table_file, ttl_days, filter, events: None },
+            applied,
+        )))
+    }
+
+    pub(super) fn of_events(id_type: &IdType, counted: Counted) -> Dataset {
+        let (table, live, table_file, ttl_days, filter) = Default::default();
+        Dataset { id_type: id_type.clone(), table, live, table_file, ttl_days, filter, events: Some(counted) }
+    }
+
+    /// About how many entries a scan reads.
+    pub fn entries(&self) -> u64 {
+        self.events.as_ref().map_or_else(|| self.days().into_values().sum(), Counted::entries)
     }
 
     /// Readies its table for lookups. See [`Pack::keep_resident`].
@@ -82,7 +100,7 @@ impl Dataset {
 
     /// A filter of its keys. The first call scans them.
     pub fn filter(&self) -> Option<Filter> {
-        let make = || Filter::new(self.days().values().sum(), |add| self.scan(KeyRange::ALL, |key, _| add(key)));
+        let make = || Filter::new(self.entries(), |add| self.scan(KeyRange::ALL, |key, _| add(key)));
         self.filter.get_or_init(make).clone()
     }
 
@@ -101,7 +119,10 @@ impl Dataset {
 
     /// Visits a range's listeners in key order, expired and opted-out ones too.
     #[inline(always)]
-    pub fn scan<'a>(&'a self, range: KeyRange, mut visit: impl FnMut(Key, Found<'a>)) {
+    pub fn scan(&self, range: KeyRange, mut visit: impl FnMut(Key, Found)) {
+        if let Some(events) = &self.events {
+            return events.scan(range, &mut |key, segments| visit(key, Found::Events(segments)));
+        }
         let mut live_keys = self.live.as_ref().map_or(&[][..], |live| live.keys(range));
         let live = |key| Found::Live(self.live.as_ref().and_then(|live| live.get(key)).unwrap_or_default());
         if let Some(table) = &self.table {
@@ -156,6 +177,7 @@ impl Found<'_> {
     pub fn read_some_since(self, cutoff: Day, highest: SegmentNo, out: &mut Vec<SegmentNo>) {
         match self {
             Found::Table(coded) => coded.read_since(cutoff, highest, out),
+            Found::Events(segments) => out.extend_from_slice(segments),
             Found::Live(entry) => {
                 let unexpired = entry.iter().take_while(|(day, _)| *day >= cutoff);
                 unexpired.for_each(|(_, bitmap)| bitmap.iter().for_each(|number| out.push(SegmentNo(number))));
@@ -167,6 +189,7 @@ impl Found<'_> {
     pub fn for_each(self, mut visit: impl FnMut(SegmentNo, Day)) {
         match self {
             Found::Table(coded) => coded.for_each_dated(&mut vec![], visit),
+            Found::Events(_) => {}
             Found::Live(entry) => {
                 entry.iter().for_each(|(day, bitmap)| bitmap.iter().for_each(|number| visit(SegmentNo(number), *day)));
             }

@@ -46,6 +46,8 @@ pub struct Store {
 pub struct Tuning {
     pub sort_bytes: u64,
     pub live_bytes: u64,
+    /// What the writes that are in no table may take. A snapshot is due at a quarter of it.
+    pub events_bytes: u64,
     /// Runs are small while together they have at most this share of their table's keys.
     pub live_share: f64,
     pub snapshot_after_s: u64,
@@ -79,7 +81,7 @@ impl Store {
         let manifest = opening::prepare(data, environment, clock.today())?;
         let (writer, reserve) = (opening::random_name::<8>(data)?, Arc::new(Reserve::new(data, tuning.reserve_bytes)));
         let store = Store {
-            log: Log::open(data, writer, &manifest, reserve.clone())?,
+            log: Log::open(data, writer, &manifest, reserve.clone(), clock.clone(), tuning.events_bytes)?,
             view: ArcSwap::from_pointee(View::open(data, manifest)?),
             data: data.to_owned(),
             clock,
@@ -111,9 +113,10 @@ impl Store {
         self.log.state().version_with(commit)
     }
 
-    /// Whether it has never had a feed, a layer or an opt-out.
+    /// Whether it has never had a feed, a layer, an opt-out or a write.
     pub fn is_blank(&self) -> bool {
-        self.view.load().manifest.version == 0 && self.log.state().opt_outs.count() == 0
+        let log = self.log.state();
+        self.view.load().manifest.version == 0 && log.opt_outs.count() == 0 && log.events.feeds.is_empty()
     }
 
     pub fn data(&self) -> &Path {
@@ -309,6 +312,7 @@ impl Default for Tuning {
         Tuning {
             sort_bytes: 512 << 20,
             live_bytes: 512 << 20,
+            events_bytes: 256 << 20,
             live_share: 0.125,
             snapshot_after_s: 3600,
             reserve_bytes: 16 << 20,

@@ -25,6 +25,8 @@ pub enum StoreError {
         "the opt-outs cannot be read, so nothing is served; restore the data folder from a backup, or in a fleet empty it: {0}"
     )]
     OptOuts(Box<StoreError>),
+    #[error("an earlier write has yet to be published")]
+    Unpublished,
 }
 
 impl StoreError {

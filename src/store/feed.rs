@@ -9,17 +9,20 @@ use super::disk::Folder;
 use super::document::{Document, Text};
 use super::envelope::{self, Stored};
 use super::error::{Result, StoreError};
+use super::events::EventsFeed;
 use super::format1;
 use super::part::Part;
 use super::paths::{REPLICA_MARK, feed_folder};
 use super::state::FeedState;
-use crate::model::{Day, IdType};
+use crate::model::{Day, IdType, Second};
 
 #[derive(Default)]
 pub struct Feed {
     pub state: Arc<FeedState>,
     pub catalog: Arc<Catalog>,
     pub datasets: Vec<Dataset>,
+    /// An events feed has this, and no datasets or files.
+    pub events: Option<Arc<EventsFeed>>,
     /// Why it is not served. It then has no dataset.
     pub damage: Option<String>,
     /// Its state could not be read, so `state` is empty and any file in its folder may be in use.
@@ -43,6 +46,23 @@ impl Extent {
 }
 
 impl Feed {
+    pub fn of_events(events: &Arc<EventsFeed>) -> Feed {
+        Feed {
+            state: Arc::new(FeedState { name: events.name.clone(), exists: true, ..FeedState::default() }),
+            catalog: events.catalog.clone(),
+            damage: events.fault().map(str::to_owned),
+            events: Some(events.clone()),
+            ..Feed::default()
+        }
+    }
+
+    /// The feed as counts scan it. An events feed gets a dataset for each id type, with a copy of its map as it is now.
+    pub fn for_counting(self: &Arc<Feed>, now: Second) -> Arc<Feed> {
+        let Some(events) = self.events.as_ref().filter(|_| self.damage.is_none()) else { return self.clone() };
+        let datasets = events.counted(now).map(|(id_type, counted)| Dataset::of_events(id_type, counted)).collect();
+        Arc::new(Feed { datasets, ..Feed::of_events(events) })
+    }
+
     pub fn name(&self) -> &str {
         &self.state.name
     }

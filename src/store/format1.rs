@@ -81,6 +81,7 @@ impl Format1 {
         Ok(Base {
             place: Place { version: self.version, commit: self.version, opt_outs, ..Place::start(&seed) },
             tables,
+            ..Base::default()
         })
     }
 

@@ -9,7 +9,7 @@ use super::error::{At, Result, StoreError};
 use super::format1::Format1;
 use super::log::{Base, Contents, Log, Place};
 use super::manifest::Manifest;
-use super::paths::{FEEDS, LOG, MANIFEST, OPT_OUTS};
+use super::paths::{EVENTS, FEEDS, LOG, MANIFEST, OPT_OUTS};
 use crate::model::{Day, Environment};
 use crate::system;
 
@@ -27,7 +27,7 @@ impl OnDisk {
             // Starting afresh would sweep away the data, and forget the opt-outs.
             let has_files = |folder: &&str| Folder::new(data.join(folder)).names().next().is_some();
             let has_chunks = data.join(LOG).exists() && !Contents::read(data).is_ok_and(|log| log.is_empty());
-            if [FEEDS, OPT_OUTS].iter().any(has_files) || has_chunks {
+            if [FEEDS, OPT_OUTS, EVENTS].iter().any(has_files) || has_chunks {
                 return Err(StoreError::damaged(&path, "it is missing, though the folder has data; restore it"));
             }
             return Ok(None);
@@ -61,7 +61,7 @@ pub(super) fn prepare(data: &Path, environment: Environment, today: Day) -> Resu
         None => {
             let store_id = random_name::<16>(data)?;
             system::sync(&data.join("..")).at("sync", data)?;
-            Log::create(data, Base { place: Place::start(&store_id), tables: vec![] })?;
+            Log::create(data, Base { place: Place::start(&store_id), ..Base::default() })?;
             replace_manifest(data, Manifest { store_id, environment, fold_day: today, ..Manifest::default() })?
         }
     };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::envelope::Stored;
-use super::paths::{FEEDS, LAYERS, OPT_OUTS, PAGES};
+use super::paths::{EVENTS, FEEDS, LAYERS, OPT_OUTS, PAGES};
 
 #[derive(Clone, Debug)]
 pub struct Part {
@@ -14,6 +14,10 @@ pub struct Part {
 impl Part {
     pub fn of_opt_outs(file: &Stored) -> Part {
         Part::new(OPT_OUTS, file)
+    }
+
+    pub fn of_events(file: &Stored) -> Part {
+        Part::new(EVENTS, file)
     }
 
     /// Whether a path is in one of the folders that hold the parts which a manifest leads to.

@@ -2,20 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::disk::Folder;
 use super::envelope::Stored;
 use super::error::{Result, StoreError};
+use super::events::EventsFeed;
 use super::feed::{Extent, Feed};
 use super::index::Index;
-use super::log::Contents;
+use super::log::{Base, Contents};
 use super::manifest::Manifest;
 use super::opening::OnDisk;
 use super::paths::{LAYERS, MANIFEST, OPT_OUTS, PAGES, feed_folder};
+use crate::model::Clock;
 
-/// A running server removes pages and tables of opt-outs as it replaces them, so a read that fails is made again.
+/// A running server removes pages and the log's tables as it replaces them, so a read that fails is made again.
 const TRIES: usize = 3;
 
 #[derive(Debug, Default, Serialize)]
@@ -74,27 +77,30 @@ fn entries(data: &Path) -> Result<(OnDisk, Entries, Entries)> {
 impl Verified {
     fn check_log(&mut self, data: &Path, on_disk: &OnDisk, manifest: &Manifest) -> Result<()> {
         let read = || match on_disk {
-            OnDisk::Format1(old) => Ok((old.stored_base(data)?.tables, manifest.version)),
+            OnDisk::Format1(old) => Ok((old.stored_base(data)?, manifest.version, vec![])),
             OnDisk::Current(_) => {
                 let contents = Contents::read(data)?;
-                let version = contents.state(data, manifest.log_version)?.version_with(manifest.version);
-                Ok((contents.base().tables.clone(), version))
+                let state = contents.state(data, manifest.log_version, &Clock::default())?;
+                let fault =
+                    |feed: &Arc<EventsFeed>| Some(Fault { owner: feed.name.clone(), error: feed.fault()?.into() });
+                let faults = state.events.feeds.values().filter_map(fault).collect();
+                Ok((contents.base().clone(), state.version_with(manifest.version), faults))
             }
         };
-        let errors = match (1..TRIES).fold(read(), |found, _| found.or_else(|_| read())) {
-            Ok((tables, version)) => {
-                self.version = version;
-                match on_disk {
-                    OnDisk::Format1(_) => self.check(&Folder::new(data.join(OPT_OUTS)), &tables),
-                    OnDisk::Current(_) => {
-                        tables.iter().for_each(|table| self.count(table));
-                        vec![]
-                    }
-                }
-            }
-            Err(error) => vec![error],
-        };
-        self.blame(OPT_OUTS, errors)
+        let is_whole = |found: &Result<(Base, u64, Vec<Fault>)>| found.as_ref().is_ok_and(|found| found.2.is_empty());
+        let (base, version, faults) =
+            match (1..TRIES).fold(read(), |found, _| if is_whole(&found) { found } else { read() }) {
+                Ok(found) => found,
+                Err(error) => return self.blame(OPT_OUTS, vec![error]),
+            };
+        self.version = version;
+        self.faults.extend(faults);
+        if matches!(on_disk, OnDisk::Format1(_)) {
+            let errors = self.check(&Folder::new(data.join(OPT_OUTS)), &base.tables);
+            return self.blame(OPT_OUTS, errors);
+        }
+        base.tables.iter().chain(base.events.files()).for_each(|file| self.count(file));
+        Ok(())
     }
 
     fn check<'a>(&mut self, folder: &Folder, files: impl IntoIterator<Item = &'a Stored>) -> Vec<StoreError> {

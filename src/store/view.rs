@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rpds::RedBlackTreeMapSync as Map;
 
+use super::differing::differing;
 use super::disk::Folder;
 use super::envelope::{self, Stored};
 use super::error::Result;
@@ -125,22 +126,4 @@ fn set<T>(map: &mut Map<String, T>, name: &str, value: Option<T>) {
         Some(value) => map.insert_mut(name.to_owned(), value),
         None => _ = map.remove_mut(name),
     }
-}
-
-/// Walks both maps side by side, in order of name.
-fn differing<T>(one: &Map<String, Arc<T>>, other: &Map<String, Arc<T>>) -> Vec<String> {
-    if one.ptr_eq(other) {
-        return vec![];
-    }
-    let (mut names, mut others) = (vec![], other.iter().peekable());
-    for (name, value) in one {
-        while let Some((removed, _)) = others.next_if(|(other, _)| *other < name) {
-            names.push(removed.clone());
-        }
-        if !others.next_if(|(other, _)| *other == name).is_some_and(|(_, other)| Arc::ptr_eq(value, other)) {
-            names.push(name.clone());
-        }
-    }
-    names.extend(others.map(|(removed, _)| removed.clone()));
-    names
 }

@@ -13,7 +13,7 @@ pub use hints::{
     wake_promptly,
 };
 pub use lines::Lines;
-pub use parallel::{cores, in_order};
+pub use parallel::{cores, in_background, in_order};
 pub use residence::{lock_in_memory, read_ahead, read_singly, resident_bytes};
 #[cfg(target_os = "linux")]
 pub use steps::sync_all;

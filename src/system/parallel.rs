@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::hints::lower_priority;
+
 /// How many pieces, for each core, may be started but not yet delivered.
 const AHEAD: usize = 12;
 
@@ -78,6 +80,15 @@ pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
             others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         others.collect::<Vec<_>>().into_iter().chain([mine]).collect()
     })
+}
+
+/// Does `work` on a thread that gives way to lookups. A thread cannot raise its priority again, so it is a new one.
+pub fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let lowly = || {
+        lower_priority();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(lowly).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 struct Queue<O> {

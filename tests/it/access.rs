@@ -111,7 +111,7 @@ fn every_call_refuses_no_token_a_wrong_one_and_another_accounts() {
         let for_own = refusal(&mut server, &own.text, &call);
         match call.split_once('/').unwrap().0 {
             "LookupService" => assert_eq!(for_own, None, "{call}"),
-            "AdminService" => assert_eq!(for_own, Some(Code::PermissionDenied), "{call}"),
+            "AdminService" | "WriteService" => assert_eq!(for_own, Some(Code::PermissionDenied), "{call}"),
             _ => {}
         }
     }

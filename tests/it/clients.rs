@@ -8,6 +8,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::harness::*;
+use crate::writes::{SITE, events_of};
 
 #[path = "../../examples/lookup.rs"]
 #[expect(dead_code, reason = "its main reads the command line")]
@@ -70,6 +71,26 @@ fn the_java_example_prints_a_listeners_segments_or_serves_an_untargeted_ad() {
         command.arg("-jar").arg(&jar);
         command
     });
+}
+
+#[test]
+fn the_examples_of_writing_add_a_listener_or_say_why_not() {
+    let python = python_with("grpc, grpc_tools")
+        .map(|python| (python, vec![concat!(env!("CARGO_MANIFEST_DIR"), "/examples/write.py").into()]));
+    let go = on_path(&["segmentd-write-go"]).map(|program| (program, vec![]));
+    let jar = on_path(&["segmentd-example.jar"]).map(|jar| vec!["-cp".into(), jar, "segmentd.example.Write".into()]);
+    let (_site, mut server) = serve();
+    server.token = TOKEN.into();
+    for (number, (program, args)) in [python, go, on_path(&["java"]).zip(jar)].into_iter().flatten().enumerate() {
+        let id = format!("cookie:listener-{number}");
+        let write = |token, id: &str| {
+            run(isolated(&program).args(&args).args([&server.grpc, SITE, id, "visited"]).env("SEGMENTD_TOKEN", token))
+        };
+        write("wrong", &id).assert(1, "the token is missing or wrong");
+        write(TOKEN, "gaid:nonsense").assert(1, "not written: the id is not");
+        write(TOKEN, &id).assert(0, "written at version");
+        assert_eq!(events_of(&server.client(), &id), "visited");
+    }
 }
 
 fn try_example(example: impl Fn() -> Command) {

@@ -11,7 +11,7 @@ use crate::harness::{Ran, Server, Site, isolated, on_path, run};
 use crate::tools::{LISTENERS, serve_generated};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/loadtest");
-const CONFIGS: [&str; 5] = ["batch-lookup", "is-member", "lookup", "match", "stream-lookup"];
+const CONFIGS: [&str; 6] = ["batch-lookup", "is-member", "lookup", "match", "stream-lookup", "write"];
 /// No rate or latency can fail these, however busy the machine is.
 const EASY: [&str; 6] = ["--rps", "20", "--min-rate-percent", "0", "--max-p99-ms", "100000"];
 
@@ -38,7 +38,8 @@ fn every_config_has_only_keys_that_ghz_knows_and_names_generated_data() {
     assert_eq!(paths.filter(|path| path.extension() == Some("json".as_ref())).count(), CONFIGS.len());
     for name in CONFIGS {
         let config: Config = serde_json::from_slice(&fs::read(format!("{FOLDER}/{name}.json")).unwrap()).unwrap();
-        assert_eq!(config.call.to_lowercase(), format!("segmentd.v1.lookupservice.{}", name.replace('-', "")));
+        let (service, list) = if name == "write" { ("write", "changes") } else { ("lookup", "ids") };
+        assert_eq!(config.call.to_lowercase(), format!("segmentd.v1.{service}service.{}", name.replace('-', "")));
         assert_eq!((&*config.host, config.insecure, &*config.duration_stop), ("127.0.0.1:50051", true, "wait"));
         assert!(config.rps > 0 && config.connections <= config.concurrency && config.duration.ends_with('s'));
         assert!(config.disable_template_data, "ghz would build its templates again for each call");
@@ -46,7 +47,7 @@ fn every_config_has_only_keys_that_ghz_knows_and_names_generated_data() {
         let data = fs::read(site.path("ghz").join(&config.data_file)).unwrap();
         assert_eq!(data[0], b'[', "ghz tells a list by its first byte");
         let requests: Vec<Value> = serde_json::from_slice(&data).unwrap();
-        let ids: usize = requests.iter().map(|request| request["ids"].as_array().unwrap().len()).sum();
+        let ids: usize = requests.iter().map(|request| request[list].as_array().unwrap().len()).sum();
         assert_eq!(ids as u64, if name == "stream-lookup" { 100 } else { LISTENERS });
     }
 }
@@ -55,7 +56,7 @@ fn every_config_has_only_keys_that_ghz_knows_and_names_generated_data() {
 fn ghz_runs_every_config() {
     let Some(mut script) = script() else { return };
     let (site, server) = serve_generated();
-    let ran = run_against(script.args(EASY), &site, &server);
+    let ran = run_against(script.args(EASY).args(CONFIGS), &site, &server);
     for name in CONFIGS {
         ran.assert(0, &format!("{name}: "));
     }

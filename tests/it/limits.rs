@@ -28,10 +28,7 @@ pub fn capped() -> (Site, Server) {
 #[track_caller]
 pub fn assert_goes_on(server: &Server, within_mib: u64) {
     assert_eq!(server.segments(ANN), "1");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    println!("its peak was {} MiB", peak_kib >> 10);
-    assert!(peak_kib >> 10 < within_mib);
+    assert!(server.peak_mib() < within_mib, "its peak was {} MiB", server.peak_mib());
 }
 
 fn assert_rejected(bytes: Vec<u8>, words: &str) {

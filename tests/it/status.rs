@@ -222,6 +222,7 @@ fn the_alerts_pass_their_tests_and_name_only_metrics_that_exist() {
     let site = Site::with_taxonomy();
     let server = Server::start(site.command("serve").arg("--publish").arg(site.path("out")), &site);
     server.wait_ready();
+    server.client().write("events/site", vec![]).unwrap();
     let (text, alerts) = (metrics(&server), fs::read_to_string(format!("{ALERTS}/alerts.yaml")).unwrap());
     let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: Vec<_> = words.filter(|word| word.starts_with("segmentd_")).collect();

@@ -1,5 +1,6 @@
 //! Every account's campaigns: how they are stored, and their matchers for one view.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use rpds::RedBlackTreeMapSync;
 
 use super::matcher::Matcher;
 use super::set::{Campaign, CampaignSet, read_campaigns};
-use crate::model::Day;
+use crate::model::{Day, is_events_feed};
 use crate::query::Directory;
 use crate::query::binding::{Binding, Supply};
 use crate::settings::Settings;
@@ -71,6 +72,23 @@ impl Book {
             self.pages.insert_mut(account.to_owned(), page.map_err(damaged));
         }
         self
+    }
+
+    /// Binds again the campaigns that name any of these events feeds. It scans no table, so writes can wait for it.
+    pub fn take_events(&mut self, directory: &Directory, settings: &Settings, feeds: &[String]) {
+        for account in BTreeSet::from_iter(feeds.iter().flat_map(|feed| settings.viewers(feed))) {
+            let Some(Ok(earlier)) = self.pages.get(account) else { continue };
+            let terms = earlier.matcher.set().terms();
+            if feeds.iter().all(|feed| terms.feed_place(feed).is_none()) {
+                continue;
+            }
+            let kept = |place: usize| (!is_events_feed(&terms.feeds()[place])).then(|| earlier.supplies[place].clone());
+            let supplies = |set: &CampaignSet| {
+                Supply::of_some(terms, &set.excluded, directory.account(account), settings, self.day, kept)
+            };
+            let page = Page::new(earlier.body.clone(), Some(earlier), supplies);
+            self.pages.insert_mut(account.to_owned(), page);
+        }
     }
 
     /// Replaces an account's campaigns durably.

@@ -47,7 +47,7 @@ impl Budget<'_> {
 
 impl Sample {
     pub fn entries<'a>(datasets: impl IntoIterator<Item = &'a Dataset>) -> u64 {
-        datasets.into_iter().flat_map(|dataset| dataset.days().into_values()).sum()
+        datasets.into_iter().map(Dataset::entries).sum()
     }
 
     /// A sample that holds about `max_entries` of `entries`, or all if there are no more.

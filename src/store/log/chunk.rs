@@ -9,8 +9,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::model::Key;
 use crate::store::envelope::{self, FileKind, Stored};
 use crate::store::error::{Result, StoreError};
+use crate::store::events::{EventsBase, Record};
+use crate::store::part::Part;
 
-const KEY_BYTES: usize = Key::BITS as usize / 8;
 /// The kind of record whose content is the keys of listeners who opt out.
 const ERASE: u8 = 1;
 
@@ -33,7 +34,10 @@ pub struct Place {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Base {
     pub place: Place,
+    /// Those of the opt-outs. They may also hold some later ones.
     pub tables: Vec<Stored>,
+    #[serde(default, skip_serializing_if = "EventsBase::is_empty")]
+    pub events: EventsBase,
 }
 
 /// ```text
@@ -48,6 +52,7 @@ pub struct Chunk {
     previous: String,
     /// The content of its erase records.
     erased: Vec<Bytes>,
+    pub(super) events: Vec<Record>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,18 +77,27 @@ impl Place {
     }
 }
 
+impl Base {
+    /// All of its files.
+    pub fn parts(&self) -> impl Iterator<Item = Part> {
+        self.tables.iter().map(Part::of_opt_outs).chain(self.events.files().map(Part::of_events))
+    }
+}
+
 impl Chunk {
-    /// The chunk after `last`, in which these keys opt out for the first time.
-    pub(super) fn new(last: &Place, writer: &str, version: u64, commit: u64, keys: &[Key]) -> Chunk {
+    /// The chunk after `last`, in which these keys opt out for the first time, and with these records.
+    pub(super) fn new(last: &Place, writer: &str, version: u64, commit: u64, keys: &[Key], events: &[Record]) -> Chunk {
         let (number, opt_outs) = (last.number + 1, last.opt_outs + keys.len() as u64);
         let head = Head { number, previous: last.checksum.clone(), writer: writer.into(), version, commit, opt_outs };
         let mut body = envelope::to_json(&head);
         body.push(b'\n');
         if !keys.is_empty() {
-            body.push(ERASE);
-            body.extend_from_slice(&((keys.len() * KEY_BYTES) as u32).to_le_bytes());
-            keys.iter().for_each(|key| body.extend_from_slice(&key.0.to_le_bytes()[..KEY_BYTES]));
+            write_record(&mut body, |out| {
+                keys.iter().for_each(|key| out.extend_from_slice(&key.to_bytes()));
+                ERASE
+            });
         }
+        events.iter().for_each(|record| write_record(&mut body, |out| record.write(out)));
         Chunk::read(FileKind::Chunk.seal(&body).into(), Path::new("")).expect("a new chunk can be read")
     }
 
@@ -94,27 +108,46 @@ impl Chunk {
         let body = envelope::body(&bytes);
         let (head, rest) = body.split_at(memchr::memchr(b'\n', body).ok_or_else(unreadable)?);
         let Head { number, previous, writer, version, commit, opt_outs } = envelope::from_json(head, source)?;
-        let (mut records, mut erased) = (&rest[1..], vec![]);
+        let (mut records, mut erased, mut events) = (&rest[1..], vec![], vec![]);
         while !records.is_empty() {
-            let Some((&[ERASE, a, b, c, d], rest)) = records.split_first_chunk() else { return Err(unreadable()) };
+            let Some((&[kind, a, b, c, d], rest)) = records.split_first_chunk() else { return Err(unreadable()) };
             let (content, rest) =
                 rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize).ok_or_else(unreadable)?;
-            erased.push(bytes.slice_ref(content));
+            match kind {
+                ERASE => erased.push(bytes.slice_ref(content)),
+                Record::WRITE | Record::DROP => events.push(Record::read(kind, bytes.slice_ref(content), source)?),
+                _ => return Err(unreadable()),
+            }
             records = rest;
         }
-        Ok(Chunk { place: Place { number, checksum, writer, version, commit, opt_outs }, previous, erased, bytes })
+        Ok(Chunk {
+            place: Place { number, checksum, writer, version, commit, opt_outs },
+            previous,
+            erased,
+            events,
+            bytes,
+        })
     }
 
     pub fn follows(&self, place: &Place) -> bool {
         self.place.number == place.number + 1 && self.previous == place.checksum
     }
 
+    pub fn has_writes(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     /// The keys that opt out in it.
     pub fn erased(&self) -> impl Iterator<Item = Key> {
-        self.erased.iter().flat_map(|content| content.as_chunks::<KEY_BYTES>().0).map(|low| {
-            let mut bytes = [0; 16];
-            bytes[..KEY_BYTES].copy_from_slice(low);
-            Key(u128::from_le_bytes(bytes))
-        })
+        self.erased.iter().flat_map(|content| content.as_chunks().0).copied().map(Key::from_bytes)
     }
+}
+
+/// Appends a record whose `content` returns its kind.
+fn write_record(out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>) -> u8) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 5]);
+    out[start] = content(out);
+    let length = (out.len() - start - 5) as u32;
+    out[start + 1..start + 5].copy_from_slice(&length.to_le_bytes());
 }

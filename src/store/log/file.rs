@@ -9,7 +9,7 @@
 //! is a torn write, which nobody was told had succeeded.
 
 use std::fs::{self, File};
-use std::io::{Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -18,11 +18,13 @@ use serde::{Deserialize, Serialize};
 
 use super::chunk::{Base, Chunk};
 use super::state::{LogState, Versions};
+use crate::model::Clock;
 use crate::store::disk::{self, Folder};
 use crate::store::envelope::{self, CHECKSUM_BYTES, FileKind, HEADER_BYTES};
 use crate::store::error::{At, Result, StoreError};
+use crate::store::events::Events;
 use crate::store::opt_outs::OptOuts;
-use crate::store::paths::{LOG, OPT_OUTS};
+use crate::store::paths::{EVENTS, LOG, OPT_OUTS};
 use crate::system::{self, Step, step};
 
 const FILE_HEADER_BYTES: usize = HEADER_BYTES + 8 + CHECKSUM_BYTES;
@@ -79,7 +81,7 @@ impl Contents {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.chunks.is_empty() && self.base().tables.is_empty()
+        self.chunks.is_empty() && self.base().tables.is_empty() && self.base().events.is_empty()
     }
 
     pub fn base(&self) -> &Base {
@@ -87,10 +89,15 @@ impl Contents {
     }
 
     /// Opens the base's tables, and applies the chunks. It fails if the log ends before `log_version`.
-    pub fn state(&self, data: &Path, log_version: u64) -> Result<LogState> {
+    pub fn state(&self, data: &Path, log_version: u64, clock: &Clock) -> Result<LogState> {
         let Start { base, versions } = self.start.clone();
         let opt_outs = OptOuts::open(&Folder::new(data.join(OPT_OUTS)), &base.tables)?;
-        let mut state = LogState { opt_outs, place: base.place, versions };
+        let mut events = Events::open(&Folder::new(data.join(EVENTS)), &base.events, clock)?;
+        for record in self.chunks.iter().flat_map(|chunk| &chunk.events) {
+            events.prepare(record, clock);
+            events.apply(record);
+        }
+        let mut state = LogState { opt_outs, events, place: base.place, versions, withheld: None };
         state.apply(&self.chunks);
         if state.version() < log_version {
             let why = format!("it ends at version {}, and the manifest needs {log_version}", state.version());
@@ -124,12 +131,20 @@ impl LogFile {
         Ok(LogFile { path: data.join(LOG), file, bytes, synced_bytes: bytes })
     }
 
-    /// After a failure here or in `sync`, the file's end is unknown, and this value must not be used again.
+    /// After a failure here or in `sync`, the file's end is unknown. This value must then not be used again, but for
+    /// `take_back` after a failure here.
     pub fn append(&mut self, chunks: &[Chunk]) -> Result<()> {
         let frames = frames(chunks.iter().map(|chunk| &chunk.bytes[..]));
         disk::append(&self.file, &frames, &self.path).at("write", &self.path)?;
         self.bytes += frames.len() as u64;
         Ok(())
+    }
+
+    /// Drops what an append that failed has left.
+    pub fn take_back(&mut self) -> io::Result<()> {
+        step(Step::Change, &self.path)?;
+        self.file.set_len(self.bytes)?;
+        self.file.seek(SeekFrom::End(0)).map(drop)
     }
 
     pub fn sync(&mut self) -> Result<()> {

@@ -1,8 +1,11 @@
 //! The log at one moment, as readers hold it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, Place};
+use crate::store::events::Events;
 use crate::store::opt_outs::OptOuts;
 
 /// How many commits a server may be behind and still count each chunk in its version. Past that it counts too few.
@@ -11,8 +14,18 @@ const MARKS_KEPT: usize = 64;
 #[derive(Clone, Default)]
 pub struct LogState {
     pub opt_outs: OptOuts,
+    pub events: Events,
     pub place: Place,
     pub(super) versions: Versions,
+    pub(super) withheld: Option<Arc<Withheld>>,
+}
+
+/// A chunk of writes that is in the log, and is not shown until it is published. Later chunks have only opt-outs.
+pub(super) struct Withheld {
+    pub chunk: Chunk,
+    /// How the log stood before it.
+    pub place: Place,
+    pub versions: Versions,
 }
 
 /// Commits and chunks share one counter. For each commit that chunks have followed, this has the commit's version and
@@ -27,11 +40,23 @@ impl LogState {
         mark.map_or(commit, |(_, version)| commit.max(*version))
     }
 
+    /// The same for answers, which lack any write that is not yet published.
+    pub fn shown_version_with(&self, commit: u64) -> u64 {
+        let version = self.version_with(commit);
+        self.withheld.as_ref().map_or(version, |withheld| version.min(withheld.chunk.place.version - 1))
+    }
+
+    /// Whether a write waits to be published. The log takes no other until it is.
+    pub fn withholds(&self) -> bool {
+        self.withheld.is_some()
+    }
+
     /// The highest version that it has had. It does not go back when the log moves to another chain.
     pub fn version(&self) -> u64 {
         self.versions.0.last().map_or(0, |(_, version)| *version)
     }
 
+    /// Takes the chunks' opt-outs, and moves past them. Their writes are applied apart.
     pub(super) fn apply(&mut self, chunks: &[Chunk]) {
         self.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
         chunks.iter().for_each(|chunk| self.move_to(chunk.place.clone()));

@@ -1,4 +1,4 @@
-//! Changes the log: a loader appends to it, a follower takes what is published, and both take snapshots.
+//! Changes the log: a loader appends to it, and a follower takes what is published.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,54 +9,43 @@ use parking_lot::{Mutex, MutexGuard};
 use super::chunk::{Base, Chunk, Place};
 use super::file::{Contents, LogFile, Start};
 use super::state::LogState;
-use crate::model::Key;
+use super::tail::Tail;
+use crate::model::{Clock, Key};
 use crate::store::disk::{self, Folder};
 use crate::store::error::{At, Result, StoreError};
+use crate::store::events::EventsBase;
 use crate::store::manifest::Manifest;
 use crate::store::notes::{self, CONFIRMED};
 use crate::store::opt_outs::OptOutTable;
-use crate::store::paths::OPT_OUTS;
+use crate::store::paths::{EVENTS, OPT_OUTS};
 use crate::store::reserve::Reserve;
 use crate::store::watchers::Watchers;
 use crate::system;
 
 const CHUNK_KEYS: usize = 100_000;
-/// A snapshot is due after this many chunks, since a new replica fetches each, or this many keys, since each chunk
-/// copies the keys that are in no table.
-const SNAPSHOT_CHUNKS: u64 = 256;
-const SNAPSHOT_KEYS: u64 = 16 << 10;
 /// With this many keys in no table, an erase first waits for a snapshot.
 const MOST_RECENT_KEYS: u64 = 512 << 10;
 
 pub struct Log {
-    data: PathBuf,
+    pub(super) data: PathBuf,
+    pub(super) clock: Clock,
+    /// See [`crate::store::Tuning::events_bytes`].
+    pub(super) events_bytes: u64,
     /// A random name for this process.
     writer: String,
     state: ArcSwap<LogState>,
     /// Held through each change, and through each commit, which takes its version from the same counter.
-    tail: Mutex<Tail>,
+    pub(super) tail: Mutex<Tail>,
     /// The keys of callers who wait for `tail`. Whoever gets it first writes them all with one sync.
     waiting: Mutex<Vec<Key>>,
     /// Held while the tables change. It is taken before `tail`.
-    snapshotting: Mutex<()>,
-    reserve: Arc<Reserve>,
+    pub(super) snapshotting: Mutex<()>,
+    /// Held while writes are checked and appended. It is taken before `snapshotting`.
+    pub(super) writing: Mutex<()>,
+    /// Held while events' files are fetched, so that no snapshot removes them half-written.
+    pub(super) fetching: Mutex<()>,
+    pub(super) reserve: Arc<Reserve>,
     watchers: Watchers,
-}
-
-pub(in crate::store) struct Tail {
-    /// The version of the last commit.
-    pub commit: u64,
-    /// A published commit that this store is about to adopt in place of that one.
-    pub adopting: Option<u64>,
-    start: Start,
-    /// The chunks after the base, and before them any that are still to be sent.
-    chunks: Vec<Chunk>,
-    /// On a loader that publishes: the number of the last chunk that was sent.
-    sent: Option<u64>,
-    /// `None` when the file may differ from `start` and `chunks`, and has to be written again.
-    file: Option<LogFile>,
-    /// The log has moved to another place, so `start` and `chunks` no longer add up to it.
-    needs_snapshot: bool,
 }
 
 impl Log {
@@ -68,7 +57,8 @@ impl Log {
         &self.writer
     }
 
-    /// Has `watcher` called after each change, before the call that made it returns. It must not change the log.
+    /// Has `watcher` called after each change, before the call that made it returns. It must not call the log, but for
+    /// [`Log::state`].
     pub fn watch(&self, watcher: impl Fn() + Send + Sync + 'static) {
         self.watchers.add(watcher);
     }
@@ -91,14 +81,14 @@ impl Log {
         let mut chunks = Vec::<Chunk>::new();
         for (keys, version) in new.chunks(CHUNK_KEYS).zip(self.version(&tail) + 1..) {
             let last = chunks.last().map_or(&state.place, |chunk| &chunk.place);
-            chunks.push(Chunk::new(last, &self.writer, version, tail.last_commit(), keys));
+            chunks.push(Chunk::new(last, &self.writer, version, tail.last_commit(), keys, &[]));
         }
         if !chunks.is_empty() || tail.file.is_none() {
             self.reserve.backing(|| tail.append(&self.data, &chunks).and_then(|()| tail.sync()))?;
         }
         state.apply(&chunks);
-        tail.chunks.append(&mut chunks);
-        self.show(state, tail);
+        tail.keep(chunks);
+        self.show(&state, &tail);
         Ok(())
     }
 
@@ -107,44 +97,78 @@ impl Log {
         let mut tail = self.tail.lock();
         let mut state = LogState::clone(&self.state());
         if tail.needs_snapshot || self.reserve.backing(|| tail.append(&self.data, &chunks)).is_err() {
+            tail.file = None;
             self.forget_confirmation();
         }
+        self.apply_events(&mut state, &mut tail, &chunks);
         state.apply(&chunks);
-        tail.chunks.extend(chunks);
+        tail.keep(chunks);
         // They are shown before the sync, which may be slow on a disk that is busy with a table.
-        self.show(state, tail);
-        if self.tail.lock().sync().is_err() {
+        self.show(&state, &tail);
+        if tail.sync().is_err() {
             self.forget_confirmation();
+        }
+        let is_loader = tail.sent.is_some();
+        if is_loader && tail.write_bytes >= self.events_bytes / 4 {
+            // The bucket has them, and a loader that is far behind cannot hold them all.
+            tail.sent = Some(state.place.number);
+        }
+        drop((tail, state));
+        // While it waits it reads no opt-out, so it waits later than writers do. A loader publishes its events feeds, and
+        // must give up none.
+        if self.make_room(2 * self.events_bytes).is_err() && !is_loader {
+            self.move_to(|state, tail| {
+                state.events.abandon_maps();
+                tail.unwritten_since = None;
+                state.place.clone()
+            });
         }
     }
 
-    /// Adds opt-outs that did not come in order, and then stands at `place`. It keeps all that it had. If the disk
-    /// fails, they are applied in memory.
-    pub fn absorb(&self, tables: Vec<OptOutTable>, chunks: &[Chunk], place: Place) {
+    /// Moves to another server's base, whose tables of opt-outs are given. It keeps all the opt-outs that it had, but
+    /// its events feeds become those of the base. If the disk fails, this is done in memory.
+    pub fn jump(&self, tables: Vec<OptOutTable>, base: &Base) {
         self.move_to(|state, _| {
             state.opt_outs.add_tables(tables);
-            state.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
-            place
+            state.events = state.events.behind_at(&base.events, &self.clock);
+            base.place.clone()
         });
     }
 
-    /// Starts a new chain at `number` with all the opt-outs that it has. Followers reach it only through its base.
-    /// Its versions follow `published_version` too, which earlier callers may have been given.
-    pub fn start_chain(&self, number: u64, published_version: u64) {
-        self.move_to(|state, tail| Place {
-            number,
-            writer: self.writer.clone(),
-            version: self.version(tail).max(published_version) + 1,
-            commit: tail.last_commit(),
-            opt_outs: state.opt_outs.count(),
-            ..Place::start(&format!("{} {number}", self.writer))
+    /// Adds opt-outs that did not come in order, and stays where it is.
+    pub fn absorb(&self, tables: Vec<OptOutTable>, chunks: &[Chunk]) {
+        self.move_to(|state, _| {
+            state.opt_outs.add_tables(tables);
+            state.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
+            state.place.clone()
+        });
+    }
+
+    /// Starts a new chain at `number` with all that it has. Followers reach it only through its base. Its versions
+    /// follow `published_version` too, which earlier callers may have been given.
+    ///
+    /// First its events feeds become `events`, if given, and take the writes of `strays`.
+    pub fn start_chain(&self, number: u64, published_version: u64, events: Option<&EventsBase>, strays: &[Chunk]) {
+        self.move_to(|state, tail| {
+            if let Some(events) = events {
+                state.events = state.events.behind_at(events, &self.clock);
+            }
+            self.apply_events(state, tail, strays);
+            Place {
+                number,
+                writer: self.writer.clone(),
+                version: self.version(tail).max(published_version) + 1,
+                commit: tail.last_commit(),
+                opt_outs: state.opt_outs.count(),
+                ..Place::start(&format!("{} {number}", self.writer))
+            }
         });
     }
 
     /// The chunk that claims the log for this process. It is not yet applied.
     pub fn claim(&self) -> Chunk {
         let tail = self.tail.lock();
-        Chunk::new(&self.state().place, &self.writer, self.version(&tail), tail.last_commit(), &[])
+        Chunk::new(&self.state().place, &self.writer, self.version(&tail), tail.last_commit(), &[], &[])
     }
 
     /// Makes later chunks follow a published commit, which this store is about to adopt.
@@ -184,46 +208,6 @@ impl Log {
         self.tail.lock().is_saved()
     }
 
-    /// Takes a snapshot if much has come since the last, or if the disk lacks some of the log.
-    pub fn tidy(&self) -> Result<()> {
-        let tail = self.tail.lock();
-        let state = self.state();
-        let is_due = !tail.is_saved()
-            || state.place.number - tail.start.base.place.number >= SNAPSHOT_CHUNKS
-            || state.opt_outs.recent_count() >= SNAPSHOT_KEYS;
-        drop(tail);
-        if is_due { self.snapshot() } else { Ok(()) }
-    }
-
-    /// Folds the chunks into the tables, and trims the file. Changes go on while the tables are written.
-    pub fn snapshot(&self) -> Result<()> {
-        let _snapshotting = self.snapshotting.lock();
-        let (earlier, folder) = (self.state(), Folder::new(self.data.join(OPT_OUTS)));
-        if self.base().is_some_and(|base| base.place.is(&earlier.place)) && self.is_saved() {
-            return Ok(());
-        }
-        let write = || earlier.opt_outs.write(&folder);
-        let written = if self.base().is_none() { self.reserve.backing(write) } else { write() }?;
-        folder.sync(written.files())?;
-        let base = Base { place: earlier.place.clone(), tables: written.files().cloned().collect() };
-        let (start, reached) = (Start { base, versions: earlier.versions.clone() }, earlier.place.number);
-
-        let mut tail = self.tail.lock();
-        let later = || tail.chunks.iter().filter(|chunk| chunk.place.number > reached);
-        let file = self.reserve.backing(|| LogFile::write(&self.data, &start, later()));
-        tail.file = None;
-        tail.file = Some(file?);
-        let kept_after = tail.sent.map_or(reached, |sent| sent.min(reached));
-        tail.chunks.retain(|chunk| chunk.place.number > kept_after);
-        tail.start = start.clone();
-        tail.needs_snapshot = false;
-        let mut state = LogState::clone(&self.state());
-        state.opt_outs.take_written(&earlier.opt_outs, written);
-        self.show(state, tail);
-        folder.sweep(&start.base.tables);
-        Ok(())
-    }
-
     /// Writes a log that is only a base, whose tables are in the folder.
     pub(in crate::store) fn create(data: &Path, base: Base) -> Result<()> {
         let mut state = LogState::default();
@@ -236,27 +220,26 @@ impl Log {
         writer: String,
         manifest: &Manifest,
         reserve: Arc<Reserve>,
+        clock: Clock,
+        events_bytes: u64,
     ) -> Result<Log> {
         let contents = Contents::read(data).map_err(StoreError::of_opt_outs)?;
-        let state = contents.state(data, manifest.log_version).map_err(StoreError::of_opt_outs)?;
-        let file = Some(LogFile::open(data, &contents)?);
+        let state = contents.state(data, manifest.log_version, &clock).map_err(StoreError::of_opt_outs)?;
+        let file = LogFile::open(data, &contents)?;
         let Contents { start, chunks, .. } = contents;
         Folder::new(data.join(OPT_OUTS)).sweep(&start.base.tables);
+        Folder::new(data.join(EVENTS)).sweep(start.base.events.files());
         Ok(Log {
             data: data.to_owned(),
+            clock,
+            events_bytes,
             writer,
             state: ArcSwap::from_pointee(state),
-            tail: Mutex::new(Tail {
-                commit: manifest.version,
-                adopting: None,
-                start,
-                chunks,
-                sent: None,
-                file,
-                needs_snapshot: false,
-            }),
+            tail: Mutex::new(Tail::new(manifest.version, start, chunks, file)),
             waiting: Mutex::default(),
             snapshotting: Mutex::default(),
+            writing: Mutex::default(),
+            fetching: Mutex::default(),
             reserve,
             watchers: Watchers::default(),
         })
@@ -277,29 +260,29 @@ impl Log {
         }
     }
 
-    fn version(&self, tail: &Tail) -> u64 {
+    pub(super) fn version(&self, tail: &Tail) -> u64 {
         self.state.load().version().max(tail.commit).max(tail.last_commit())
     }
 
-    fn move_to(&self, change: impl FnOnce(&mut LogState, &Tail) -> Place) {
+    fn move_to(&self, change: impl FnOnce(&mut LogState, &mut Tail) -> Place) {
         let snapshotting = self.snapshotting.lock();
         let mut tail = self.tail.lock();
         let mut state = LogState::clone(&self.state());
-        let place = change(&mut state, &tail);
+        let place = change(&mut state, &mut tail);
         state.move_to(place);
         self.forget_confirmation();
-        tail.chunks.clear();
+        tail.let_go_through(u64::MAX);
         tail.needs_snapshot = true;
-        self.show(state, tail);
-        drop(snapshotting);
+        self.show(&state, &tail);
+        drop((tail, snapshotting));
         if let Err(error) = self.snapshot() {
             tracing::warn!(%error, "opt-outs are applied, but only in memory");
         }
     }
 
-    fn show(&self, state: LogState, tail: MutexGuard<Tail>) {
-        self.state.store(Arc::new(state));
-        drop(tail);
+    /// The tail must be held, so that readers have one state before a change is made to the maps of the next.
+    pub(super) fn show(&self, state: &LogState, _held: &Tail) {
+        self.state.store(Arc::new(state.clone()));
         self.watchers.tell();
     }
 
@@ -312,35 +295,5 @@ impl Log {
         {
             tracing::error!(%error, "the disk lacks opt-outs, and cannot be marked so");
         }
-    }
-}
-
-impl Tail {
-    fn last_commit(&self) -> u64 {
-        self.adopting.unwrap_or(self.commit)
-    }
-
-    fn is_saved(&self) -> bool {
-        self.file.is_some() && !self.needs_snapshot
-    }
-
-    fn append(&mut self, data: &Path, new: &[Chunk]) -> Result<()> {
-        let file = match self.file.take() {
-            Some(mut file) => file.append(new).map(|()| file)?,
-            None => {
-                let later = self.chunks.iter().filter(|chunk| chunk.place.number > self.start.base.place.number);
-                LogFile::write(data, &self.start, later.chain(new))?
-            }
-        };
-        self.file = Some(file);
-        Ok(())
-    }
-
-    fn sync(&mut self) -> Result<()> {
-        let synced = self.file.as_mut().map_or(Ok(()), LogFile::sync);
-        if synced.is_err() {
-            self.file = None;
-        }
-        synced
     }
 }

@@ -4,6 +4,7 @@ mod clients;
 mod opt_outs;
 mod rig;
 mod upgrade;
+mod writes;
 
 use std::fs;
 use std::path::Path;

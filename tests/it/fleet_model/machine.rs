@@ -21,14 +21,18 @@ use crate::harness::{bytes_in, copy_folder};
 use crate::steps::{Watch, watch};
 
 pub const MAX_LAG_S: i64 = 24 * 3600;
-const SETTINGS: &str = "history_days = 2\n[accounts.all]\nfeeds = ['liveramp/*']\n[feeds.'liveramp/*']\nttl_days = 900";
+const SETTINGS: &str =
+    "history_days = 2\n[accounts.all]\nfeeds = ['liveramp/*', 'events/*']\n[feeds.'liveramp/*']\nttl_days = 900";
 
 pub struct Machine {
     folder: PathBuf,
+    events_bytes: u64,
     pub node: Option<Arc<Node>>,
     pub wiring: Arc<Wiring>,
     /// The listeners whose opt-outs this machine's disk has been seen to have.
     pub has_read: BTreeSet<usize>,
+    /// How many writes it has been seen to have.
+    pub known_writes: usize,
     /// The test has spoiled a file of this disk. Nothing else may damage one.
     pub is_spoiled: bool,
     is_backup_spoiled: bool,
@@ -57,7 +61,7 @@ pub struct Faults {
 
 impl Machine {
     /// It reaches `root/bucket` through a link of its own, which tells its calls from other machines'.
-    pub fn new(root: &Path, name: &str) -> Machine {
+    pub fn new(root: &Path, name: &str, events_bytes: u64) -> Machine {
         let (folder, wiring) = (root.join(name), Arc::<Wiring>::default());
         fs::create_dir(&folder).unwrap();
         os::unix::fs::symlink("../bucket", folder.join("bucket")).unwrap();
@@ -65,9 +69,11 @@ impl Machine {
         let _watch = watch(&folder, move |step, _| watched.step(step, &data));
         Machine {
             folder,
+            events_bytes,
             node: None,
             wiring,
             has_read: BTreeSet::new(),
+            known_writes: 0,
             is_spoiled: false,
             is_backup_spoiled: false,
             _watch,
@@ -85,7 +91,8 @@ impl Machine {
     /// A loader has an inbox. It fails if the data folder cannot be opened.
     pub fn start(&mut self, inbox: Option<&Path>, clock: &Clock, grace: Duration) -> Result<(), String> {
         self.node = None;
-        let tuning = Tuning { reserve_bytes: 256 << 10, live_share: 1.0, ..Tuning::default() };
+        let tuning =
+            Tuning { reserve_bytes: 256 << 10, live_share: 1.0, events_bytes: self.events_bytes, ..Tuning::default() };
         let store =
             Store::open(&self.data(), Environment::Prod, clock.clone(), tuning).map_err(|error| error.to_string())?;
         let open = |folder: &Path| Bucket::open(folder.to_str().unwrap()).unwrap();
@@ -111,6 +118,7 @@ impl Machine {
     pub fn lose_disk(&mut self) {
         self.node = None;
         self.has_read.clear();
+        self.known_writes = 0;
         self.is_spoiled = false;
         self.faults().disk_bytes = None;
         let _ = fs::remove_dir_all(self.data());

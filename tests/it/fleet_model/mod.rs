@@ -3,49 +3,30 @@
 //! `SEGMENTD_FLEET_SEEDS=FROM..TO` chooses the seeds. A failure prints its seed and what led up to it.
 
 mod machine;
+mod operation;
 mod plain;
+mod written;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fastrand::Rng;
-use segmentd::ingest::Refusal;
-use segmentd::model::{Clock, DeliveryState};
-use segmentd::node::{Node, Role};
+use segmentd::model::Clock;
+use segmentd::node::Node;
 use segmentd::store::verify;
 
 use crate::harness::{copy_folder, files, flip_a_bit, gzip, uuid, write_once_files};
 use crate::steps::scratch;
 use machine::Machine;
-use plain::{FEEDS, File, LAYER, LISTENERS, Promises, Shown, State, key};
+use operation::{Operation, Outcome, call, start};
+use plain::{FEEDS, File, LISTENERS, Promises, Shown, State};
+use written::Call;
 
-const EVENTS: usize = 70;
+const STEPS: usize = 90;
 const LOADERS: [usize; 2] = [0, 1];
 const REPLICAS: [usize; 2] = [2, 3];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operation {
-    Start,
-    Scan,
-    Snapshot,
-    Erase(usize),
-    Withdraw(usize),
-    Release(usize),
-    Rebuild(&'static str),
-    Drop(&'static str),
-    SetLayer(u32),
-}
-
-/// How an operation ended.
-#[derive(Debug, PartialEq, Eq)]
-enum Outcome {
-    Acknowledged,
-    /// It changed nothing.
-    Refused,
-    Unknown(String),
-}
 
 struct World {
     machines: Vec<Option<Machine>>,
@@ -68,7 +49,7 @@ fn no_acknowledged_change_is_undone_and_no_known_opt_out_is_served() {
     for seed in from.parse::<u64>().unwrap()..to.parse().unwrap() {
         println!("seed {seed}");
         let mut world = World::new(seed);
-        (0..EVENTS).for_each(|_| world.undergo());
+        (0..STEPS).for_each(|_| world.undergo());
         world.settle();
         for replica in REPLICAS {
             world.must(replica, Operation::Start);
@@ -77,6 +58,7 @@ fn no_acknowledged_change_is_undone_and_no_known_opt_out_is_served() {
             assert_eq!(own, loaders, "the versions of a replica and its loader");
             assert!(Shown::by(&world.node(replica).unwrap()).unwrap().unavailable.is_empty());
         }
+        world.check_all();
     }
 }
 
@@ -88,7 +70,9 @@ impl World {
     fn new(seed: u64) -> World {
         let (root, mut random) = (scratch(), Rng::with_seed(seed));
         ["inbox", "bucket"].iter().for_each(|folder| fs::create_dir(root.path().join(folder)).unwrap());
-        let machines = ["a", "b", "c", "d"].map(|name| Some(Machine::new(root.path(), name))).into();
+        // With so little, a few writes already have to wait for a snapshot.
+        let events_bytes = if seed.is_multiple_of(2) { 1500 } else { 256 << 20 };
+        let machines = ["a", "b", "c", "d"].map(|name| Some(Machine::new(root.path(), name, events_bytes))).into();
         let grace = Duration::from_secs(if random.u8(..4) == 0 { 3600 } else { 0 });
         let promises = Promises { layer: [String::new()].into(), ..Promises::default() };
         let clock = Clock::fixed(1_798_891_200);
@@ -147,7 +131,7 @@ impl World {
 
     fn operation(&mut self) -> Operation {
         let (file, feed) = (self.random.usize(..self.promises.files.len()), self.pick(&FEEDS));
-        match self.random.u32(..20) {
+        match self.random.u32(..36) {
             0..6 => Operation::Erase(self.random.usize(1..LISTENERS)),
             6..11 => Operation::Scan,
             11..13 => Operation::Snapshot,
@@ -155,7 +139,10 @@ impl World {
             15..17 => Operation::Release(file),
             17 => Operation::Rebuild(feed),
             18 => Operation::Drop(feed),
-            _ => Operation::SetLayer(self.random.u32(..)),
+            19 => Operation::SetLayer(self.random.u32(..)),
+            20 => Operation::DropEvents,
+            21..24 => Operation::Snapshot,
+            _ => Operation::Write(Call::draw(&mut self.random)),
         }
     }
 
@@ -173,7 +160,7 @@ impl World {
     fn pass_time(&mut self) {
         let hours = self.pick(&[1, 13, 25]);
         println!("{hours} hours pass");
-        self.clock.set(self.clock.unix_s() + hours * 3600);
+        self.clock.pass(hours * 3600);
     }
 
     fn mend_wiring(&mut self) {
@@ -223,7 +210,7 @@ impl World {
     fn spoil_published_file(&mut self) {
         self.settle();
         let mut candidates = files(&self.root.path().join("bucket"));
-        let wanted = self.pick(&["chunks", "current", "feeds", "opt-outs", "chunks"]);
+        let wanted = self.pick(&["chunks", "current", "feeds", "opt-outs", "events", "chunks"]);
         candidates.retain(|file| file.iter().any(|part| part == wanted));
         let Some(file) = self.random.choice(candidates) else { return };
         println!("{file:?} is spoiled");
@@ -301,6 +288,12 @@ impl World {
             Operation::SetLayer(body) => _ = self.promises.layer.insert(body.to_string()),
             _ => {}
         }
+        let (written, unix_s) = (&mut self.promises.written, self.clock.unix_s());
+        let write_number = match operation {
+            Operation::Write(call) => Some(written.begin(Some(call), unix_s)),
+            Operation::DropEvents => Some(written.begin(None, unix_s)),
+            _ => None,
+        };
         let paths =
             Vec::from_iter(self.promises.files.iter().enumerate().map(|(number, file)| path(number, file.feed)));
         let inbox = LOADERS.contains(&at).then(|| self.root.path().join("inbox"));
@@ -327,13 +320,19 @@ impl World {
         });
         println!("{at}: {operation:?}: {outcome:?}");
         self.record(operation, &outcome, inbox.is_some().then_some(files_before));
+        if let Some(number) = write_number.filter(|_| outcome == Outcome::Acknowledged) {
+            self.promises.written.acknowledge(number, self.clock.unix_s());
+        }
 
         let shown = machine.node.as_deref().and_then(Shown::by).filter(|_| outcome == Outcome::Acknowledged);
         if let Some(shown) =
             shown.filter(|_| !is_repeat && !matches!(operation, Operation::Snapshot | Operation::Start))
         {
             self.promises.check_log(&shown, &erased_before);
-            if !has_stalled && !matches!(operation, Operation::Erase(_)) {
+            if !has_stalled {
+                machine.known_writes = self.promises.written.acknowledged();
+            }
+            if !has_stalled && write_number.is_none() && !matches!(operation, Operation::Erase(_)) {
                 self.promises.check_feeds(&shown);
             }
         }
@@ -356,7 +355,8 @@ impl World {
         }
         for _ in 0..self.random.usize(1..3) {
             let listener = self.random.usize(1..LISTENERS);
-            for operation in [Operation::Erase(listener), Operation::Snapshot, Operation::Scan] {
+            let write = Operation::Write(Call::draw(&mut self.random));
+            for operation in [Operation::Erase(listener), write, Operation::Snapshot, Operation::Scan] {
                 self.perform(self.loader, operation);
             }
         }
@@ -390,6 +390,7 @@ impl World {
         for machine in self.machines.iter_mut().flatten() {
             if let Some(shown) = machine.node.as_deref().and_then(Shown::by) {
                 self.promises.check_any(&shown, &machine.has_read, self.clock.unix_s());
+                self.promises.check_events(&shown, machine.known_writes, self.clock.unix_s());
                 machine.has_read = shown.erased;
             }
         }
@@ -405,48 +406,5 @@ impl World {
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         self.random.choice(choices).unwrap().clone()
-    }
-}
-
-/// An operator empties a data folder that is too damaged to open.
-fn start(machine: &mut Machine, inbox: Option<&Path>, clock: &Clock, grace: Duration) -> Outcome {
-    let mut started = machine.start(inbox, clock, grace);
-    if started.as_ref().is_err_and(|error| error.contains("is damaged")) {
-        assert!(machine.is_spoiled, "a server has damaged its own disk: {started:?}");
-        machine.lose_disk();
-        started = machine.start(inbox, clock, grace);
-    }
-    started.map_or_else(Outcome::Unknown, |()| Outcome::Acknowledged)
-}
-
-fn call(node: &Node, operation: Operation, paths: &[String]) -> Outcome {
-    let failed = |errors: Vec<String>| if errors.is_empty() { Ok(()) } else { Err(Refusal::Failed(errors.join("; "))) };
-    let result = match operation {
-        Operation::Start => unreachable!("a start needs no node"),
-        Operation::Scan => {
-            let mut errors = node.scan().errors;
-            // A replica may have an opt-out that was never acknowledged, and that the loader lacks.
-            errors.retain(|error| {
-                !(matches!(node.role(), Role::Replica(_)) && error.contains("this replica's opt-outs"))
-            });
-            failed(errors)
-        }
-        Operation::Snapshot => node.store().log().snapshot().map_err(|error| Refusal::Failed(error.to_string())),
-        Operation::Erase(listener) => node.erase(&[key(listener)]).map(drop),
-        Operation::Withdraw(file) => node.change(|loader, config| loader.withdraw(config, &paths[file])).map(drop),
-        Operation::Release(file) => node.change(|loader, config| loader.release(config, &paths[file])).map(|report| {
-            assert!(report.deliveries.iter().all(|delivery| delivery.state == DeliveryState::Applied), "{report:?}");
-        }),
-        Operation::Rebuild(feed) => node.change(|loader, config| loader.rebuild(config, feed, false)).map(drop),
-        Operation::Drop(feed) => node.change(|loader, config| loader.drop_feed(config, feed)).map(drop),
-        Operation::SetLayer(body) => node.change(|loader, _| {
-            let saved = loader.store().set_layer(LAYER, Some(body.to_string().as_bytes()));
-            saved.map_err(|error| Refusal::Failed(error.to_string()))
-        }),
-    };
-    match result {
-        Ok(()) => Outcome::Acknowledged,
-        Err(Refusal::Unknown(_) | Refusal::NotNow(_)) => Outcome::Refused,
-        Err(Refusal::Failed(why)) => Outcome::Unknown(why),
     }
 }

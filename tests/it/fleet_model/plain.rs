@@ -8,6 +8,7 @@ use segmentd::model::{Id, Key};
 use segmentd::node::Node;
 
 use super::machine::MAX_LAG_S;
+use super::written::{EVENTS_FEED, WRITTEN, Written};
 use crate::asking::gaid;
 use crate::harness::uuid;
 
@@ -24,6 +25,7 @@ pub struct Promises {
     pub maybe_erased: BTreeSet<usize>,
     /// The bodies that the layer may have.
     pub layer: BTreeSet<String>,
+    pub written: Written,
 }
 
 pub struct File {
@@ -46,6 +48,7 @@ pub enum State {
 pub struct Shown {
     /// By listener.
     segments: Vec<BTreeSet<usize>>,
+    events: Vec<BTreeSet<String>>,
     pub erased: BTreeSet<usize>,
     pub unavailable: Vec<String>,
     layer: Option<String>,
@@ -69,10 +72,15 @@ impl Shown {
         }
         let (directory, mut segments) = (&serving.directory, vec![BTreeSet::new(); LISTENERS]);
         let account = directory.account("all");
+        let mut events = vec![BTreeSet::new(); LISTENERS];
         for (listener, found) in segments.iter_mut().enumerate() {
             if let Some(account) = account {
-                account.lookup(&[id(listener)], node.clock.today(), |feed, numbers| {
-                    found.extend(numbers.iter().map(|number| feed.catalog.ids.id(*number).parse::<usize>().unwrap()));
+                account.lookup(&[id(listener)], node.clock.now(), |feed, numbers| {
+                    let ids = numbers.iter().map(|number| feed.catalog.ids.id(*number));
+                    match feed.name() {
+                        EVENTS_FEED => events[listener].extend(ids.map(str::to_owned)),
+                        _ => found.extend(ids.map(|id| id.parse::<usize>().unwrap())),
+                    }
                 });
             }
         }
@@ -82,6 +90,7 @@ impl Shown {
         };
         Some(Shown {
             segments,
+            events,
             erased: (0..LISTENERS).filter(|listener| directory.log.opt_outs.contains(key(*listener))).collect(),
             unavailable: account.map(|account| account.unavailable.clone()).unwrap_or_default(),
             layer,
@@ -104,6 +113,18 @@ impl Promises {
             // An erase that failed may have kept a listener out of a table, and then been lost with its disk.
             let is_excused = self.maybe_erased.contains(&listener) && shown.segments[listener].is_subset(&expected);
             assert!(shown.segments[listener] == expected || is_excused, "listener {listener} has half of a change");
+        }
+    }
+
+    /// What holds for a server that has had the first `known` writes, or those of them that were acknowledged.
+    pub fn check_events(&self, shown: &Shown, known: usize, now_unix_s: i64) {
+        let is_available = !shown.unavailable.iter().any(|feed| feed == EVENTS_FEED);
+        for (listener, events) in shown.events.iter().enumerate().take(WRITTEN) {
+            if shown.erased.contains(&listener) || !is_available {
+                assert!(events.is_empty(), "listener {listener} is served {events:?}");
+            } else {
+                self.written.check(listener, events, known, now_unix_s, self.maybe_erased.contains(&listener));
+            }
         }
     }
 

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use segmentd::access::Exposure;
 use segmentd::bucket::Bucket;
 use segmentd::ingest::{Config, Loader, Refusal};
+use segmentd::model::Second;
 use segmentd::model::{Clock, Day, Environment, Id, IdType, Report};
 use segmentd::node::{Node, Setup};
 use segmentd::query::campaigns::{Book, Campaign};
@@ -147,9 +148,13 @@ impl World {
         assert_eq!(paused, standings.map(|standing| standing != "runs"), "{standings:?}");
         for (id_type, listener) in everyone() {
             let (ids, mut terms, mut matched) = ([id(id_type, listener)], vec![], vec![]);
-            serving.directory.account(SHOES).unwrap().lookup(&ids, today, |feed, numbers| {
-                matcher.find_terms(feed.name(), numbers, &mut terms);
-            });
+            serving.directory.account(SHOES).unwrap().lookup(
+                &ids,
+                Second::of_unix_s(today.start_unix_s()),
+                |feed, numbers| {
+                    matcher.find_terms(feed.name(), numbers, &mut terms);
+                },
+            );
             matcher
                 .matches_listener(&ids, &terms, today, &mut Default::default(), |found| matched.push(found.campaign));
             let matches = |&at: &usize| {

@@ -12,6 +12,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use segmentd::bucket::Bucket;
 use segmentd::ingest::{Config, Loader};
+use segmentd::model::Second;
 use segmentd::model::{Clock, Day, Environment, Id};
 use segmentd::query::Directory;
 use segmentd::settings::Settings;
@@ -253,7 +254,7 @@ impl World {
             for (account, listener) in
                 directory.account(account).into_iter().flat_map(|account| (0..LISTENERS).map(move |n| (account, n)))
             {
-                account.lookup(&[id(listener)], today, |feed, numbers| {
+                account.lookup(&[id(listener)], Second::of_unix_s(today.start_unix_s()), |feed, numbers| {
                     let segments: BTreeSet<u8> =
                         numbers.iter().map(|&number| feed.catalog.ids.id(number).parse().unwrap()).collect();
                     assert_eq!((feed.name(), segments.len()), (name, numbers.len()));

@@ -15,7 +15,7 @@ use segmentd::ingest::{Config, Loader};
 use segmentd::model::{Clock, Environment, Id, Key};
 use segmentd::query::Directory;
 use segmentd::replica::{Follower, Publisher};
-use segmentd::store::{Extent, Store, Tuning, verify};
+use segmentd::store::{Extent, Store, Tuning, Write, verify};
 use segmentd::system::Step;
 
 use crate::asking::{SHOES, gaid, rows, shoes};
@@ -23,6 +23,7 @@ use crate::harness::{Site, copy_folder, files, uuid};
 use crate::steps::{Watch, scratch, watch};
 use disk::{Image, Recording, SyncSite, lay_out};
 
+const EVENTS: &str = "events/site";
 const NOON: i64 = 1_798_891_200;
 /// What a store that has nothing shows.
 const BLANK: &str = "|| ";
@@ -45,8 +46,17 @@ struct Story {
 
 #[test]
 fn a_power_cut_loses_nothing_acknowledged_and_every_sync_is_needed_for_that() {
-    let mut stories =
-        [a_loaders_disk(), a_backlog(), many_feeds(), a_migration(), a_replicas_disk(), a_shared_folder()];
+    let mut stories = [
+        a_loaders_disk(),
+        a_backlog(),
+        many_feeds(),
+        a_migration(),
+        a_replicas_disk(),
+        a_shared_folder(),
+        writes(),
+        published_writes(),
+        replicated_writes(),
+    ];
     for story in &mut stories {
         assert_eq!(story.first_harm(None), None);
     }
@@ -107,6 +117,56 @@ fn a_loaders_disk() -> Story {
     server.store().clock().set(NOON + 86_400);
     story.step("||a layer", || assert!(server.scan(&config).errors.is_empty()));
     story.step("|| layer", || drop(server.drop_feed(&config, SHOES).unwrap()));
+    story
+}
+
+fn writes() -> Story {
+    let mut story = Story::new(show_store);
+    let store = open(&story.root.path().join("data")).unwrap();
+    let log = store.log();
+    story.step("a,b|a,b| ", || write(&store, &[0, 1], &["a", "b"], &[], 3600));
+    story.step("a,b|a,b| ", || log.snapshot().unwrap());
+    story.step("a,b|b,c|c ", || write(&store, &[1, 2], &["c"], &["a"], 3600));
+    story.step("|b,c|c ", || log.erase(&[key(0)]).unwrap());
+    story.step("|b,c|c ", || log.snapshot().unwrap());
+    story.step("|b,c,d|c ", || write(&store, &[1], &["d"], &[], 60));
+    // What a cut leaves is opened at noon, so a membership shows there until a snapshot has dropped it.
+    store.clock().pass(61);
+    story.step("|b,c|c ", || log.snapshot().unwrap());
+    story.step("|| ", || _ = log.drop_feed(EVENTS).unwrap());
+    story.step("|| ", || log.snapshot().unwrap());
+    story
+}
+
+fn published_writes() -> Story {
+    let (site, mut story) = (Site::new(), Story::new(show_published));
+    let (server, publisher) = publishing(&site, story.root.path());
+    for (after, adds, removals) in [("a,b|a,b| ", ["a", "b"], "c"), ("b,c|b,c| ", ["b", "c"], "a")] {
+        write(server.store(), &[0, 1], &adds, &[removals], 3600);
+        story.step(after, || publisher.publish_log().unwrap());
+        server.store().log().snapshot().unwrap();
+        story.step(after, || publisher.publish_and_tidy().unwrap());
+    }
+    story
+}
+
+/// The replica jumps to a base, fetches its table, and takes a later write.
+fn replicated_writes() -> Story {
+    let (site, mut story) = (Site::new(), Story::new(show_events_replica));
+    let (server, publisher) = publishing(&site, &site.path("out"));
+    server.scan(&Config::default());
+    write(server.store(), &[0, 1], &["a", "b"], &[], 3600);
+    publisher.publish_log().unwrap();
+    server.store().log().snapshot().unwrap();
+    (0..2).for_each(|_| publisher.publish_and_tidy().unwrap());
+
+    let replica = follower(open(&story.root.path().join("data")).unwrap(), &site.path("out"));
+    let poll = || replica.poll_log().and_then(|()| replica.poll_feeds()).unwrap();
+    story.step("a,b|a,b| ", poll);
+    write(server.store(), &[1], &["c"], &["a"], 3600);
+    publisher.publish_log().unwrap();
+    story.step("a,b|b,c| ", poll);
+    story.step("a,b|b,c| ", || replica.store().log().snapshot().unwrap());
     story
 }
 
@@ -255,6 +315,14 @@ fn key(listener: usize) -> Key {
     Id::parse(gaid(&uuid(listener)).as_bytes()).unwrap().key
 }
 
+fn write(store: &Store, listeners: &[usize], adds: &[&str], removals: &[&str], ttl_s: u32) {
+    let mut write = Write::to(EVENTS);
+    for listener in listeners {
+        write.push(Id::parse(gaid(&uuid(*listener)).as_bytes()).unwrap(), ttl_s, adds, removals).unwrap();
+    }
+    assert_eq!(store.log().write(&[write]).unwrap().outcomes, [Ok(())]);
+}
+
 fn open(data: &Path) -> Result<Arc<Store>, String> {
     let tuning = Tuning { reserve_bytes: 0, ..Tuning::default() };
     Store::open(data, Environment::Prod, Clock::fixed(NOON), tuning).map(Arc::new).map_err(|error| error.to_string())
@@ -287,8 +355,8 @@ fn answers(store: &Store) -> Shown {
     let directory = Directory::new(store.view(), store.log().state(), &Default::default(), &Default::default());
     let segments = (0..3).map(|listener| {
         let (ids, mut found) = ([Id::parse(gaid(&uuid(listener)).as_bytes()).unwrap()], vec![]);
-        if let Some(account) = directory.account(SHOES) {
-            account.lookup(&ids, store.clock().today(), |feed, numbers| {
+        for account in [SHOES, EVENTS].into_iter().filter_map(|name| directory.account(name)) {
+            account.lookup(&ids, store.clock().now(), |feed, numbers| {
                 found.extend(numbers.iter().map(|number| feed.catalog.ids.id(*number).to_owned()));
             });
         }
@@ -317,6 +385,12 @@ fn show_replica(root: &Path) -> Shown {
         return Err("it passes for a loader's folder".into());
     }
     answers(&store).map(|shown| shown.filter(|_| store.log().confirmed_unix_s().is_some()))
+}
+
+/// One that has yet to fetch a table lists its feed as unavailable, and is not ready before it has its first manifest.
+fn show_events_replica(root: &Path) -> Shown {
+    let is_ready = open(&root.join("data"))?.view().manifest.scanned;
+    if is_ready { show_replica(root) } else { Ok(None) }
 }
 
 fn show_published(root: &Path) -> Shown {

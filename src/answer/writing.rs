@@ -1,0 +1,68 @@
+//! One call's changes, checked as a door reads them.
+
+use super::round::admit;
+use super::unanswered::{Limit, Unanswered};
+use crate::access::Need;
+use crate::model::{Id, IdError, MAX_SEGMENT_ID_BYTES, is_segment_id};
+use crate::node::Serving;
+use crate::settings::{FeedSettings, TokenHash};
+use crate::store::Write;
+
+const DAY_S: u32 = 86_400;
+pub const MAX_TTL_S: u32 = 3_660 * DAY_S;
+const MAX_NAME_BYTES: usize = 128;
+
+pub struct Writing {
+    pub write: Write,
+    /// The changes whose ids cannot be read, by their place in the call.
+    pub ignored: Vec<(u32, IdError)>,
+    settings: FeedSettings,
+}
+
+impl Writing {
+    pub fn begin(serving: &Serving, token: Option<TokenHash>, feed: &str) -> Result<Writing, Unanswered> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        let is_name = |name: &str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_plain);
+        if !feed.strip_prefix("events/").is_some_and(is_name) {
+            return Err(Unanswered::Invalid(format!(
+                "only a feed named events/NAME takes writes, where NAME is up to {MAX_NAME_BYTES} letters, digits, dots, \
+                 dashes and underscores"
+            )));
+        }
+        admit(serving, token, Need::Write(feed))?;
+        Ok(Writing { write: Write::to(feed), ignored: vec![], settings: serving.setup.config.settings.feed(feed) })
+    }
+
+    /// Takes the next change. `id` is written `type:value`, and a `ttl_s` of 0 stands for the feed's own.
+    #[inline]
+    pub fn change(&mut self, id: &[u8], ttl_s: u32, adds: &[&str], removals: &[&str]) -> Result<(), Unanswered> {
+        let place = self.write.change_count() + self.ignored.len();
+        Limit::CHANGES.check(place + 1)?;
+        let invalid = |why: String| Err(Unanswered::Invalid(format!("change {place}, counted from 0: {why}")));
+        if ttl_s > MAX_TTL_S {
+            return invalid(format!(
+                "ttl_s is over {MAX_TTL_S}, which is {} days; is it a date, or milliseconds?",
+                MAX_TTL_S / DAY_S
+            ));
+        }
+        if !adds.iter().chain(removals).all(|segment| is_segment_id(segment)) {
+            return invalid(format!("a segment id is text of 1 to {MAX_SEGMENT_ID_BYTES} bytes, with no space"));
+        }
+        let default_ttl_s = || u32::from(self.settings.ttl_days).clamp(1, MAX_TTL_S / DAY_S) * DAY_S;
+        match self.id(id) {
+            Ok(id) => self.write.push(id, if ttl_s == 0 { default_ttl_s() } else { ttl_s }, adds, removals)?,
+            Err(why) => {
+                self.ignored.push((place as u32, why));
+                self.write.has_ignored = true;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn id(&self, text: &[u8]) -> Result<Id, IdError> {
+        let (named, value) = Id::split(text)?;
+        let id_type = self.settings.id_type(&named).clone();
+        Ok(Id { key: id_type.key(value)?, id_type })
+    }
+}
