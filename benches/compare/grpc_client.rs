@@ -24,7 +24,7 @@ const PREFIX_BYTES: usize = 5;
 const WINDOW_BYTES: u32 = 1 << 30;
 const READ_BYTES: usize = 256 << 10;
 
-/// A connection for one method of LookupService. It closes once its clones and calls are dropped.
+/// A connection for one method of LookupService, or for Write. It closes once its clones and calls are dropped.
 #[derive(Clone)]
 pub struct Connection {
     sender: SendRequest<Bytes>,
@@ -82,7 +82,8 @@ impl Connection {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         headers.insert(header::USER_AGENT, HeaderValue::from_static("segmentd-compare"));
-        let uri = format!("http://{}/segmentd.v1.LookupService/{method}", server.address).parse()?;
+        let service = if method == "Write" { "WriteService" } else { "LookupService" };
+        let uri = format!("http://{}/segmentd.v1.{service}/{method}", server.address).parse()?;
         Ok(Connection { sender, uri, headers })
     }
 

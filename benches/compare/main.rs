@@ -1,5 +1,5 @@
 //! Runs segmentd and Valkey side by side on the same rows, and prints how they compare. It needs Linux, two cores,
-//! and `valkey-server` and `valkey-cli` on the PATH. The named modes measure segmentd alone, and need no Valkey.
+//! and `valkey-server` and `valkey-cli` on the PATH. The named modes but `writes` measure segmentd alone.
 //!
 //! ```text
 //! cargo bench --bench compare
@@ -7,6 +7,7 @@
 //! cargo bench --bench compare -- --earlier path/to/segmentd --memcached --idle-tonic
 //! cargo bench --bench compare -- wide --cases reference,cookies
 //! cargo bench --bench compare -- campaigns
+//! cargo bench --bench compare -- writes --cases bulk,single
 //! cargo bench --bench compare -- growth --cases accounts,erases
 //! cargo bench --bench compare -- opt-outs --listeners 100000000
 //! ```
@@ -26,12 +27,16 @@ mod plain_load;
 mod reference;
 mod report;
 mod resp;
+#[path = "../../tests/it/s3_server.rs"]
+#[expect(dead_code, reason = "only tests make it fail")]
+mod s3_server;
 mod samples;
 mod server;
 mod side_by_side;
 mod truth;
 mod valkey;
 mod wide;
+mod writes;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -64,6 +69,8 @@ enum Mode {
     Growth(growth::Args),
     /// Measures how soon an opt-out reaches a replica that is fetching the reference workload
     OptOuts(opt_outs::Args),
+    /// Measures real-time writes, beside Valkey and under a steady load
+    Writes(writes::Args),
     /// Is the idle server, for the comparison to start
     #[command(hide = true)]
     Idle,
@@ -119,7 +126,7 @@ async fn main() -> Result<()> {
     let cores = machine::Cores::split()?;
     let heading = match mode {
         Some(Mode::Growth(_)) => format!("Medians of {} rounds", options.rounds),
-        Some(Mode::OptOuts(_)) => format!("{} listeners", options.listeners),
+        Some(Mode::OptOuts(_) | Mode::Writes(_)) => format!("{} listeners", options.listeners),
         _ => format!("{} listeners, medians of {} rounds", options.listeners, options.rounds),
     };
     let (name, (table, figures)) = match mode {
@@ -128,6 +135,7 @@ async fn main() -> Result<()> {
         Some(Mode::Campaigns) => ("campaigns.json", campaigns::run(&options, &cores).await?),
         Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
         Some(Mode::Growth(args)) => ("growth.json", growth::run(&options, &args, &cores).await?),
+        Some(Mode::Writes(args)) => ("writes.json", writes::run(&options, &args, &cores).await?),
         Some(Mode::OptOuts(args)) => ("opt-outs.json", opt_outs::run(&options, &args, &cores).await?),
     };
     let machine = machine::describe()?;

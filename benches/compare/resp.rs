@@ -76,7 +76,7 @@ async fn is_right(connection: &mut Connection, workload: &Workload, command: Com
 }
 
 /// Reads an integer, or the length of an array or a string. A missing key's -1 is an error.
-async fn number(connection: &mut Connection) -> Result<usize> {
+pub async fn number(connection: &mut Connection) -> Result<usize> {
     connection.line(|line| Ok(content(line)?.parse()?)).await
 }
 

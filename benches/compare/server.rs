@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::machine::Process;
+use crate::s3_server::S3Server;
 use crate::{Options, inputs};
 
 const TOKEN: &str = "a-token-of-the-usual-length-for-a-benchmark-0123";
@@ -33,6 +35,8 @@ pub struct Site {
     pub requires_token: bool,
     /// What it is a replica of, if it does not load its inbox.
     pub follows: Option<PathBuf>,
+    /// The one S3 server that it may reach.
+    pub s3: Option<Arc<S3Server>>,
 }
 
 pub struct Server {
@@ -55,7 +59,7 @@ impl Site {
     /// `arguments` are added to those of `serve`.
     pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
         let folder = tempfile::tempdir_in(&options.cache)?;
-        let site = Site { folder, options: options.clone(), arguments, requires_token: false, follows: None };
+        let site = Site { folder, options: options.clone(), arguments, requires_token: false, follows: None, s3: None };
         fs::create_dir(site.inbox())?;
         Ok(site)
     }
@@ -94,6 +98,7 @@ impl Site {
             None => command.arg("--inbox").arg(self.inbox()),
         };
         command.arg("--data").arg(self.data());
+        self.s3.iter().for_each(|s3| _ = s3.configure(&mut command));
         if self.requires_token {
             let (path, hash) = (self.folder.path().join("segmentd.toml"), hex::encode(Sha256::digest(TOKEN)));
             fs::write(&path, format!("[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n"))?;

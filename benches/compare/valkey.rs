@@ -109,20 +109,26 @@ impl Dataset {
     }
 
     async fn start(&self, snapshot: &str, keys: u64, cores: &CpuSet) -> Result<Peer> {
-        // To Valkey, port 0 means no TCP at all.
-        let address = free_address()?;
-        let mut command = Command::new("valkey-server");
-        command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--dbfilename", snapshot]);
-        command.args(["--save", "", "--appendonly", "no", "--rdbcompression", "no", "--latency-tracking", "no"]);
-        let mut process = Process::spawn(command.arg("--dir").arg(&self.folder).stdout(Stdio::null()), cores)?;
-        // PING fails until the snapshot is loaded.
-        process.until_ready(async || resp::ask(address, "PING").await).await?;
+        let (process, address) = start(&self.folder, &["--dbfilename", snapshot, "--appendonly", "no"], cores).await?;
         has_keys(address, keys).await?;
         Ok(Peer { store: Store::Valkey(self.layout), process, address })
     }
 }
 
-async fn has_keys(address: SocketAddr, keys: u64) -> Result<()> {
+/// Starts a server on the files in `folder`, with further `settings`, and returns once it answers.
+pub async fn start(folder: &Path, settings: &[&str], cores: &CpuSet) -> Result<(Process, SocketAddr)> {
+    // To Valkey, port 0 means no TCP at all.
+    let address = free_address()?;
+    let mut command = Command::new("valkey-server");
+    command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]).args(settings);
+    command.args(["--save", "", "--rdbcompression", "no", "--latency-tracking", "no"]);
+    let mut process = Process::spawn(command.arg("--dir").arg(folder).stdout(Stdio::null()), cores)?;
+    // PING fails until the snapshot is loaded.
+    process.until_ready(async || resp::ask(address, "PING").await).await?;
+    Ok((process, address))
+}
+
+pub async fn has_keys(address: SocketAddr, keys: u64) -> Result<()> {
     let size = resp::ask(address, "DBSIZE").await?;
     ensure!(size == keys.to_string(), "Valkey has {size} keys, and not {keys}");
     Ok(())
