@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::oneshot;
@@ -16,6 +16,10 @@ use crate::store::Write;
 const MAX_WAITING_BYTES: usize = 64 << 20;
 /// Past this, the other calls wait for the next chunk, so that an erase never waits long behind one.
 const CHUNK_BYTES: usize = 8 << 20;
+
+/// After a commit of several calls, the next waits as long as that one took, but at most this. Their writers then come
+/// back to one sync, where the first of them would otherwise have one to itself.
+const MAX_GATHERING: Duration = Duration::from_millis(1);
 
 type Outcome = Result<u64, Unanswered>;
 
@@ -60,8 +64,7 @@ fn keep_committing(node: &Node, queue: &Receiver<(Write, oneshot::Sender<Outcome
     let (mut calls, mut replies, mut next_chunk) = (vec![], vec![], Instant::now());
     while let Ok(first) = queue.recv() {
         std::thread::sleep(next_chunk.saturating_duration_since(Instant::now()));
-        next_chunk = Instant::now() + node.role().time_between_writes();
-        let mut bytes = 0;
+        let (started, mut bytes) = (Instant::now(), 0);
         for (write, reply) in [first].into_iter().chain(queue.try_iter()) {
             bytes += write.bytes();
             // A caller who has given up may have sent later changes since, which this one must not undo.
@@ -74,6 +77,8 @@ fn keep_committing(node: &Node, queue: &Receiver<(Write, oneshot::Sender<Outcome
             }
         }
         let wrote = node.write(&calls);
+        let gathering = if calls.len() > 1 { started.elapsed().min(MAX_GATHERING) } else { Duration::ZERO };
+        next_chunk = (started + node.role().time_between_writes()).max(Instant::now() + gathering);
         waiting_bytes.fetch_sub(bytes, Relaxed);
         for (at, (call, reply)) in calls.drain(..).zip(replies.drain(..)).enumerate() {
             let outcome = match &wrote {

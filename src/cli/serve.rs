@@ -83,7 +83,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let setup = Setup::new(args.configured.read()?, exposure)?;
     let role = args.role(&setup.config)?;
     let node = Node::new(role, setup, args.configured.config, exposure);
-    if args.inbox.is_empty() && args.follow.is_none() && !node.store().view().feeds.is_empty() {
+    let has_files = node.store().view().feeds.values().any(|feed| feed.state.exists);
+    if has_files && args.inbox.is_empty() && args.follow.is_none() {
         let why = "has feeds of partners' files, which would get no more; give --inbox";
         return Err(SettingsError(format!("{} {why}", args.data.display())).into());
     }

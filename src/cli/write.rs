@@ -15,8 +15,8 @@ use crate::answer::{MAX_CHANGES, MAX_TTL_S};
 use crate::formats::change_rows::{Rows, parse_ttl};
 use crate::formats::text::Chunk;
 use crate::grpc::client::{Client, Target};
-use crate::grpc::proto::Change;
-use crate::model::{Finding, IdType, Kind};
+use crate::grpc::proto::{Change, IgnoredId};
+use crate::model::{Finding, IdType, Kind, Tally};
 
 /// With the longest row on top of this, a request is still within the server's limit.
 const CALL_BYTES: usize = 1 << 20;
@@ -76,7 +76,10 @@ pub fn run(Args { feed, id, add, remove, ttl, file, output, target }: Args) -> R
         })?;
     } else {
         let [add, remove] = [add, remove].map(|ids| ids.iter().map(|id| id.trim().to_owned()).collect());
-        writer.send(vec![Change { id: id.unwrap_or_default(), add, remove, ttl_s: writer.ttl_s }])?;
+        let change = Change { id: id.unwrap_or_default(), add, remove, ttl_s: writer.ttl_s };
+        if let Some(ignored) = writer.send(vec![change])?.first() {
+            bail!("the listener is NOT written: {}", ignored.cause);
+        }
     }
     output.print(&writer.outcome, |Outcome { changes, version, id_types, ttl_s, bad_rows, findings }| {
         let at_version = if *changes > 0 { format!(", at version {version}") } else { String::new() };
@@ -113,28 +116,36 @@ impl Writer<'_> {
                 let change =
                     Change { id: row.id, add: row.segments, remove: vec![], ttl_s: row.ttl_s.unwrap_or(self.ttl_s) };
                 bytes += change.encoded_len();
-                changes.push(change);
+                changes.push((row.line, change));
                 if changes.len() == MAX_CHANGES || bytes >= CALL_BYTES {
-                    self.send(std::mem::take(&mut changes))?;
+                    self.send_rows(std::mem::take(&mut changes), &mut rows.tally)?;
                     bytes = 0;
                 }
             }
         }
         if !changes.is_empty() {
-            self.send(changes)?;
+            self.send_rows(changes, &mut rows.tally)?;
         }
         self.outcome.bad_rows = rows.tally.count(Kind::Bad);
         self.outcome.findings = rows.tally.findings;
         Ok(())
     }
 
-    fn send(&mut self, changes: Vec<Change>) -> Result<()> {
-        let (count, answer) = (changes.len() as u64, self.client.write(self.feed, changes)?);
-        if let Some(ignored) = answer.ignored.first() {
-            bail!("the listener is NOT written: {}", ignored.cause);
+    /// The server's settings may make it refuse an id that looked good here.
+    fn send_rows(&mut self, rows: Vec<(u64, Change)>, tally: &mut Tally) -> Result<()> {
+        let (lines, changes): (Vec<_>, _) = rows.into_iter().unzip();
+        for IgnoredId { index, cause } in self.send(changes)? {
+            let line = lines.get(index as usize).copied().unwrap_or_default();
+            tally.note_words(Kind::Bad, &cause, "compare it with the feed's id_types setting", line, b"");
         }
-        self.outcome.changes += count;
-        self.outcome.version = answer.version;
         Ok(())
+    }
+
+    /// It returns the changes that the server left out.
+    fn send(&mut self, changes: Vec<Change>) -> Result<Vec<IgnoredId>> {
+        let (count, answer) = (changes.len(), self.client.write(self.feed, changes)?);
+        self.outcome.changes += count.saturating_sub(answer.ignored.len()) as u64;
+        self.outcome.version = answer.version;
+        Ok(answer.ignored)
     }
 }

@@ -28,11 +28,14 @@ const OWN_TYPE: Cause = Cause::new(
 );
 const CROWDED: Cause =
     Cause::new(Kind::Bad, "the row has more segments than a listener may have", "spread them over several feeds");
+const UNCLOSED: Cause = Cause::new(Kind::Bad, "a cell's double quote is not closed", "keep each row on one line");
+const TTL_NAMES: [&str; 6] = ["ttl", "ttls", "ttlsec", "ttlsecs", "ttlseconds", "expiresin"];
 /// A header is looked for only this far into a file.
 const MAX_TITLE_LINES: usize = 50;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Row {
+    pub line: u64,
     pub id: String,
     pub id_type: IdType,
     pub segments: Vec<String>,
@@ -81,7 +84,7 @@ impl Rows {
                 self.tally.note(NOT_TEXT, number, b"");
                 continue;
             };
-            split(line, layout.separator, &mut cells);
+            let is_closed = split(line, layout.separator, &mut cells);
             if cells.is_empty() || number <= layout.header_line {
                 continue;
             }
@@ -93,6 +96,10 @@ impl Rows {
                 )));
             }
             self.tally.rows += 1;
+            if !is_closed {
+                self.tally.note(UNCLOSED, number, b"");
+                continue;
+            }
             match self
                 .row(layout.columns.map(|column| column.and_then(|at| cells.get(at)).copied().unwrap_or_default()))
             {
@@ -124,7 +131,7 @@ impl Rows {
             return Err(CROWDED);
         }
         let segments = segments.into_iter().map(str::to_owned).collect();
-        Ok((Row { id: id.to_owned(), id_type, segments, ttl_s }, warning.or(id_warning)))
+        Ok((Row { line: self.lines_before, id: id.to_owned(), id_type, segments, ttl_s }, warning.or(id_warning)))
     }
 }
 
@@ -145,17 +152,24 @@ impl Layout {
     fn of(first_chunk: &[u8], has_default_ttl: bool) -> Result<Layout, TextError> {
         let first_lines = Vec::from_iter(lines(first_chunk).take(MAX_TITLE_LINES).map(String::from_utf8_lossy));
         let separator_of = |line: &str| line.bytes().find(|byte| b"\t,;".contains(byte));
+        let mut unknown_header = None;
         for (line, header_line) in first_lines.iter().zip(1..) {
             let (separator, mut cells) = (separator_of(line).unwrap_or(b'\t'), vec![]);
             split(line, separator, &mut cells);
-            if cells.iter().any(|cell| check_id(unquoted(cell)).is_ok_and(|(id_type, _)| id_type.is_well_known())) {
-                return Ok(Layout::headless(separator));
+            // A title such as "Export: today" has a space.
+            if cells.iter().any(|cell| !cell.contains(' ') && check_id(unquoted(cell)).is_ok()) {
+                return match unknown_header {
+                    Some(line) => Err(TextError::Faulty(format!(
+                        "line {line} seems to be a header of other names; name the columns id, segments and ttl"
+                    ))),
+                    None => Ok(Layout::headless(separator)),
+                };
             }
             let names = Vec::from_iter(cells.iter().map(|cell| header_name(cell)));
             let column = |wanted: &[&str]| names.iter().position(|name| wanted.contains(&name.as_str()));
             let id = column(&["id", "listener", "listenerid", "key"]);
             let segments = column(&["segment", "segments", "segmentid", "segmentids"]);
-            let ttl = column(&["ttl", "ttls", "ttlsec", "ttlsecs", "ttlseconds", "expiresin"]);
+            let ttl = column(&TTL_NAMES);
             if id.is_some() && segments.is_some() {
                 if ttl.is_none() && names.len() > 2 && !has_default_ttl {
                     return Err(TextError::Faulty(format!(
@@ -164,6 +178,11 @@ impl Layout {
                     )));
                 }
                 return Ok(Layout { separator, columns: [id, segments, ttl], width: cells.len(), header_line });
+            }
+            // Without a header the third cells would be read as ttls, whatever they are.
+            let is_other = |name: &String| name.starts_with(char::is_alphabetic) && !TTL_NAMES.contains(&name.as_str());
+            if names.get(2).is_some_and(|name| is_other(name) && !is_missing(name.as_bytes())) {
+                unknown_header = Some(header_line);
             }
         }
         Ok(Layout::headless(first_lines.iter().find_map(|line| separator_of(line)).unwrap_or(b'\t')))
@@ -185,16 +204,21 @@ pub fn parse_ttl(text: &str) -> Result<u32, String> {
     seconds.ok_or(format!("{text:?} is not a time of a second or more, such as 90s, 12h or 30d"))
 }
 
-/// A line's cells, without the empty ones at its end. A separator between double quotes is part of its cell.
-fn split<'a>(line: &'a str, separator: u8, cells: &mut Vec<&'a str>) {
-    let mut is_quoted = false;
+/// A line's cells, without the empty ones at its end. In a cell that starts with a double quote, a separator between
+/// quotes is part of the cell. It returns whether the last quote was closed.
+fn split<'a>(line: &'a str, separator: u8, cells: &mut Vec<&'a str>) -> bool {
+    let (mut first_letter, mut is_quoted) = (None, false);
     let ends_cell = |letter: char| {
-        is_quoted ^= letter == '"';
-        letter == char::from(separator) && !is_quoted
+        first_letter = first_letter.or(Some(letter).filter(|letter| *letter != ' '));
+        is_quoted ^= letter == '"' && first_letter == Some('"');
+        let is_end = letter == char::from(separator) && !is_quoted;
+        first_letter = first_letter.filter(|_| !is_end);
+        is_end
     };
     cells.clear();
     cells.extend(line.split(ends_cell).map(bare));
     while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+    !is_quoted
 }
 
 #[cfg(test)]
@@ -231,6 +255,10 @@ mod tests {
         let scored = "id,segments,score\ncookie:a,1,87";
         assert!(read(scored)[0].contains("none named ttl"));
         assert_eq!(Rows::new(1000, true).read(scored.as_bytes()).unwrap()[0].ttl_s, None);
+        assert!(read("user_id,segments,score\ncookie:a,1,87")[0].contains("a header of other names"));
+        assert_eq!(read("crm:1\ta\nid\tsegments\ncrm:2\tb")[..2], ["crm:1 a None", "crm:2 b None"]);
+        assert_eq!(read("id\tsegments\tname\tttl\ncookie:a\ttv\t27\" screen\t60"), ["cookie:a tv Some(60)"]);
+        assert!(read("id,segments,name,ttl\ncookie:a,tv,\"27 screen,60")[0].contains("not closed"));
         assert_eq!(read("cookie:a\t1\nid\tsegments\ncookie:b\t2")[..2], ["cookie:a 1 None", "cookie:b 2 None"]);
     }
 

@@ -251,6 +251,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
             write_nested(out, 1, |out| fresh.write_listener(&asked, out));
             if !fresh.round.is_overtaken() {
                 self.round.forget_overtaken();
+                self.numbering.is_outdated |= self.numbering.dictionary.is_some();
                 return Ok(());
             }
             out.truncate(start);
@@ -390,14 +391,17 @@ mod tests {
         };
         add("cookie:a", &["old"]);
         let earlier = node.serving();
+        let (dictionary, _) = Round::dictionary(earlier.directory.account("events/site").unwrap());
         add("cookie:b", &["old", "new"]);
 
         let ids = ["cookie:a", "cookie:b", "cookie:a"].map(String::from).into();
-        let bytes = BatchLookupRequest { account: "events/site".into(), ids, ..Default::default() }.encode_to_vec();
+        let bytes = BatchLookupRequest { account: "events/site".into(), ids, dictionary }.encode_to_vec();
         let request = Request { method: Method::BatchLookup, token: &None, bytes: &bytes };
         let framed =
             answer_each(&node, &earlier, [(request, ())].into_iter(), take_bytes, |(), result, _| result.unwrap());
-        let listeners = BatchLookupResponse::decode(&framed[5..]).unwrap().listeners;
-        assert_eq!(Vec::from_iter(listeners.iter().map(|found| found.feeds[0].segment_ids.len())), [1, 2, 1]);
+        let answer = BatchLookupResponse::decode(&framed[5..]).unwrap();
+        let [first, overtaken, last] = &answer.listeners[..] else { panic!("{answer:?}") };
+        assert_eq!((first.numbers.len(), overtaken.feeds[0].segment_ids.len(), last.numbers.len()), (1, 2, 1));
+        assert!(answer.dictionary_outdated);
     }
 }

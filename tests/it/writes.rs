@@ -192,6 +192,9 @@ fn made_up_id_types_shut_no_real_one_out_and_the_feeds_settings_apply() {
     client.write(SITE, types.collect()).unwrap();
     server.run(&["write", SITE, &format!("android:{ANN}"), "--add", "a, b"]).assert(0, "");
     assert_eq!(events_of(&client, &gaid(ANN)), "a,b");
+    let rows = site.write("rows", format!("android:xyz\tc\nandroid:{BOB}\tc\n"));
+    let ran = server.run(&["write", SITE, "--file", rows.to_str().unwrap()]);
+    ran.assert(1, "Wrote 1 change").assert(1, "hex digits (line 1)");
     assert_fails(client.write(SITE, vec![change("another:x", &["a"], &[], 0)]), "64 id types");
 }
 
@@ -213,6 +216,11 @@ fn a_store_of_partners_files_is_not_served_or_rebuilt_without_its_inbox() {
     let second = Server::start(&mut serve("second"), &site);
     second.wait_ready();
     second.run(&["rebuild", &feed, "--force"]).assert(1, "no inbox");
+    for feed in second.run(&["status", "--json"]).json()["feeds"].as_array().unwrap() {
+        second.run(&["drop", feed["name"].as_str().unwrap()]).assert(0, "");
+    }
+    drop(second);
+    Server::start(&mut serve("second"), &site).wait_ready();
 }
 
 #[test]
