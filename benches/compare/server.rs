@@ -92,7 +92,8 @@ impl Site {
     pub async fn start(&self, cores: &CpuSet) -> Result<Server> {
         let mut command = Command::new(&self.options.segmentd);
         command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
-        command.args(["--scan-interval", "24h"]).args(&self.arguments);
+        // The benchmark's client does not reconnect, and a steady load outlasts the usual age.
+        command.args(["--scan-interval", "24h", "--max-connection-age", "24h"]).args(&self.arguments);
         match &self.follows {
             Some(published) => command.arg("--follow").arg(published),
             None => command.arg("--inbox").arg(self.inbox()),
