@@ -3,7 +3,7 @@
 use super::round::admit;
 use super::unanswered::{Limit, Unanswered};
 use crate::access::Need;
-use crate::model::{Id, IdError, MAX_SEGMENT_ID_BYTES, is_segment_id};
+use crate::model::{EVENTS_PREFIX, Id, IdError, MAX_SEGMENT_ID_BYTES, is_segment_id};
 use crate::node::Serving;
 use crate::settings::{FeedSettings, TokenHash};
 use crate::store::Write;
@@ -23,7 +23,7 @@ impl Writing {
     pub fn begin(serving: &Serving, token: Option<TokenHash>, feed: &str) -> Result<Writing, Unanswered> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let is_name = |name: &str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_plain);
-        if !feed.strip_prefix("events/").is_some_and(is_name) {
+        if !feed.strip_prefix(EVENTS_PREFIX).is_some_and(is_name) {
             return Err(Unanswered::Invalid(format!(
                 "only a feed named events/NAME takes writes, where NAME is up to {MAX_NAME_BYTES} letters, digits, dots, \
                  dashes and underscores"

@@ -38,10 +38,13 @@ impl Environment {
     }
 }
 
+/// What the name of every events feed starts with.
+pub const EVENTS_PREFIX: &str = "events/";
+
 /// Whether a feed is one that writers change, and no file does.
 #[inline]
 pub fn is_events_feed(feed: &str) -> bool {
-    feed.starts_with("events/")
+    feed.starts_with(EVENTS_PREFIX)
 }
 
 /// The account that sees a feed unless its contracts say otherwise.

@@ -16,7 +16,7 @@ pub use coding::{Bare, Coded, Head, Op, read_varint, write_group, write_varint};
 pub use day::{Clock, Day, Second};
 pub use delivery::{Delivery, DeliveryState, Order, Report};
 pub use entry::{Effect, Entry, coalesce};
-pub use feed::{Environment, Partner, is_events_feed, owner};
+pub use feed::{EVENTS_PREFIX, Environment, Partner, is_events_feed, owner};
 pub use id::{Id, IdError, IdType, Key, is_text, uuid_digits};
 pub use segment::{MAX_SEGMENT_ID_BYTES, MAX_SEGMENTS, Segment, SegmentNo, dollars, is_segment_id, sort_distinct};
 pub use segment_ids::{SegmentIds, TooManySegments};

@@ -9,7 +9,7 @@ use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use super::served::{Served, ServedFeed};
 use super::sieve::{SIEVED_FROM_FEEDS, Sieve};
 use crate::metrics::{Hits, Metrics};
-use crate::model::{Id, Second, is_events_feed};
+use crate::model::{EVENTS_PREFIX, Id, Second, is_events_feed};
 use crate::settings::Settings;
 use crate::store::{Dataset, Feed, LogState, OptOuts, Residence, View};
 
@@ -186,7 +186,7 @@ impl Holdings {
         let at = self.feeds.partition_point(|own| own.name() < name);
         let known = usize::from(self.feeds.get(at).is_some_and(|own| own.name() == name));
         self.feeds.splice(at..at + known, feed);
-        let first = self.feeds.partition_point(|own| own.name() < "events/");
+        let first = self.feeds.partition_point(|own| own.name() < EVENTS_PREFIX);
         self.events = first..first + self.feeds[first..].partition_point(|own| own.events.is_some());
         self.unavailable.retain(|own| own != name);
         if is_damaged {

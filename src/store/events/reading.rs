@@ -50,10 +50,10 @@ impl Reading {
     /// It may then be asked only about keys `within` this range.
     pub fn new<'a>(maps: impl Iterator<Item = &'a Map>, tables: &[Table], within: KeyRange) -> Reading {
         let maps = Vec::from_iter(maps.map(|map| Sorted::new(map, within)));
-        let files = || tables.iter().flat_map(|table| &table.files.pack);
-        let entries = files().map(|file| file.keys()).chain(maps.iter().map(|map| map.places.len() as u64)).sum();
+        let entries =
+            tables.iter().map(|table| table.files.keys()).chain(maps.iter().map(|map| map.places.len() as u64)).sum();
         let map_bytes = maps.iter().map(|map| (map.entries.len() + Key::BYTES * map.places.len()) as u64);
-        let bytes = files().map(|file| file.bytes).chain(map_bytes).sum();
+        let bytes = tables.iter().flat_map(|table| &table.files.pack).map(|file| file.bytes).chain(map_bytes).sum();
         Reading { maps, packs: tables.iter().rev().flat_map(|table| table.pack.clone()).collect(), entries, bytes }
     }
 
@@ -128,7 +128,7 @@ impl EventsFeed {
 
     /// It is exact if the feed has at most `most_entries`, and otherwise comes from a sample of about that many.
     pub fn census(&self, now: Second, most_entries: u64) -> Census {
-        let in_tables = self.tables.iter().flat_map(|table| &table.files.pack).map(|file| file.keys());
+        let in_tables = self.tables.iter().map(|table| table.files.keys());
         let entries: u64 = in_tables.chain(self.maps().map(Map::len)).sum();
         let range = KeyRange { bits: entries.div_ceil(most_entries).next_power_of_two().ilog2(), index: 0 };
         let (mut by_place, mut census) = (vec![0; self.id_types.len()], Census::default());

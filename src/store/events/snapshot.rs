@@ -104,7 +104,7 @@ impl EventsFeed {
     }
 
     fn tables_kept(&self, Cleaning { horizon, opt_outs, is_daily, has_room }: Cleaning) -> Option<usize> {
-        let keys = |table: &Table| table.files.pack.as_ref().map_or(0, |file| file.keys());
+        let keys = |table: &Table| table.files.keys();
         let is_unclean = |table: &Table| {
             table.files.first_expiry <= horizon
                 || table.pack.as_ref().is_ok_and(|pack| opt_outs.overlaps(pack, keys(table)))

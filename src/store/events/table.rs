@@ -40,6 +40,11 @@ pub struct Table {
 pub struct Opened(pub Table, pub Option<Vec<Arc<str>>>);
 
 impl TableFiles {
+    /// How many listeners it has.
+    pub fn keys(&self) -> u64 {
+        self.pack.as_ref().map_or(0, Stored::keys)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Stored> {
         self.segment_ids.iter().chain(&self.pack)
     }

@@ -99,5 +99,5 @@ impl Tail {
 }
 
 fn write_bytes(chunk: &Chunk) -> u64 {
-    if chunk.events.is_empty() { 0 } else { chunk.bytes.len() as u64 + CHUNK_OVERHEAD_BYTES }
+    if chunk.has_writes() { chunk.bytes.len() as u64 + CHUNK_OVERHEAD_BYTES } else { 0 }
 }
