@@ -49,7 +49,8 @@ fn parsers(criterion: &mut Criterion) {
         id_type: &IdType::Gaid,
         segment_ids: &segment_ids,
         is_listed: &|_| false,
-        is_erased_by_name: None,
+        is_erased_otherwise: None,
+        full: segmentd::model::Op::Set,
     };
     group.throughput(Throughput::Elements(ROWS)).bench_function("listener rows", |bencher| {
         bencher.iter(|| {
@@ -137,7 +138,8 @@ fn lookup(criterion: &mut Criterion) {
                 let (mut hits, mut listeners) = (0, Vec::with_capacity(together));
                 for ids in ids.chunks(together) {
                     lookups.clear();
-                    listeners.extend(ids.iter().map(|id| lookups.push(account, &[id], |id| Some((*id).clone()))));
+                    listeners
+                        .extend(ids.iter().map(|id| lookups.push(account, &[id], |id| Some(((*id).clone(), &[])))));
                     for listener in listeners.drain(..) {
                         lookups.read(&listener, (DAY, Default::default()), |_, _, numbers| {
                             hits += black_box(numbers).len().min(1)

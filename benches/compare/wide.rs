@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use segmentd::generate::{Deliveries, Feed, SegmentsEach, Shape, Workload, groundtruth};
+use segmentd::generate::{Deliveries, Export, Feed, SegmentsEach, Shape, Workload, groundtruth};
 use segmentd::model::IdType;
 use serde_json::{Value, json};
 
@@ -55,6 +55,12 @@ pub enum Case {
     /// The reference memberships, spread over 35 daily LiveRamp files
     #[value(name = "liveramp-35-days")]
     LiverampDays,
+    /// The reference rows as a team's own gzipped CSV
+    OwnCsv,
+    OwnJsonl,
+    OwnParquet,
+    /// The reference memberships in Parquet, each in a row of its own, and each listener's spread over four files
+    OwnRows,
     /// A ping for each listener, among 100,000 places
     Groundtruth,
     #[value(name = "1000-listeners")]
@@ -130,6 +136,7 @@ impl Trial {
         let (workload, listeners) = (&truth.workload, truth.workload.shape().listeners);
         let rows = match case {
             Case::LiverampDays => (0..listeners).map(|n| workload.segment_count(n).min(DAYS.into()) as u64).sum(),
+            Case::OwnRows => (0..listeners).map(|n| workload.segment_count(n) as u64).sum(),
             Case::HundredFeeds => listeners,
             _ => listeners * case.feeds().len() as u64,
         };
@@ -253,6 +260,7 @@ impl Case {
         };
         match self {
             Case::Liveramp | Case::LiverampDays => vec![Feed::liveramp()],
+            Case::OwnCsv | Case::OwnJsonl | Case::OwnParquet | Case::OwnRows => vec![Feed::own()],
             Case::Groundtruth => vec![Feed::groundtruth()],
             Case::TenFeeds => (0..10).map(|provider| triton(provider, 0)).collect(),
             Case::HundredFeeds => (0..100).map(|provider| triton(provider, 0)).collect(),
@@ -282,6 +290,9 @@ impl Case {
                             .additions(1, (0..listeners).filter_map(row))?;
                     }
                 }
+                (Case::OwnJsonl, _) => _ = Deliveries { export: Export::Jsonl, ..deliveries }.full(4)?,
+                (Case::OwnParquet, _) => _ = Deliveries { export: Export::Parquet, ..deliveries }.full(4)?,
+                (Case::OwnRows, _) => _ = Deliveries { export: Export::ParquetRows, ..deliveries }.full(4)?,
                 (Case::HundredFeeds, _) => _ = deliveries.taxonomy()?,
                 (Case::OneFile | Case::Tiny | Case::SmallFeeds, _) => _ = deliveries.full(1)?,
                 (Case::ManyFiles, _) => _ = deliveries.full(listeners as u32)?,

@@ -17,6 +17,7 @@ pub struct Explained<'a> {
     pub feed: &'a str,
     pub segment_id: &'a str,
     pub record: Option<&'a Segment>,
+    pub cpm_micros: u64,
     /// It is served before this.
     pub expiry: Second,
     pub hidden: Option<Hidden>,
@@ -53,7 +54,14 @@ impl<'a> Round<'a> {
                 Some(_) => Some(Hidden::Inactive),
                 None => Some(Hidden::Unknown),
             };
-            Explained { feed: feed.name(), segment_id, record, expiry, hidden }
+            Explained {
+                feed: feed.name(),
+                segment_id,
+                record,
+                cpm_micros: feed.pricing.cpm_micros(record),
+                expiry,
+                hidden,
+            }
         });
         Ok(Explanation { segments: segments.collect(), is_erased })
     }

@@ -99,7 +99,7 @@ impl<'a> Round<'a> {
             account,
             ids,
             #[inline(always)]
-            |id| Id::parse(id).ok(),
+            |id| Some((Id::parse(id).ok()?, id)),
         );
         Ok(Asked { ignored_ids: (ids.len() - self.lookups.ids(&listener).len()) as u32, listener })
     }

@@ -6,21 +6,22 @@ use crate::access::Need;
 use crate::model::{EVENTS_PREFIX, Id, IdError, MAX_SEGMENT_ID_BYTES, is_segment_id};
 use crate::node::Serving;
 use crate::settings::{FeedSettings, TokenHash};
-use crate::store::Write;
+use crate::store::{OptOuts, Write};
 
 const DAY_S: u32 = 86_400;
 pub const MAX_TTL_S: u32 = 3_660 * DAY_S;
 const MAX_NAME_BYTES: usize = 128;
 
-pub struct Writing {
+pub struct Writing<'a> {
     pub write: Write,
     /// The changes whose ids cannot be read, by their place in the call.
     pub ignored: Vec<(u32, IdError)>,
     settings: FeedSettings,
+    opt_outs: &'a OptOuts,
 }
 
-impl Writing {
-    pub fn begin(serving: &Serving, token: Option<TokenHash>, feed: &str) -> Result<Writing, Unanswered> {
+impl<'a> Writing<'a> {
+    pub fn begin(serving: &'a Serving, token: Option<TokenHash>, feed: &str) -> Result<Writing<'a>, Unanswered> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let is_name = |name: &str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_plain);
         if !feed.strip_prefix(EVENTS_PREFIX).is_some_and(is_name) {
@@ -30,7 +31,8 @@ impl Writing {
             )));
         }
         admit(serving, token, Need::Write(feed))?;
-        Ok(Writing { write: Write::to(feed), ignored: vec![], settings: serving.setup.config.settings.feed(feed) })
+        let (settings, opt_outs) = (serving.setup.config.settings.feed(feed), &serving.directory.log.opt_outs);
+        Ok(Writing { write: Write::to(feed), ignored: vec![], settings, opt_outs })
     }
 
     /// Takes the next change. `id` is written `type:value`, and a `ttl_s` of 0 stands for the feed's own.
@@ -62,7 +64,9 @@ impl Writing {
     #[inline]
     fn id(&self, text: &[u8]) -> Result<Id, IdError> {
         let (named, value) = Id::split(text)?;
-        let id_type = self.settings.id_type(&named).clone();
-        Ok(Id { key: id_type.key(value)?, id_type })
+        let id_type = self.settings.id_type(&named);
+        // The log leaves out a change to an erased key, so a listener who was erased under a former key is given that.
+        let erased = self.opt_outs.former_id(id_type, value);
+        erased.map_or_else(|| Id::new(id_type.clone(), value), Ok)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -78,9 +79,10 @@ impl Folder {
         Ok(found.filter(Metadata::is_file).map(|file| object(path, &file)))
     }
 
-    pub fn read(&self, object: &Object) -> io::Result<FileReader> {
-        let file = if_there(open(&self.root.join(&object.path)))?.ok_or_else(replaced)?;
-        let reader = FileReader { file, object: object.clone(), left_bytes: object.size };
+    pub fn read(&self, object: &Object, range: &Range<u64>) -> io::Result<FileReader> {
+        let mut file = if_there(open(&self.root.join(&object.path)))?.ok_or_else(replaced)?;
+        file.seek(SeekFrom::Start(range.start))?;
+        let reader = FileReader { file, object: object.clone(), left_bytes: range.end - range.start };
         reader.check()?;
         Ok(reader)
     }

@@ -13,6 +13,7 @@ mod task;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -90,8 +91,16 @@ impl Bucket {
     /// Streams exactly the listed version of an object. If that cannot be done, a read fails before the last byte
     /// is handed over, and so does every read after it. For an archived object the error's kind is `ResourceBusy`.
     pub fn read(&self, object: &Object) -> io::Result<Box<dyn Read + Send>> {
+        self.read_range(object, 0..object.size)
+    }
+
+    /// The same for some of its bytes, which must lie inside it.
+    pub fn read_range(&self, object: &Object, range: Range<u64>) -> io::Result<Box<dyn Read + Send>> {
         let object = &Object { path: object.path[self.at.len()..].to_owned(), ..object.clone() };
-        self.call(|folder| Ok(Box::new(folder.read(object)?) as _), |s3| Ok(Box::new(s3.read(object)?) as _))
+        self.call(
+            |folder| Ok(Box::new(folder.read(object, &range)?) as _),
+            |s3| Ok(Box::new(s3.read(object, &range)?) as _),
+        )
     }
 
     /// Stores the whole of a file. The object appears complete or not at all.

@@ -34,23 +34,24 @@ pub struct RangeReader {
     source: Arc<Source>,
     current: Cursor<Vec<u8>>,
     ahead: VecDeque<Task<io::Result<Vec<u8>>>>,
-    requested_bytes: u64,
+    /// What has not been asked for yet.
+    left: Range<u64>,
     /// Reading on after a failure would skip a range.
     failure: Option<(io::ErrorKind, String)>,
 }
 
 impl RangeReader {
-    pub fn new(source: Source) -> RangeReader {
+    pub fn new(source: Source, left: Range<u64>) -> RangeReader {
         let source = Arc::new(source);
-        RangeReader { source, current: Cursor::default(), ahead: VecDeque::new(), requested_bytes: 0, failure: None }
+        RangeReader { source, current: Cursor::default(), ahead: VecDeque::new(), left, failure: None }
     }
 
-    /// Moves to the next range, which is empty at the end of the object.
+    /// Moves to the next range, which is empty once all is read.
     fn advance(&mut self) -> io::Result<()> {
         self.current = Cursor::default();
-        while self.ahead.len() < RANGES_HELD && self.requested_bytes < self.source.size {
-            let range = self.requested_bytes..self.source.size.min(self.requested_bytes + RANGE_BYTES);
-            self.requested_bytes = range.end;
+        while self.ahead.len() < RANGES_HELD && !self.left.is_empty() {
+            let range = self.left.start..self.left.end.min(self.left.start + RANGE_BYTES);
+            self.left.start = range.end;
             self.ahead.push_back(Task::start(Arc::clone(&self.source).fetch(range))?);
         }
         if let Some(next) = self.ahead.pop_front() {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -103,13 +104,16 @@ impl S3 {
         }
     }
 
-    pub fn read(&self, object: &Object) -> io::Result<RangeReader> {
-        Ok(RangeReader::new(Source {
-            request: self.client()?.get_object().bucket(&self.bucket).key(self.key(&object.path)),
-            size: object.size,
-            e_tag: (!object.stamp.starts_with(TIME_STAMP)).then(|| object.stamp.clone()),
-            modified: object.changed.into(),
-        }))
+    pub fn read(&self, object: &Object, range: &Range<u64>) -> io::Result<RangeReader> {
+        Ok(RangeReader::new(
+            Source {
+                request: self.client()?.get_object().bucket(&self.bucket).key(self.key(&object.path)),
+                size: object.size,
+                e_tag: (!object.stamp.starts_with(TIME_STAMP)).then(|| object.stamp.clone()),
+                modified: object.changed.into(),
+            },
+            range.clone(),
+        ))
     }
 
     pub fn upload(&self, path: &str, file: &File) -> io::Result<()> {

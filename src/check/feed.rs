@@ -13,7 +13,7 @@ use super::report::{Checked, Review};
 use super::runs;
 use crate::formats::container::GZIP_MAGIC;
 use crate::formats::groundtruth::Rules;
-use crate::formats::layout::{Content, Rows};
+use crate::formats::layout::{Content, LOOSE_OWN_FEED, Rows};
 use crate::ingest::{Arrival, Config, Contents, Reader, Verdict, first_skipped};
 use crate::model::DeliveryState::{Applied, Held, Rejected, Waiting};
 use crate::model::{Day, IdType, Kind, SegmentIds, SegmentNo};
@@ -111,7 +111,7 @@ impl FeedCheck<'_> {
             sort_bytes,
             progress: self.progress,
         };
-        let Contents { tally, payload, verdict, .. } = reader.read(arrival).map_err(|cause| anyhow!(cause))?;
+        let Contents { tally, payload, verdict, columns, .. } = reader.read(arrival).map_err(|cause| anyhow!(cause))?;
         let good_rows = tally.rows - tally.count(Kind::Bad) - tally.count(Kind::Skipped);
         let (state, reason) = match verdict {
             Verdict::Good => (Applied, String::new()),
@@ -123,6 +123,7 @@ impl FeedCheck<'_> {
             Verdict::Faulty(reason) => (Rejected, reason),
         };
         let mut checked = Checked::of(arrival.report().counted(tally).with(state, reason));
+        checked.files = columns;
 
         let mut reading_runs = vec![];
         for (_, stored) in &payload.runs {
@@ -172,9 +173,10 @@ impl FeedCheck<'_> {
         }
         judge_packaging(arrival, &mut checked)?;
         self.judge_waiting(arrival, &mut checked);
-        // Loose pings have no day's folder to go by.
+        // A loose file has no day's folder to go by.
         if let [(_, part)] = &arrival.files[..]
-            && checked.feed == "groundtruth"
+            && content.is_folder()
+            && matches!(&*checked.feed, "groundtruth" | LOOSE_OWN_FEED)
         {
             checked.path = format!("{}/{}", checked.path, part.path).trim_start_matches("./").into();
         }
@@ -210,7 +212,8 @@ impl FeedCheck<'_> {
         let mut applied: Vec<_> = volumes.iter_mut().filter(|volume| !volume.checked.state.is_problem()).collect();
         applied.retain(|volume| !volume.runs.is_empty());
         let packs: Vec<Pack> = applied.iter_mut().flat_map(|volume| std::mem::take(&mut volume.runs)).collect();
-        for (volume, repeats) in applied.into_iter().zip(runs::repeats(&packs, bytes)) {
+        let overwriting = if self.settings.full == Full::Add { &[] } else { &packs[..] };
+        for (volume, repeats) in applied.into_iter().zip(runs::repeats(overwriting, bytes)) {
             let cause = "the listener is repeated from an earlier full volume of the day, whose segments it overwrites";
             volume.checked.remark(LosesData, repeats, cause, "put all of a listener's segments in one volume", &[]);
         }

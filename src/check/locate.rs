@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::bucket::{Bucket, BucketError, Location, Object};
+use crate::formats::groundtruth::names_pings;
 use crate::formats::layout::{Content, Layout, recognize, recognize_alone};
+use crate::formats::text::{Chunk, Text};
 use crate::ingest::Arrivals;
 use crate::model::{Day, Delivery, DeliveryState, Environment};
 use crate::settings::SettingsError;
 
-/// The most folders that any layout has above a file.
-const DEEPEST: usize = 5;
+/// The most folders that any layout has above a file, with room for a team's own partitions.
+const DEEPEST: usize = 7;
 /// A folder this close to the root has whole feeds under it, taxonomies included.
 const FEED_DEPTH: usize = 3;
 
@@ -51,7 +53,7 @@ impl Located {
         }
         for (path, (layout, file)) in files {
             match layout {
-                Layout::Delivery(named) => located.arrivals.add(named, 0, file),
+                Layout::Delivery(named) => located.arrivals.add(named, 0, &path, file),
                 Layout::PassedOver => {}
                 Layout::Unrecognized(reason) => {
                     let stranger = Delivery { path, ..Delivery::default() };
@@ -59,7 +61,7 @@ impl Located {
                 }
             }
         }
-        located.arrivals.feeds.values_mut().for_each(|feed| feed.sort_by(|a, b| a.order().cmp(b.order())));
+        located.arrivals.sort();
         Ok(located)
     }
 
@@ -79,7 +81,7 @@ impl Located {
             let mut layout = recognize(&path, tree);
             if root.is_none() && !path.contains('/') && layout != Layout::PassedOver {
                 path.insert_str(0, &source.given);
-                layout = recognize_alone(&path, today).map_or(layout, Layout::Delivery);
+                layout = recognize_alone(&path, today, || source.has_pings(object)).map_or(layout, Layout::Delivery);
             }
             if let Layout::Delivery(named) = &layout {
                 if source.is_folder {
@@ -97,6 +99,9 @@ impl Located {
                     self.note(format!(
                         "Pings outside a day's folder were taken for {today}'s. --now gives another day."
                     ));
+                }
+                if root.is_none() && named.content == Content::Own {
+                    self.note("A team's own files outside own/NAME/DAY are read with the settings for own/*.".into());
                 }
             }
             found.push((path, layout, object.clone()));
@@ -154,6 +159,13 @@ impl Source {
         let is_delivery = |path: String| matches!(recognize(&path, tree), Layout::Delivery(_));
         (0..=DEEPEST.min(self.above.len()))
             .find(|&depth| self.objects.iter().any(|object| is_delivery(self.path(depth, object))))
+    }
+
+    /// A file that cannot be read is taken for a team's own, and reading it as that says why.
+    fn has_pings(&self, object: &Object) -> bool {
+        let mut chunk = Chunk::default();
+        let text = self.bucket.read(object).ok().and_then(|bytes| Text::open(&object.path, bytes, u64::MAX).ok());
+        text.is_some_and(|mut text| text.next_chunk(&mut chunk).is_ok() && names_pings(chunk.text()))
     }
 
     fn has_triton_files(&self, depth: usize, tree: Environment) -> bool {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::formats::groundtruth::breaks_spec;
+use crate::ingest::FileColumns;
 use crate::model::{Delivery, DeliveryState, Finding, Kind, SAMPLES};
 
 #[derive(Debug, Default, Serialize)]
@@ -30,6 +31,9 @@ pub struct Checked {
     /// Distinct ids. A taxonomy has none.
     pub listeners: Option<u64>,
     pub largest_segments: Vec<SegmentSize>,
+    /// How a team's own files were understood.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileColumns>,
     pub findings: Vec<Remark>,
 }
 

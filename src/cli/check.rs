@@ -9,6 +9,7 @@ use super::logging::PROGRESS;
 use super::options::Configured;
 use super::output::{Output, counted, exit};
 use crate::check::{Checked, Effect, Remark, Review, check};
+use crate::ingest::FileColumns;
 use crate::model::DeliveryState;
 
 /// `--json` has up to 20 lines for each cause, and 10 segments.
@@ -67,6 +68,11 @@ fn delivery(checked: &Checked) -> Vec<String> {
         details.push(
             [Some(counted(checked.rows, "row")), bad, listeners].into_iter().flatten().collect::<Vec<_>>().join(", "),
         );
+    }
+    for FileColumns { file, alike, columns } in &checked.files {
+        let others = if *alike > 0 { format!(", and {} like it", counted(*alike, "file")) } else { String::new() };
+        details.push(format!("Columns of {file}{others}:"));
+        details.extend(columns.iter().map(|used| format!("  {}: {}", used.column, used.read_as)));
     }
     let largest = checked.largest_segments.iter().take(SEGMENTS_SHOWN);
     let largest: Vec<_> =

@@ -1,4 +1,4 @@
-//! `segmentd demo`: serves a small inbox of made-up files from all three partners, and prints calls to try.
+//! `segmentd demo`: serves a small inbox of made-up files from all three partners and a team's own, and prints calls to try.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -68,6 +68,12 @@ fn write_files(folder: &Path, inbox: &Path, workload: &Workload, today: Day) -> 
     Deliveries::new(workload, inbox, &triton, today).full(2)?;
     Deliveries::new(workload, inbox, &triton, today).incremental(0.01, 1)?;
     Deliveries::new(workload, inbox, &Feed::liveramp(), today).full(1)?;
+    let customers = inbox.join(Feed::own().to_string()).join(today.to_string());
+    let rows =
+        (0..LISTENERS).step_by(20).map(|listener| format!("{},{}\n", address(listener), workload.id_value(listener)));
+    fs::create_dir_all(&customers)?;
+    fs::write(customers.join("subscribers.csv"), "email,gaid\n".to_owned() + &rows.collect::<String>())?;
+    fs::write(customers.join("_SUCCESS"), "")?;
     groundtruth::write(
         inbox,
         "acme",
@@ -80,13 +86,18 @@ fn write_files(folder: &Path, inbox: &Path, workload: &Workload, today: Day) -> 
     )?;
     fs::write(folder.join("places.geojson"), groundtruth::places_geojson(PLACES, seed))?;
     let contracts = format!(
-        "[accounts.{}]\nfeeds = ['{triton}', '{}', '{}', '{}']",
+        "[accounts.{}]\nfeeds = ['{triton}', '{}', '{}', '{}', '{}']",
         triton.owner(),
         Feed::liveramp(),
         Feed::groundtruth(),
+        Feed::own(),
         events::FEED
     );
     Ok(fs::write(folder.join("segmentd.toml"), format!("{contracts}\n\n[groundtruth]\nplaces = 'places.geojson'\n"))?)
+}
+
+fn address(listener: u64) -> String {
+    format!("listener{listener}@example.com")
 }
 
 /// One listener in ten has visited the site, the first among them, and one in a hundred has just bought.
@@ -125,6 +136,7 @@ impl Tour {
         let commands = vec![
             format!("{program} lookup{server} --account {account} {id}"),
             format!("{program} lookup{server} --account {account} --explain {id}"),
+            format!("{program} lookup{server} --account {account} email:{}", address(0)),
             format!("{program} match{server} --account {account} {id}"),
             format!("{program} write{server} {} {id} --add {BOUGHT} --ttl 1m", events::FEED),
             format!("{program} campaigns list{server} --account {account}"),
@@ -139,7 +151,8 @@ impl Tour {
 
     fn text(&self) -> Vec<String> {
         let heading = format!(
-            "Serving {LISTENERS} made-up listeners from Triton, LiveRamp and GroundTruth. In another terminal, try:"
+            "Serving {LISTENERS} made-up listeners from Triton, LiveRamp, GroundTruth and a customer list. In another \
+ terminal, try:"
         );
         let ending = [
             String::new(),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::output::{Output, counted};
-use crate::generate::{Deliveries, Feed, SegmentsEach, Shape, Workload, events, ghz, groundtruth};
+use crate::generate::{Deliveries, Export, Feed, SegmentsEach, Shape, Workload, events, ghz, groundtruth};
 use crate::model::{Day, IdType};
 use crate::settings::SettingsError;
 
@@ -29,9 +29,13 @@ pub struct Args {
     /// Whose files to write
     #[arg(long, value_enum, default_value_t = Partner::Triton)]
     partner: Partner,
-    /// The feed to write, in place of the partner's default: triton/Acme/12345, liveramp/shoes or groundtruth/acme
+    /// The feed to write, in place of the partner's default: triton/Acme/12345, liveramp/shoes, groundtruth/acme or
+    /// own/customers
     #[arg(long, conflicts_with = "partner")]
     feed: Vec<Feed>,
+    /// The format of a team's own files
+    #[arg(long, value_enum, default_value_t)]
+    format: Export,
     /// Date the files by this time, and not today
     #[arg(long, value_name = "RFC3339")]
     now: Option<Timestamp>,
@@ -102,7 +106,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let refuse = |wrong: bool, why: &str| if wrong { Err(SettingsError(why.into())) } else { Ok(()) };
     feeds.iter().try_for_each(|feed| feed.takes(id_type)).map_err(SettingsError)?;
     refuse(has_pings && args.incremental.is_some(), "GroundTruth has no incremental files")?;
-    refuse(args.ghz.is_some() && listed.is_none(), "--ghz needs a feed of Triton's or LiveRamp's")?;
+    let has_own = feeds.iter().any(|feed| matches!(feed, Feed::Own { .. }));
+    refuse(has_own && args.incremental.is_some(), "a team's own feed has no incremental files")?;
+    refuse(args.ghz.is_some() && listed.is_none(), "--ghz needs a feed that is not GroundTruth's")?;
 
     let mut written = Written {
         inbox: args.out.clone(),
@@ -155,6 +161,9 @@ enum Partner {
     Triton,
     Liveramp,
     Groundtruth,
+    /// A team's own audiences
+    Own,
+    /// The three partners
     All,
 }
 
@@ -164,6 +173,7 @@ impl Partner {
             Partner::Triton => vec![Feed::triton()],
             Partner::Liveramp => vec![Feed::liveramp()],
             Partner::Groundtruth => vec![Feed::groundtruth()],
+            Partner::Own => vec![Feed::own()],
             Partner::All => vec![Feed::triton(), Feed::liveramp(), Feed::groundtruth()],
         }
     }
@@ -219,7 +229,8 @@ fn write_feed(args: &Args, workload: &Workload, feed: &Feed, day: Day) -> Result
     let style = ProgressStyle::with_template("{prefix} {wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
     let bar =
         ProgressBar::new(rows).with_style(style).with_prefix(feed.to_string()).with_finish(ProgressFinish::AndClear);
-    let deliveries = Deliveries { workload, inbox: &args.out, feed, day, progress: &|rows| bar.inc(rows) };
+    let deliveries =
+        Deliveries { workload, inbox: &args.out, feed, day, export: args.format, progress: &|rows| bar.inc(rows) };
     match (feed, args.incremental) {
         (Feed::GroundTruth { partner }, _) => {
             let id = |listener| {

@@ -76,7 +76,11 @@ fn explanation(answer: &ExplainResponse) -> Vec<String> {
     }
     let rows = answer.segments.iter().map(|segment| {
         let state = if segment.hidden.is_empty() { "served".into() } else { format!("hidden: {}", segment.hidden) };
-        let price = if segment.name.is_empty() { String::new() } else { dollars(segment.cpm_micros) };
+        let price = if segment.name.is_empty() && segment.cpm_micros == 0 {
+            String::new()
+        } else {
+            dollars(segment.cpm_micros)
+        };
         vec![
             segment.feed.clone(),
             segment.segment_id.clone(),

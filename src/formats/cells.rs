@@ -37,6 +37,12 @@ pub fn id_cause(error: IdError) -> Cause {
     }
 }
 
+/// Where a part of a text starts in it.
+#[inline(always)]
+pub fn offset(text: &[u8], part: &[u8]) -> usize {
+    part.as_ptr().addr() - text.as_ptr().addr()
+}
+
 /// A line's first cell and the rest. In a line with no tab, the first run of spaces after the id serves as one.
 pub fn split(line: &str) -> Option<(&str, &str)> {
     line.split_once('\t').or_else(|| {

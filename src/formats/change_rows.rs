@@ -138,7 +138,10 @@ impl Rows {
 /// An id's type, with any warning.
 fn check_id(id: &str) -> Result<(IdType, Option<Cause>), Cause> {
     let (id_type, value) = Id::split(id.as_bytes()).map_err(|_| NO_TYPE)?;
-    id_type.key(value).map_err(id_cause)?;
+    let id = Id::new(id_type.clone(), value).map_err(id_cause)?;
+    if id.id_type != id_type {
+        return Ok((id.id_type, None));
+    }
     match id_shape::flaw(&id_type, value) {
         Some(flaw) if flaw.kind == Kind::Bad => Err(flaw),
         _ if value.contains(&b' ') => Err(SPACED),

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, Read};
 use flate2::bufread::GzDecoder;
 
 pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+pub const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// Reads every member of a gzip. Zeros and line ends may follow one, as tapes and some uploaders leave them.
 pub struct Members<R>(Option<GzDecoder<R>>);
@@ -17,7 +18,7 @@ pub struct TrailingBytes;
 /// What a file is, by its first bytes once any gzip is inflated, if it is not text.
 pub fn foreign_format(start: &[u8]) -> Option<&'static str> {
     const SIGNATURES: [(usize, &[u8], &str); 14] = [
-        (0, b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+        (0, &ZSTD_MAGIC, "compressed with zstd"),
         (0, b"\xfd7zXZ\0", "compressed with xz"),
         (4, b"1AY&SY", "compressed with bzip2"),
         (0, b"\x04\x22\x4d\x18", "compressed with LZ4"),

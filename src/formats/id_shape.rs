@@ -12,8 +12,6 @@ const MISCOUNTED: Cause = Cause::new(Kind::Warning, "the id has too few or too m
 const OWN_FILE: &str = "send each type of id in a file of its own, and never a plain email address";
 const EMAIL: Cause = Cause::new(Kind::Warning, "the id is a plain email address", OWN_FILE);
 const IP: Cause = Cause::new(Kind::Warning, "the id is an IP address, in a file of cookies", OWN_FILE);
-const UPPER_CASE: Cause =
-    Cause::new(Kind::Warning, "the hash is in upper case, so a request in lower case misses it", "send lower case");
 const WRAPPED: Cause = Cause::new(
     Kind::Bad,
     "the id has a program's quotes or brackets around it, as in b'abc' or ['abc']",
@@ -25,7 +23,6 @@ const WRAPPED: Cause = Cause::new(
 pub fn flaw(id_type: &IdType, id: &[u8]) -> Option<Cause> {
     match id_type {
         IdType::Ip => None,
-        _ if is_upper_case_email_hash(id_type, id) => Some(UPPER_CASE),
         _ if id_type.is_mobile() => (id.len() != 36).then(|| mobile_flaw(id))?,
         _ => id
             .iter()
@@ -39,13 +36,6 @@ pub fn flaw(id_type: &IdType, id: &[u8]) -> Option<Cause> {
 /// Whether a value is a UUID, or a hash in hex. Its case means nothing, and it may be any type's.
 pub fn is_uuid_or_hash(value: &[u8]) -> bool {
     uuid_digits(value).is_some() || (matches!(value.len(), 32 | 40 | 64) && value.iter().all(u8::is_ascii_hexdigit))
-}
-
-#[inline(always)]
-pub fn is_upper_case_email_hash(id_type: &IdType, id: &[u8]) -> bool {
-    matches!(id_type, IdType::Other(name) if &**name == "email_sha256")
-        && id.len() == 64
-        && id.iter().any(u8::is_ascii_uppercase)
 }
 
 #[inline(never)]

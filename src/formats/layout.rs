@@ -1,6 +1,7 @@
 //! What a path in an inbox means. Paths are matched from the root, so a partner who may write under one prefix cannot
 //! reach another's feed.
 
+use super::own::Format;
 use crate::model::{Day, Environment, IdType, Order};
 
 const TRITON_TAXONOMY: &str = "ENVIRONMENT/PROVIDER/PUBLISHER/taxonomy/YYYYMMDD/YYYYMMDD.VOLUME.taxonomy.tsv.gz";
@@ -11,6 +12,10 @@ const LIVERAMP_TAXONOMY: &str =
 const LIVERAMP_LISTENERS: &str =
     "liveramp/onboarding/ADVERTISER/lr_TYPE_segments_YYYYMMDD_HHMMSS_DISTRIBUTION_partN.gz";
 const GROUNDTRUTH: &str = "PARTNER/YYYY/MM/DD/ with .csv, .gz or .zip parts and _SUCCESS";
+const OWN: &str = "own/NAME/YYYYMMDD/ with .csv, .tsv, .jsonl or .parquet files, or own/NAME/taxonomy.csv";
+const OWN_TAXONOMY: &str = "taxonomy.csv";
+/// The feed of a team's own file that lies outside any inbox.
+pub const LOOSE_OWN_FEED: &str = "own/NAME";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -35,12 +40,25 @@ pub enum Content {
     LiveRampTaxonomy,
     Listeners(Rows, IdType),
     Pings,
+    /// A day of a team's own files.
+    Own,
+    OwnTaxonomy,
 }
 
 impl Content {
     /// The id type that a listener file is named for.
     pub fn id_type(&self) -> Option<&IdType> {
         if let Self::Listeners(_, id_type) = self { Some(id_type) } else { None }
+    }
+
+    /// Whether it is not a taxonomy.
+    pub fn has_listeners(&self) -> bool {
+        matches!(self, Content::Listeners(..)) || self.is_folder()
+    }
+
+    /// Whether it is a day's folder, which may have several files and several id types.
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Content::Pings | Content::Own)
     }
 }
 
@@ -70,7 +88,11 @@ pub fn recognize(path: &str, environment: Environment) -> Layout {
     let named = match tree {
         Some(_) => triton(&parts, path),
         None if is(parts[0], "liveramp") => liveramp(&parts, path),
-        None => groundtruth(&parts),
+        // Export jobs leave notes of their own beside their files, such as _committed_123 and _metadata.
+        None if is(parts[0], "own") && parts.iter().skip(3).any(|part| part.starts_with('_')) && !is_success(path) => {
+            return Layout::PassedOver;
+        }
+        None => own(&parts, path).or_else(|| groundtruth(&parts)),
     };
     match named {
         Some(named) if named.feed.contains(|c: char| c == ':' || c.is_control()) => {
@@ -87,7 +109,7 @@ pub fn recognize(path: &str, environment: Environment) -> Layout {
     }
 }
 
-/// What a delivery's path names. A GroundTruth day's path is that of a folder.
+/// What a delivery's path names. A day's path may be that of a folder.
 pub fn named(path: &str, environment: Environment) -> Option<Named> {
     [path.to_owned(), format!("{path}/_SUCCESS")].iter().find_map(|file| match recognize(file, environment) {
         Layout::Delivery(named) => Some(named),
@@ -95,17 +117,28 @@ pub fn named(path: &str, environment: Environment) -> Option<Named> {
     })
 }
 
-/// What a file outside any inbox is, by its name alone. Its feed is the partner's name. A GroundTruth part's name gives
-/// no day, so it is taken for `today`'s.
-pub fn recognize_alone(path: &str, today: Day) -> Option<Named> {
+/// What a file outside any inbox is, by its name alone. Its feed is the partner's name. The name of a GroundTruth part
+/// or of a team's own file gives no day, so it is taken for `today`'s. A CSV file may be either, and `has_pings` says.
+pub fn recognize_alone(path: &str, today: Day, has_pings: impl FnOnce() -> bool) -> Option<Named> {
     let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
     if let Some(known) = FileName::parse(name) {
         let is_triton = FileName::triton(&name.to_ascii_lowercase()).is_some();
         return Some(known.of(if is_triton { "triton" } else { "liveramp" }.into(), path));
     }
     let order = Order { day: today, path: folder.into(), ..Order::default() };
-    let is_pings = is_of_a_day(name) && closest(name) == GROUNDTRUTH;
-    is_pings.then(|| Named { feed: "groundtruth".into(), content: Content::Pings, order })
+    let lower = name.to_ascii_lowercase();
+    let is_misnamed =
+        ["full.", "inc.", "lr_"].iter().any(|start| lower.starts_with(start)) || lower.contains("taxonomy");
+    let may_be_own = Format::of(name).is_some() && !is_misnamed;
+    let (feed, content, order) = match is_of_a_day(name) && closest(name) == GROUNDTRUTH {
+        true if !may_be_own || has_pings() => ("groundtruth", Content::Pings, order),
+        _ if may_be_own => (LOOSE_OWN_FEED, Content::Own, order),
+        _ if lower == OWN_TAXONOMY => {
+            (LOOSE_OWN_FEED, Content::OwnTaxonomy, Order { path: path.into(), ..Order::default() })
+        }
+        _ => return None,
+    };
+    Some(Named { feed: feed.into(), content, order })
 }
 
 /// Whether a path is something that editors, archivers and upload jobs leave behind.
@@ -115,16 +148,9 @@ pub fn is_clutter(path: &str) -> bool {
     })
 }
 
-/// Whether this is the file that ends a GroundTruth day.
+/// Whether this is the file that ends a day's folder.
 pub fn is_success(path: &str) -> bool {
     path.rsplit('/').next().is_some_and(|name| is(name, "_SUCCESS"))
-}
-
-impl Content {
-    /// Whether it is not a taxonomy.
-    pub fn has_listeners(&self) -> bool {
-        matches!(self, Content::Listeners(..) | Content::Pings)
-    }
 }
 
 impl FileName {
@@ -184,6 +210,25 @@ fn liveramp(parts: &[&str], path: &str) -> Option<Named> {
     is(folder, "onboarding").then(|| name.of(format!("liveramp/{advertiser}"), path))
 }
 
+/// Below its day's folder a file may lie in further folders, as Spark's partitions do.
+fn own(parts: &[&str], path: &str) -> Option<Named> {
+    let (content, order) = match parts {
+        [top, ..] if !is(top, "own") => return None,
+        // It has no date, and is edited in place.
+        [_, _, name] if is(name, OWN_TAXONOMY) => {
+            (Content::OwnTaxonomy, Order { path: path.into(), ..Order::default() })
+        }
+        [_, _, day, .., name] if (Format::of(name).is_some() && !is(name, OWN_TAXONOMY)) || is_success(name) => {
+            let day = day.rsplit('=').next()?;
+            let digits =
+                if let [_, _, _, _, b'-', _, _, b'-', _, _] = day.as_bytes() { &day.replace('-', "") } else { day };
+            (Content::Own, Order { day: Day::parse_compact(digits)?, path: parts[..3].join("/"), ..Order::default() })
+        }
+        _ => return None,
+    };
+    Some(Named { feed: format!("own/{}", parts[1]), content, order })
+}
+
 fn groundtruth(parts: &[&str]) -> Option<Named> {
     let [partner, year, month, day, name] = parts else { return None };
     if !is_of_a_day(name) || (year.len(), month.len()) != (4, 2) {
@@ -209,6 +254,7 @@ fn closest(path: &str) -> &'static str {
     let liveramp = has(&["liveramp", "onboarding"]) || name.starts_with("lr_");
     let taxonomy = name.contains("taxonomy") || (has(&["taxonomy"]) && !has(&["full.", "inc."]));
     match (liveramp, taxonomy) {
+        _ if path.starts_with("own/") || has(&[".parquet", ".jsonl"]) => OWN,
         (true, true) => LIVERAMP_TAXONOMY,
         (true, false) => LIVERAMP_LISTENERS,
         (false, true) => TRITON_TAXONOMY,

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::cells::{bare, id_cause, is_space, lines, split};
+use super::cells::{bare, id_cause, is_space, lines, offset, split};
 use super::exported::{spoiled_number, unquoted};
 use super::first_lines::is_header;
 use super::id_shape::flaw;
@@ -29,19 +29,21 @@ const NO_SIGN: Cause = Cause::new(
 const SIGNED: Cause =
     Cause::new(Kind::Bad, "the id starts with + or -", "if this is an incremental Triton file, name it inc.…");
 
-const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
+pub const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
 
 const SAMPLE_FROM_BYTES: usize = 256 << 10;
 
 /// How to read one file.
 pub struct ListenerFile<'a> {
     pub rows: Rows,
+    /// What a row of a full file does.
+    pub full: Op,
     pub id_type: &'a IdType,
     pub segment_ids: &'a Mutex<SegmentIds>,
     /// Whether the feed's taxonomy has a segment id.
     pub is_listed: &'a (dyn Fn(&str) -> bool + Sync),
-    /// If the file's name has the partner's own word for its type: whether an id has opted out under that word.
-    pub is_erased_by_name: Option<&'a IdTest<'a>>,
+    /// Whether an id has opted out under another key: that of the partner's own word for its type, or a former one.
+    pub is_erased_otherwise: Option<&'a IdTest<'a>>,
 }
 
 pub type IdTest<'a> = dyn Fn(&[u8]) -> bool + Sync + 'a;
@@ -98,7 +100,7 @@ impl ListenerFile<'_> {
 
     fn op(&self, sign: Option<u8>) -> Option<Op> {
         match (self.rows, sign) {
-            (Rows::Full, _) => Some(Op::Set),
+            (Rows::Full, _) => Some(self.full),
             (Rows::LiveRamp, _) => Some(Op::Stamp),
             (Rows::Incremental, Some(b'+')) => Some(Op::Add),
             (Rows::Incremental, Some(b'-')) => Some(Op::Remove),
@@ -120,7 +122,7 @@ impl Parser {
         let mut counts = Counts { lines: title_lines as u64, ..Counts::default() };
         for line in lines(text).skip(title_lines) {
             counts.lines += 1;
-            let start = line.as_ptr().addr() - text.as_ptr().addr();
+            let start = offset(text, line);
             let row = match self.plain_row(file, &text[start..], line.len()) {
                 Some(row) => row,
                 None => self.any_row(file, line, &mut counts.signed)?,
@@ -165,7 +167,7 @@ impl Parser {
         let key = file.id_type.key(id).ok()?;
         self.cache.read_list(text, tab + 1, len, &mut self.numbers)?;
         match flaw(file.id_type, id) {
-            _ if file.is_erased_by_name.is_some_and(|is_erased| is_erased(id)) => return None,
+            _ if file.is_erased_otherwise.is_some_and(|is_erased| is_erased(id)) => return None,
             None => {}
             Some(warning) if warning.kind == Kind::Warning => self.warnings.push(warning),
             Some(_) => return None,
@@ -193,15 +195,7 @@ impl Parser {
         };
         self.numbers.clear();
         for id in ids {
-            let number = match self.cache.get(id.as_bytes()) {
-                Some(number) => number,
-                None => {
-                    let number = file.segment_ids.lock().intern(id)?;
-                    self.cache.insert(id.as_bytes(), number);
-                    number
-                }
-            };
-            self.numbers.push(number);
+            self.numbers.push(self.cache.get_or_intern(id, file.segment_ids)?);
         }
         Ok(Row::Record(key, op))
     }
@@ -235,7 +229,7 @@ fn read_cells<'a>(
         IdError::NotMobile | IdError::NotIp if id.starts_with(['+', '-']) && file.rows != Rows::Incremental => SIGNED,
         _ => spoiled_number(id.as_bytes()).unwrap_or(id_cause(error)),
     })?;
-    if file.is_erased_by_name.is_some_and(|is_erased| is_erased(id.as_bytes())) {
+    if file.is_erased_otherwise.is_some_and(|is_erased| is_erased(id.as_bytes())) {
         return Err(ERASED);
     }
     let id_flaw = flaw(file.id_type, id.as_bytes());
@@ -264,10 +258,11 @@ mod tests {
         let segment_ids = Mutex::default();
         let file = ListenerFile {
             rows,
+            full: Op::Set,
             id_type: &id_type,
             segment_ids: &segment_ids,
             is_listed: &|_| false,
-            is_erased_by_name: None,
+            is_erased_otherwise: None,
         };
         let (text, mut found) = (text.replace("@", ID), vec![]);
         let counts = Parser::default().parse(

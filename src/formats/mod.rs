@@ -9,6 +9,7 @@ pub mod groundtruth;
 pub mod id_shape;
 pub mod layout;
 pub mod listeners;
+pub mod own;
 pub mod price;
 mod segment_cache;
 pub mod segment_list;

@@ -1,8 +1,9 @@
 //! One parser thread's memory of the segment ids that it has met, so that most rows take no lock.
 
 use ahash::AHashMap;
+use parking_lot::Mutex;
 
-use crate::model::SegmentNo;
+use crate::model::{SegmentIds, SegmentNo, TooManySegments};
 
 /// The longest id that makes a word, with a comma after it.
 const SHORT_BYTES: usize = 7;
@@ -32,8 +33,18 @@ impl SegmentCache {
         }
     }
 
-    /// `id` must be a valid segment id that is not here yet.
-    pub fn insert(&mut self, id: &[u8], number: SegmentNo) {
+    /// `id` must be a valid segment id.
+    pub fn get_or_intern(&mut self, id: &str, all: &Mutex<SegmentIds>) -> Result<SegmentNo, TooManySegments> {
+        if let Some(number) = self.get(id.as_bytes()) {
+            return Ok(number);
+        }
+        let number = all.lock().intern(id)?;
+        self.insert(id.as_bytes(), number);
+        Ok(number)
+    }
+
+    /// `id` must not be here yet.
+    fn insert(&mut self, id: &[u8], number: SegmentNo) {
         let Some(word) = word(id) else {
             self.long.insert(id.into(), number);
             return;

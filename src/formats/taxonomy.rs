@@ -27,7 +27,7 @@ const FLAWED_INACTIVE: Cause = Cause::new(
 const NULL_NAME: Cause =
     Cause::new(Kind::Warning, "the name is a null, such as \\N, and stands as written", NO_NAME.remedy);
 const DECIMAL_ID: Cause = Cause { kind: Kind::Warning, ..DECIMAL };
-const REPEATED: Cause =
+pub(super) const REPEATED: Cause =
     Cause::new(Kind::Warning, "a segment id is repeated, and its last row counts", "list each segment once");
 /// Lines above a header are titles only this far into a file.
 const MAX_TITLE_ROWS: usize = 50;
@@ -43,14 +43,7 @@ pub enum Dialect {
 /// A taxonomy's records, each id once, and what reading them found.
 pub fn read(dialect: Dialect, text: &mut Text) -> Result<(Vec<Segment>, Tally), TextError> {
     let mut rows = Rows { dialect, columns: None, segments: BTreeMap::new(), tally: Tally::default() };
-    let (mut chunk, mut whole) = (Chunk::default(), vec![]);
-    while text.next_chunk(&mut chunk)? {
-        // One line ending keeps the CSV reader's line numbers true.
-        lines(chunk.text()).for_each(|line| whole.extend(line.iter().chain(b"\n")));
-        if whole.len() as u64 > MAX_BYTES {
-            return Err(TextError::Faulty("a taxonomy file may hold at most 256 MiB; split it into volumes".into()));
-        }
-    }
+    let whole = whole_text(text)?;
     match dialect {
         Dialect::Triton => {
             for (line, number) in lines(&whole).zip(1..) {
@@ -60,6 +53,25 @@ pub fn read(dialect: Dialect, text: &mut Text) -> Result<(Vec<Segment>, Tally), 
         Dialect::LiveRamp => read_csv(&whole, &mut rows)?,
     }
     Ok((rows.segments.into_values().collect(), rows.tally))
+}
+
+pub(super) fn whole_text(text: &mut Text) -> Result<Vec<u8>, TextError> {
+    let (mut chunk, mut whole) = (Chunk::default(), vec![]);
+    while text.next_chunk(&mut chunk)? {
+        // One line ending keeps the CSV reader's line numbers true.
+        lines(chunk.text()).for_each(|line| whole.extend(line.iter().chain(b"\n")));
+        if whole.len() as u64 > MAX_BYTES {
+            return Err(TextError::Faulty("a taxonomy file may hold at most 256 MiB; split it into volumes".into()));
+        }
+    }
+    Ok(whole)
+}
+
+/// A header's cell in its plainest form, so that `Segment ID` is `id` and `CPM (USD)` is `price`.
+pub(super) fn column_name(cell: &str) -> String {
+    let name = header_name(cell);
+    let name = name.strip_prefix("segment").filter(|rest| !rest.is_empty()).unwrap_or(&name).trim_end_matches("usd");
+    if name == "cpm" { "price".to_owned() } else { name.to_owned() }
 }
 
 struct Rows {
@@ -98,12 +110,7 @@ impl Rows {
     }
 
     fn take_header(&mut self, cells: &[String]) -> Result<bool, TextError> {
-        let canonical = |cell: &String| {
-            let name = header_name(cell);
-            let name = name.strip_prefix("segment").unwrap_or(&name).trim_end_matches("usd");
-            if name == "cpm" { "price".to_owned() } else { name.to_owned() }
-        };
-        let names: Vec<_> = cells.iter().map(canonical).collect();
+        let names: Vec<_> = cells.iter().map(|cell| column_name(cell)).collect();
         let has = |name: &str| names.iter().any(|found| found == name);
         let needed: &[&str] = match self.dialect {
             Dialect::Triton => &["id", "name", "price", "status"],
@@ -151,7 +158,18 @@ impl Rows {
             flaw => flaw.map(|_| FLAWED_INACTIVE).or(is_null(name.as_bytes()).then_some(NULL_NAME)),
         };
         let [company, category] = [cell("company", 3), cell("category", 4)].map(|cell| unless_null(&cell).to_owned());
-        Ok((Segment { id, name, cpm_micros: price.unwrap_or(0), active: !inactive, company, category }, flaw))
+        Ok((
+            Segment {
+                id,
+                name,
+                cpm_micros: price.unwrap_or(0),
+                active: !inactive,
+                company,
+                category,
+                ..Segment::default()
+            },
+            flaw,
+        ))
     }
 
     fn liveramp(&self, cells: &[String]) -> Result<Segment, Cause> {
@@ -244,11 +262,11 @@ fn unquoted(cell: &str) -> String {
     }
 }
 
-fn unless_null(cell: &str) -> &str {
+pub(super) fn unless_null(cell: &str) -> &str {
     if is_null(cell.as_bytes()) { "" } else { cell }
 }
 
-fn valid_id(id: &str) -> Result<String, Cause> {
+pub(super) fn valid_id(id: &str) -> Result<String, Cause> {
     let id = unless_null(id.trim_matches('"'));
     if spoiled_number(id.as_bytes()) == Some(SCIENTIFIC) {
         return Err(SCIENTIFIC);

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Cursor, Read};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::container::{GZIP_MAGIC, Members, TrailingBytes, foreign_format};
+use super::container::{GZIP_MAGIC, Members, TrailingBytes, ZSTD_MAGIC, foreign_format};
 use crate::model::decoded;
 
 /// Small enough that a chunk is still in the core's cache when it is parsed.
@@ -19,8 +19,9 @@ pub enum TextError {
     /// The bytes are in an archive's cold storage, until someone restores them.
     #[error("{0}")]
     Archived(String),
-    #[error("the gzip or zip data is cut short; send the file again")]
-    CutShort,
+    /// With what is cut short.
+    #[error("{0} is cut short; send the file again")]
+    CutShort(&'static str),
     /// The bytes are at fault in another way.
     #[error("{0}")]
     Faulty(String),
@@ -65,7 +66,7 @@ impl<'a> Text<'a> {
     pub fn open(name: &str, bytes: impl Read + Send + 'a, allowance: u64) -> Result<Text<'a>, TextError> {
         let (first, bytes) = peek(bytes)?;
         let named = |ending: &str| name.to_ascii_lowercase().ends_with(ending);
-        if first.is_empty() && (named(".gz") || named(".zip")) {
+        if first.is_empty() && [".gz", ".zip", ".zst"].into_iter().any(named) {
             return Err(TextError::Faulty(
                 "the file is zero bytes long, so the upload did not finish; send it again".into(),
             ));
@@ -75,6 +76,14 @@ impl<'a> Text<'a> {
             false => Box::new(decoded(bytes)),
         };
         Ok(Text { reader, carry: vec![], hash: Xxh3Default::new(), allowance, ended: false, last_byte: None })
+    }
+
+    /// The same for a file that may also be compressed with zstd, which no partner's spec allows.
+    pub fn open_zstd_too(name: &str, bytes: impl Read + Send + 'a, allowance: u64) -> Result<Text<'a>, TextError> {
+        match peek(bytes)? {
+            (first, bytes) if first == ZSTD_MAGIC => Text::open("", zstd::Decoder::new(bytes)?, allowance),
+            (_, bytes) => Text::open(name, bytes, allowance),
+        }
     }
 
     /// Fills `chunk` with the next lines. It returns false at the end.
@@ -167,11 +176,11 @@ impl TextError {
 impl From<io::Error> for TextError {
     fn from(error: io::Error) -> TextError {
         error.downcast().unwrap_or_else(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => TextError::CutShort,
+            io::ErrorKind::UnexpectedEof => TextError::CutShort("the compressed data"),
             _ if error.get_ref().is_some_and(|cause| cause.is::<TrailingBytes>()) => {
                 TextError::Faulty(error.to_string())
             }
-            _ => TextError::Faulty(format!("the gzip or zip data is corrupt ({error}); send the file again")),
+            _ => TextError::Faulty(format!("the compressed data is corrupt ({error}); send the file again")),
         })
     }
 }

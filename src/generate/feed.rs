@@ -11,6 +11,7 @@ pub enum Feed {
     Triton { provider: String, publisher: String },
     LiveRamp { advertiser: String },
     GroundTruth { partner: String },
+    Own { name: String },
 }
 
 impl Feed {
@@ -27,6 +28,10 @@ impl Feed {
         Feed::GroundTruth { partner: "acme".into() }
     }
 
+    pub fn own() -> Feed {
+        Feed::Own { name: "customers".into() }
+    }
+
     /// Refuses a type of id that the partner does not send.
     pub fn takes(&self, id_type: &IdType) -> Result<(), String> {
         match self {
@@ -35,6 +40,9 @@ impl Feed {
             }
             Feed::GroundTruth { .. } if !id_type.is_mobile() => {
                 Err(format!("GroundTruth's ids are mobile ones, such as gaid, not {id_type}"))
+            }
+            Feed::Own { .. } if matches!(id_type, IdType::Other(_)) => {
+                Err(format!("a team's own files are made with cookie, gaid, idfa, maid or ip ids, not {id_type}"))
             }
             _ => Ok(()),
         }
@@ -67,7 +75,8 @@ impl FromStr for Feed {
             }
             ["liveramp", advertiser] => Ok(Feed::LiveRamp { advertiser: advertiser.into() }),
             ["groundtruth", partner] => Ok(Feed::GroundTruth { partner: partner.into() }),
-            _ => Err("a feed is triton/PROVIDER/PUBLISHER, liveramp/ADVERTISER or groundtruth/PARTNER"),
+            ["own", name] => Ok(Feed::Own { name: name.into() }),
+            _ => Err("a feed is triton/PROVIDER/PUBLISHER, liveramp/ADVERTISER, groundtruth/PARTNER or own/NAME"),
         }
     }
 }
@@ -78,6 +87,7 @@ impl fmt::Display for Feed {
             Feed::Triton { provider, publisher } => write!(f, "triton/{provider}/{publisher}"),
             Feed::LiveRamp { advertiser } => write!(f, "liveramp/{advertiser}"),
             Feed::GroundTruth { partner } => write!(f, "groundtruth/{partner}"),
+            Feed::Own { name } => write!(f, "own/{name}"),
         }
     }
 }
@@ -88,7 +98,7 @@ mod tests {
 
     #[test]
     fn names_are_read_back_and_cannot_leave_the_inbox() {
-        for feed in [Feed::triton(), Feed::liveramp(), Feed::groundtruth()] {
+        for feed in [Feed::triton(), Feed::liveramp(), Feed::groundtruth(), Feed::own()] {
             assert_eq!(feed.to_string().parse(), Ok(feed));
         }
         for wrong in ["triton/Acme", "triton/../12345", "liveramp/", "liveramp/a:b", "other/x"] {

@@ -1,4 +1,4 @@
-//! Writes a workload as Triton's or LiveRamp's files, which have the same rows under other names.
+//! Writes a workload as Triton's or LiveRamp's files, which have the same rows under other names, or as a team's own.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::feed::Feed;
+use super::own::{Export, Part};
 use super::workload::Workload;
 use crate::model::Day;
 
@@ -23,16 +24,18 @@ pub struct Deliveries<'a> {
     pub inbox: &'a Path,
     pub feed: &'a Feed,
     pub day: Day,
+    /// The format of a team's own files.
+    pub export: Export,
     /// Told of each further number of listener rows written.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
 
 impl<'a> Deliveries<'a> {
     pub fn new(workload: &'a Workload, inbox: &'a Path, feed: &'a Feed, day: Day) -> Deliveries<'a> {
-        Deliveries { workload, inbox, feed, day, progress: &|_| {} }
+        Deliveries { workload, inbox, feed, day, export: Export::default(), progress: &|_| {} }
     }
 
-    /// Writes the taxonomy, and every listener in this many gzip volumes.
+    /// Writes the taxonomy, and every listener in this many volumes.
     pub fn full(&self, volumes: u32) -> Result<Vec<PathBuf>> {
         Ok([vec![self.taxonomy()?], self.listeners(volumes)?].concat())
     }
@@ -45,6 +48,7 @@ impl<'a> Deliveries<'a> {
                 format!("taxonomy/{day}/{day}.001.taxonomy.tsv.gz"),
                 "Segment ID\tSegment Name\tPrice\tCompany\tSegment Category\tStatus\n",
             ),
+            Feed::Own { .. } => ("taxonomy.csv".into(), "id,name,price\n"),
             _ => (format!("lr_onboarding_taxonomy_{day}_000000_1.csv"), "Segment ID,Field Label,Value Label\n"),
         };
         let mut text = String::from(header);
@@ -54,17 +58,28 @@ impl<'a> Deliveries<'a> {
             let price = format!("{}.{:02}", cents / 100, cents % 100);
             text += &match self.feed {
                 Feed::Triton { .. } => format!("{id}\t{category} > Group {rank}\t{price}\tAcme\t{category}\tActive\n"),
+                Feed::Own { .. } => format!("{id},{category} > Group {rank},{price}\n"),
                 _ => format!("{id},{category},Group {rank}\n"),
             };
         }
         write_file(self.folder()?.join(path), |out| out.write_all(text.as_bytes()))
     }
 
-    /// Writes every listener in this many gzip volumes, on all cores.
+    /// Writes every listener in this many volumes, on all cores.
     pub fn listeners(&self, volumes: u32) -> Result<Vec<PathBuf>> {
         let listeners = u128::from(self.workload.shape().listeners);
         let start = |volume: u32| (listeners * u128::from(volume) / u128::from(volumes)) as u64;
+        let own_day = matches!(self.feed, Feed::Own { .. })
+            .then(|| self.folder())
+            .transpose()?
+            .map(|own| own.join(self.day.compact()));
         let write = |volume: u32| {
+            if let Some(folder) = &own_day {
+                let (index, count, listeners) = (volume as usize, volumes as usize, start(volume)..start(volume + 1));
+                let part = Part { workload: self.workload, index, count, listeners, progress: self.progress };
+                let path = folder.join(format!("part-{volume:05}.{}", self.export.ending()));
+                return write_file(path, |out| self.export.write(&part, out));
+            }
             let rows = (start(volume)..start(volume + 1)).map(|listener| (listener, self.workload.segments(listener)));
             self.write_rows(self.listener_path("full", volume + 1)?, "", rows)
         };
@@ -79,6 +94,7 @@ impl<'a> Deliveries<'a> {
                 anyhow::Ok(())
             })?;
         }
+        paths.extend(own_day.map(|folder| write_file(folder.join("_SUCCESS"), |_| Ok(()))).transpose()?);
         Ok(paths)
     }
 
@@ -98,6 +114,7 @@ impl<'a> Deliveries<'a> {
         Ok(self.inbox.join(match self.feed {
             Feed::Triton { provider, publisher } => format!("prod/{provider}/{publisher}"),
             Feed::LiveRamp { advertiser } => format!("liveramp/onboarding/{advertiser}"),
+            Feed::Own { .. } => self.feed.to_string(),
             Feed::GroundTruth { .. } => bail!("{} takes pings, not listener files", self.feed),
         }))
     }
@@ -139,7 +156,7 @@ impl<'a> Deliveries<'a> {
 }
 
 /// Compresses if the name ends in `.gz`. The file is a dot file until it is whole, so a scan never sees half of it.
-fn write_file(path: PathBuf, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<PathBuf> {
+fn write_file(path: PathBuf, fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> Result<PathBuf> {
     let write = || {
         let partial = path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()));
         path.parent().map(fs::create_dir_all).transpose()?;

@@ -285,7 +285,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
             feed: segment.feed.into(),
             segment_id: segment.segment_id.into(),
             name: segment.record.map(|record| record.name.clone()).unwrap_or_default(),
-            cpm_micros: segment.record.map_or(0, |record| record.cpm_micros),
+            cpm_micros: segment.cpm_micros,
             served_through: segment.expiry.day_before().to_string(),
             expires: segment.expiry.to_string(),
             hidden: segment.hidden.map(|why| why.to_string()).unwrap_or_default(),

@@ -156,7 +156,7 @@ fn listed(feed: &ServedFeed, id: &str, sizes: &Sizes) -> ListedSegment {
         feed: feed.name().into(),
         segment_id: id.into(),
         name: record.map(|record| record.name.clone()).unwrap_or_default(),
-        cpm_micros: record.map_or(0, |record| record.cpm_micros),
+        cpm_micros: feed.pricing.cpm_micros(record),
         status: status.into(),
         ids: size.count,
         low: size.low,

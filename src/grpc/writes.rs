@@ -45,7 +45,7 @@ pub async fn serve(
     reply.send(answer)
 }
 
-fn read(serving: &Serving, token: Option<TokenHash>, request: &[u8]) -> Result<Writing, Status> {
+fn read<'a>(serving: &'a Serving, token: Option<TokenHash>, request: &[u8]) -> Result<Writing<'a>, Status> {
     let text = |bytes| str::from_utf8(bytes).map_err(|_| malformed());
     let (mut feed, mut rest) = ("", request);
     while !rest.is_empty() {

@@ -11,8 +11,10 @@ use crate::model::{Day, Delivery, DeliveryState, Environment, Order};
 #[derive(Clone)]
 pub struct Arrival {
     pub named: Named,
-    /// By path. Only a GroundTruth day has more than one.
+    /// By path. Only a day's folder has more than one.
     pub files: Vec<(Bucket, Object)>,
+    /// Each file's path below the day's folder.
+    pub parts: Vec<String>,
     /// The first inbox that has a file of it, counted from 0.
     pub inbox: usize,
 }
@@ -47,7 +49,7 @@ impl Arrivals {
         }
         for (path, (inbox, object)) in owners {
             match recognize(&path, environment) {
-                Layout::Delivery(named) => arrivals.add(named, inbox, (inboxes[inbox].clone(), object)),
+                Layout::Delivery(named) => arrivals.add(named, inbox, &path, (inboxes[inbox].clone(), object)),
                 Layout::PassedOver => {}
                 Layout::Unrecognized(reason) => {
                     arrivals
@@ -56,8 +58,28 @@ impl Arrivals {
                 }
             }
         }
-        arrivals.feeds.values_mut().for_each(|feed| feed.sort_by(|a, b| a.order().cmp(b.order())));
+        arrivals.sort();
         arrivals
+    }
+
+    /// Puts each feed's deliveries in order, once all have been added.
+    pub fn sort(&mut self) {
+        for feed in self.feeds.values_mut() {
+            feed.sort_by(|a, b| a.order().cmp(b.order()));
+            // Either of two folders of one day would pass for the whole of it.
+            let is_twin = |one: &Arrival, other: &Arrival| {
+                one.named.content == Content::Own
+                    && other.named.content == Content::Own
+                    && one.order().day == other.order().day
+            };
+            let twins = feed.chunk_by(is_twin).filter(|day| day.len() > 1).flatten();
+            let paths = BTreeSet::from_iter(twins.map(|arrival| arrival.path().to_owned()));
+            for twin in feed.extract_if(.., |arrival| paths.contains(arrival.path())) {
+                let reason = format!("the day {} has more than one folder; put all its files in one", twin.order().day);
+                self.unrecognized.push(twin.report().with(DeliveryState::Unrecognized, reason));
+            }
+        }
+        self.feeds.retain(|_, feed| !feed.is_empty());
     }
 
     pub fn of(&self, feed: &str) -> &[Arrival] {
@@ -65,14 +87,16 @@ impl Arrivals {
     }
 
     /// Files come by path, so those of one day's folder come together.
-    pub fn add(&mut self, named: Named, inbox: usize, file: (Bucket, Object)) {
+    pub fn add(&mut self, named: Named, inbox: usize, path: &str, file: (Bucket, Object)) {
+        let part = path.strip_prefix(&format!("{}/", named.order.path)).unwrap_or(path).to_owned();
         let feed = self.feeds.entry(named.feed.clone()).or_default();
         match feed.last_mut().filter(|last| last.named == named) {
             Some(day) => {
                 day.files.push(file);
+                day.parts.push(part);
                 day.inbox = day.inbox.min(inbox);
             }
-            None => feed.push(Arrival { named, files: vec![file], inbox }),
+            None => feed.push(Arrival { named, files: vec![file], parts: vec![part], inbox }),
         }
     }
 }
@@ -95,11 +119,21 @@ impl Arrival {
         Delivery { path: self.path().to_owned(), feed: self.named.feed.clone(), ..Delivery::default() }
     }
 
-    /// Why a GroundTruth day cannot be read yet.
+    /// The `_SUCCESS` of a day's folder. One further down speaks only for its own folder.
+    pub fn success(&self) -> Option<&Object> {
+        let place = self.parts.iter().position(|part| is_success(part) && !part.contains('/'))?;
+        Some(&self.files[place].1)
+    }
+
+    /// Why a day's folder cannot be read yet.
     pub fn lacks(&self) -> Option<&'static str> {
-        let unfinished =
-            self.named.content == Content::Pings && !self.files.iter().any(|(_, object)| is_success(&object.path));
-        unfinished.then_some("the day has no _SUCCESS file yet; upload it last, holding the number of rows")
+        match self.named.content {
+            Content::Pings if self.success().is_none() => {
+                Some("the day has no _SUCCESS file yet; upload it last, holding the number of rows")
+            }
+            Content::Own if self.parts.iter().all(|part| is_success(part)) => Some("the day has only a _SUCCESS file"),
+            _ => None,
+        }
     }
 
     /// Why it cannot be applied on this day.

@@ -11,6 +11,7 @@ use super::row::{ARCHIVED, Row, State};
 use crate::formats::layout::Content;
 use crate::model::{Day, DeliveryState, IdType, shell_word};
 use crate::settings::Full;
+use crate::store::Folded;
 
 /// Up to this many files that cannot matter are read all the same, so that the report on a sample or a misdated file
 /// says what is in it.
@@ -45,7 +46,10 @@ impl Load<'_> {
         for unit in units {
             let day = unit[0].order().day;
             if day > last_day && self.handled.len() > last_handled {
-                let folded = self.draft.fold_backlog(fold_before.min(day));
+                let folded = match self.spread_floors() {
+                    Ok(()) => self.draft.fold_backlog(fold_before.min(day)),
+                    Err(error) => Folded { orders: vec![], errors: vec![error] },
+                };
                 if !self.record_fold(folded) {
                     fold_before = Day::default();
                 }

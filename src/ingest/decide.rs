@@ -8,7 +8,7 @@ use super::arrival::first_skipped;
 use super::reader::Verdict;
 use super::row::{Aside, Reading, Row, State};
 use crate::formats::layout::Named;
-use crate::model::{DeliveryState, shell_word};
+use crate::model::{DeliveryState, IdType, shell_word};
 
 /// Why a unit is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,8 @@ pub(super) struct WholeDay {
     pub stored_volumes: BTreeSet<u64>,
     /// Once counted: how many unexpired listeners the day would drop, and of how many.
     pub dropped: Option<(u64, u64)>,
+    /// The same for one of several id types, if it is large and would lose most of its listeners.
+    pub emptied_type: Option<(IdType, u64, u64)>,
 }
 
 /// Members are given by their index.
@@ -107,6 +109,9 @@ pub(super) fn decide(facts: &Facts) -> Decision {
             || format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half");
         fault_of_day(members, day, refused.map(|(&at, _)| &members[at]), comes_back)
             .or((dropped * 2 > all).then(drops_most))
+            .or(day.emptied_type.as_ref().map(|(id_type, dropped, all)| {
+                format!("the day's files would drop {dropped} of {all} unexpired {id_type} listeners, more than half")
+            }))
     });
 
     let unchanged = those(&|member| member.is_wanted).into_iter().filter(|at| judged.binary_search(at).is_err());
@@ -265,7 +270,7 @@ mod tests {
             found: None,
         };
         let members = rows.iter().map(|row| Member { named: &row.named, ..member(Some(row)) }).collect();
-        let whole_day = Some(WholeDay { stored_volumes: BTreeSet::new(), dropped: None });
+        let whole_day = Some(WholeDay { stored_volumes: BTreeSet::new(), dropped: None, emptied_type: None });
         let mut facts = Facts { occasion: Occasion::Scan, members, whole_day };
 
         facts.members[0].is_wanted = true;

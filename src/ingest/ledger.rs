@@ -22,7 +22,7 @@ pub struct Ledger {
     /// By path, for multipart uploads that wait to settle: the version, and when it was first listed in Unix seconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) first_listed: BTreeMap<String, (String, u64)>,
-    /// For GroundTruth: each retired id type, with the last day whose pings of that type are left out.
+    /// For days' folders: each retired id type, with the last day whose ids of that type are left out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) retired: BTreeMap<IdType, Day>,
     /// It could not be read, so it is unknown what was applied and what was withdrawn.
@@ -48,9 +48,11 @@ impl Ledger {
         self.rows.values()
     }
 
-    /// The id types that its deliveries are named for, but for the built-in ones. Most come many times.
+    /// The id types that its deliveries are named for or are held with, but for the built-in ones. Most come many times.
     pub fn other_id_types(&self) -> impl Iterator<Item = &IdType> {
-        self.rows().filter_map(|row| row.named.content.id_type()).filter(|id_type| matches!(id_type, IdType::Other(_)))
+        let held = self.rows().filter_map(|row| row.state.aside()).flat_map(|aside| &aside.reading().id_types);
+        let named = self.rows().filter_map(|row| row.named.content.id_type());
+        named.chain(held).filter(|id_type| matches!(id_type, IdType::Other(_)))
     }
 
     pub(super) fn is_empty(&self) -> bool {

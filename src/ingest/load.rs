@@ -16,9 +16,9 @@ use super::decide::{Decision, Facts, Member, Next, Occasion, WholeDay, decide};
 use super::ledger::Ledger;
 use super::reader::{Contents, Reader, Verdict};
 use super::row::{ARCHIVED, Reading, Row, State};
-use crate::formats::layout::{Content, Named, Rows};
+use crate::formats::layout::{Content, Named};
 use crate::model::{Day, Delivery, DeliveryState, IdType, Kind, Partner, Report, SAMPLES, SegmentNo};
-use crate::settings::{FeedSettings, Full};
+use crate::settings::FeedSettings;
 use crate::store::{Annex, Draft, Folded, Payload, Policy, Sorter, Store, StoreError};
 
 pub(super) const BEING_WRITTEN: &str =
@@ -59,7 +59,7 @@ pub(super) fn policy(config: &Config, feed: &str) -> Policy {
     Policy {
         ttl_days: config.settings.feed(feed).ttl_days,
         history_days: config.settings.history_days,
-        order_matters: Partner::of(feed) == Some(Partner::Triton),
+        order_matters: matches!(Partner::of(feed), Some(Partner::Triton | Partner::Own)),
     }
 }
 
@@ -150,16 +150,12 @@ impl<'a> Load<'a> {
         units
     }
 
-    /// For a full file that replaces all: the type of the listeners that it replaces.
-    pub fn replaces_all<'b>(&self, content: &'b Content) -> Option<&'b IdType> {
-        match content {
-            Content::Listeners(Rows::Full, id_type) if self.settings.full == Full::ReplaceAll => Some(id_type),
-            _ => None,
-        }
-    }
-
     pub fn is_too_late(&self, named: &Named) -> bool {
-        named.content.id_type().is_some_and(|id_type| self.draft.is_too_late(id_type, &named.order))
+        let is_too_late = |id_type| self.draft.is_too_late(id_type, &named.order);
+        match &named.content {
+            Content::Own => self.draft.state().datasets.keys().any(is_too_late),
+            content => content.id_type().is_some_and(is_too_late),
+        }
     }
 
     pub fn load_unit(&mut self, unit: &[&Arrival], occasion: Occasion) {
@@ -225,6 +221,7 @@ impl<'a> Load<'a> {
         if has_nothing || (!self.draft.needs_commit() && self.ledger == Ledger::of(base)) {
             return Ok(());
         }
+        self.spread_floors()?;
         let catalog = self.draft.apply()?;
         let id = |number| catalog.ids.id(SegmentNo(number));
         let all_named = self.applied.values().fold(RoaringBitmap::new(), |all, named| all | named);
@@ -261,7 +258,8 @@ impl<'a> Load<'a> {
 
     /// A digest of what a verdict on listeners depends on, beside their bytes.
     fn grounds(&self) -> Result<String, String> {
-        let grounds = format!("{} {:?} {:?}", self.taxonomy()?.1, self.settings.id_types, self.id_types());
+        let FeedSettings { id_types, columns, full, .. } = &self.settings;
+        let grounds = format!("{} {id_types:?} {columns:?} {full:?} {:?}", self.taxonomy()?.1, self.id_types());
         Ok(format!("{:016x}", xxh3_64(grounds.as_bytes())))
     }
 
@@ -290,7 +288,11 @@ impl<'a> Load<'a> {
             released: self.released.get(arrival.path()).map(String::as_str),
             found: None,
         });
-        let whole_day = replaced.map(|id_type| WholeDay { stored_volumes: self.volumes(id_type, day), dropped: None });
+        let whole_day = (replaced.is_some() || self.replaces_every_type(&unit[0].named.content)).then(|| WholeDay {
+            stored_volumes: replaced.map(|id_type| self.volumes(id_type, day)).unwrap_or_default(),
+            dropped: None,
+            emptied_type: None,
+        });
         let mut facts = Facts { occasion, members: members.collect(), whole_day };
         let mut payloads: Vec<Payload> = unit.iter().map(|_| Payload::default()).collect();
         loop {
@@ -303,20 +305,14 @@ impl<'a> Load<'a> {
                     }
                 }
                 Decision::CountDropped(members) => {
-                    let new = Vec::from_iter(members.iter().map(|&at| (unit[at].order(), &payloads[at].runs[0].1)));
-                    let (id_type, whole_day) = replaced.zip(facts.whole_day.as_mut()).expect("only a day is counted");
-                    let dropped = self.draft.would_drop(id_type, day, &new);
-                    whole_day.dropped = Some(dropped.map_err(|error| Delay::Failed(error.to_string()))?);
+                    let new = Vec::from_iter(members.iter().map(|&at| (unit[at].order(), &payloads[at])));
+                    let whole_day = facts.whole_day.as_mut().expect("only a day is counted");
+                    let counted = self.count_dropped(&unit[0].named, &new, whole_day);
+                    counted.map_err(|error| Delay::Failed(error.to_string()))?;
                 }
                 Decision::Record(decided) => return Ok((decided, payloads)),
             }
         }
-    }
-
-    /// The volumes of a day's full files that the store has.
-    fn volumes(&self, id_type: &IdType, day: Day) -> BTreeSet<u64> {
-        let runs = self.draft.state().datasets.get(id_type).into_iter().flat_map(|history| history.active());
-        runs.filter(|run| run.order.day == day && !run.order.incremental).map(|run| run.order.volume).collect()
     }
 
     fn read(&self, arrival: &Arrival, occasion: Occasion) -> Result<((Reading, Verdict), Payload), Delay> {
@@ -326,7 +322,8 @@ impl<'a> Load<'a> {
             return Ok(Default::default());
         }
         let (folder, opt_outs, segment_ids) = (self.draft.folder(), self.draft.opt_outs(), self.draft.segment_ids());
-        let (is_listeners, none) = (matches!(arrival.named.content, Content::Listeners(..)), BTreeSet::new());
+        let (is_listeners, none) =
+            (matches!(arrival.named.content, Content::Listeners(..) | Content::Own), BTreeSet::new());
         let draft = &self.draft;
         let reader = Reader {
             folder,
@@ -340,7 +337,7 @@ impl<'a> Load<'a> {
             sort_bytes: self.sort_bytes,
             progress: self.progress,
         };
-        let Contents { hash: content, tally, mut payload, visits, ping_id_types, verdict, stops_short } =
+        let Contents { hash: content, tally, mut payload, visits, id_types, verdict, stops_short, .. } =
             reader.read(arrival).map_err(Delay::Failed)?;
         if stops_short && self.may_be_continued(arrival) {
             return Err(Delay::BeingWritten);
@@ -348,27 +345,28 @@ impl<'a> Load<'a> {
         payload
             .runs
             .retain(|(id_type, _)| self.ledger.retired.get(id_type).is_none_or(|last| arrival.order().day > *last));
-        if let Some(id_type) = self.replaces_all(&arrival.named.content) {
-            payload.floor = true;
-            // A file with no rows still replaces all, so it needs a run.
-            if payload.runs.is_empty() && verdict.is_usable() {
-                let empty = Sorter::new(folder, opt_outs, 0, None).finish();
-                payload.runs.push((id_type.clone(), empty.map_err(|error| Delay::Failed(error.to_string()))?));
-            }
+        let content_kind = &arrival.named.content;
+        payload.floor = self.replaces_all(content_kind).is_some() || self.replaces_every_type(content_kind);
+        // A delivery with no rows still replaces all, so it needs a run.
+        if payload.floor && payload.runs.is_empty() && verdict.is_usable() {
+            let empty =
+                Sorter::new(folder, opt_outs, 0, None).finish().map_err(|error| Delay::Failed(error.to_string()))?;
+            payload
+                .runs
+                .extend(self.replaced_types(content_kind).into_iter().map(|id_type| (id_type.clone(), empty.clone())));
         }
+        // A team's own day may be refused unread for its columns, which a setting mends.
+        let is_own = arrival.named.content == Content::Own;
         let judged_by = match verdict {
             Verdict::Archived(_) => ARCHIVED.into(),
-            Verdict::Suspect(_) | Verdict::Faulty(_) if is_listeners && !content.is_empty() => {
+            Verdict::Suspect(_) | Verdict::Faulty(_) if is_listeners && (!content.is_empty() || is_own) => {
                 self.grounds().map_err(Delay::Failed)?
             }
             _ => String::new(),
         };
         let (rows, bad_rows, findings) = (tally.rows, tally.count(Kind::Bad), tally.findings);
         Ok((
-            (
-                Reading { content, rows, bad_rows, findings, visits, ping_id_types, judged_by, ..Reading::default() },
-                verdict,
-            ),
+            (Reading { content, rows, bad_rows, findings, visits, id_types, judged_by, ..Reading::default() }, verdict),
             payload,
         ))
     }

@@ -16,7 +16,7 @@ use super::load::{Load, policy};
 use super::rebuild::Refusal;
 use crate::bucket::Bucket;
 use crate::model::{Delivery, DeliveryState, Report};
-use crate::store::Store;
+use crate::store::{Folded, Store};
 use crate::system;
 
 /// How many feeds load at once. Each uses all cores; the others fill its waits for the inbox and the disk.
@@ -240,7 +240,10 @@ impl Loader {
             (load.is_listing_whole || !unit.iter().any(is_shadow)).then_some(occasion)
         });
         let is_folded = is_daily && {
-            let folded = load.draft.fold_daily();
+            let folded = match load.spread_floors() {
+                Ok(()) => load.draft.fold_daily(),
+                Err(error) => Folded { orders: vec![], errors: vec![error] },
+            };
             load.record_fold(folded)
         };
         let (report, committed) = load.finish();

@@ -92,9 +92,9 @@ impl Reader<'_> {
             tally,
             payload,
             visits,
-            ping_id_types: Vec::from_iter(id_types),
+            id_types: Vec::from_iter(id_types),
             verdict,
-            stops_short: false,
+            ..Contents::default()
         })
     }
 

@@ -5,9 +5,10 @@ use super::reader::{Contents, Reader, Stop, Verdict, fetch, judge};
 use crate::formats::first_lines::{check_column_order, looks_swapped, title_lines};
 use crate::formats::layout::{Content, Rows};
 use crate::formats::listeners::{ListenerFile, Parser};
+use crate::formats::own;
 use crate::formats::taxonomy::{self, Dialect};
 use crate::formats::text::{Chunk, Text, allowance};
-use crate::model::{IdType, Tally};
+use crate::model::{IdType, Op, Tally};
 use crate::store::{BatchBuilder, Payload, Sorter, Taxonomy};
 use crate::system::{in_order, vectorized};
 
@@ -21,9 +22,11 @@ impl Reader<'_> {
         };
         let contents = match &arrival.named.content {
             Content::Listeners(rows, id_type) => text().and_then(|text| self.listeners(arrival, *rows, id_type, text)),
-            Content::TritonTaxonomy => text().and_then(|text| self.taxonomy(arrival, Dialect::Triton, text)),
-            Content::LiveRampTaxonomy => text().and_then(|text| self.taxonomy(arrival, Dialect::LiveRamp, text)),
             Content::Pings => self.pings(arrival, &bar),
+            Content::Own => self.own_day(arrival, &bar),
+            Content::TritonTaxonomy | Content::LiveRampTaxonomy | Content::OwnTaxonomy => {
+                text().and_then(|text| self.taxonomy(arrival, text))
+            }
         };
         match contents {
             Ok(contents) => Ok(contents),
@@ -38,14 +41,14 @@ impl Reader<'_> {
 
     fn listeners(&self, arrival: &Arrival, rows: Rows, named_type: &IdType, mut text: Text) -> Result<Contents, Stop> {
         let id_type = self.settings.id_type(named_type);
-        let (taxonomy, opt_outs) = (self.taxonomy, self.opt_outs);
-        let is_erased_by_name = |id: &[u8]| named_type.key(id).is_ok_and(|key| opt_outs.contains(key));
+        let (taxonomy, is_erased_otherwise) = (self.taxonomy, |id: &[u8]| self.is_erased_otherwise(named_type, id));
         let file = ListenerFile {
             rows,
+            full: self.full_op(),
             id_type,
             segment_ids: self.segment_ids,
             is_listed: &|id| taxonomy.contains(id),
-            is_erased_by_name: if id_type == named_type { None } else { Some(&is_erased_by_name) },
+            is_erased_otherwise: if matches!(named_type, IdType::Other(_)) { Some(&is_erased_otherwise) } else { None },
         };
         let mut sorter = Sorter::new(self.folder, self.opt_outs, self.sort_bytes, None);
         let (mut tally, mut lines, mut signed, mut is_first, day) = (Tally::default(), 0, 0, true, arrival.order().day);
@@ -100,15 +103,19 @@ impl Reader<'_> {
         if !sorter.is_empty() && !matches!(verdict, Verdict::Faulty(_)) {
             payload.runs.push((id_type.clone(), sorter.finish()?));
         }
-        if verdict == Verdict::Good && rows == Rows::Full {
+        if verdict == Verdict::Good && rows == Rows::Full && file.full == Op::Set {
             suspicion = suspicion.or_else(|| self.loss_of_segments(&payload, &tally));
         }
         let verdict = suspicion.filter(|_| verdict == Verdict::Good).map_or(verdict, Verdict::Suspect);
         Ok(Contents { tally, payload, verdict, ..Contents::of(&text) })
     }
 
-    fn taxonomy(&self, arrival: &Arrival, dialect: Dialect, mut text: Text) -> Result<Contents, Stop> {
-        let (segments, tally) = taxonomy::read(dialect, &mut text)?;
+    fn taxonomy(&self, arrival: &Arrival, mut text: Text) -> Result<Contents, Stop> {
+        let (segments, tally) = match arrival.named.content {
+            Content::TritonTaxonomy => taxonomy::read(Dialect::Triton, &mut text),
+            Content::LiveRampTaxonomy => taxonomy::read(Dialect::LiveRamp, &mut text),
+            _ => own::taxonomy::read(&mut text),
+        }?;
         let file =
             (!segments.is_empty()).then(|| Taxonomy::write(self.folder, arrival.order(), segments)).transpose()?;
         let payload = Payload { taxonomy: file, ..Payload::default() };

@@ -5,14 +5,16 @@ use std::io::Read;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use super::arrival::Arrival;
 use crate::bucket::{Bucket, Object};
 use crate::formats::groundtruth::Rules;
 use crate::formats::listeners::NOT_TEXT;
+use crate::formats::own::ColumnUse;
 use crate::formats::text::{Fetched, TextError};
-use crate::model::{IdType, Kind, SegmentIds, Tally, TooManySegments, printable};
-use crate::settings::FeedSettings;
+use crate::model::{IdType, Kind, Op, SegmentIds, Tally, TooManySegments, printable};
+use crate::settings::{FeedSettings, Full};
 use crate::store::{Folder, OptOuts, Pack, Payload, StoreError};
 
 /// A smaller delivery is read before a bar could be seen.
@@ -43,11 +45,21 @@ pub struct Contents {
     pub payload: Payload,
     /// For GroundTruth: visits by segment id.
     pub visits: BTreeMap<String, u64>,
-    /// For GroundTruth: the types of the pings that were kept.
-    pub ping_id_types: Vec<IdType>,
+    /// For a day's folder: the types of the ids that were kept.
+    pub id_types: Vec<IdType>,
+    /// For a team's own files: how they were understood.
+    pub columns: Vec<FileColumns>,
     pub verdict: Verdict,
     /// It stops in the middle of a row or of its gzip.
     pub stops_short: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FileColumns {
+    pub file: String,
+    /// How many further files were understood in the same way.
+    pub alike: u64,
+    pub columns: Vec<ColumnUse>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,6 +82,19 @@ pub(super) enum Stop {
 }
 
 impl Reader<'_> {
+    /// What a row of a full file does.
+    pub(super) fn full_op(&self) -> Op {
+        if self.settings.full == Full::Add { Op::Stamp } else { Op::Set }
+    }
+
+    /// Whether an id has opted out under a key other than the one that it is stored by: that of the file's own word for
+    /// its type, or one that an earlier release gave it.
+    pub(super) fn is_erased_otherwise(&self, named: &IdType, value: &[u8]) -> bool {
+        let id_type = self.settings.id_type(named);
+        (id_type != named && named.key(value).is_ok_and(|key| self.opt_outs.contains(key)))
+            || self.opt_outs.former_id(id_type, value).is_some()
+    }
+
     pub(super) fn bar(&self, arrival: &Arrival) -> ProgressBar {
         if arrival.bytes() < BAR_FROM_BYTES {
             return ProgressBar::hidden();
@@ -116,7 +141,8 @@ impl Stop {
     /// Names the part of a delivery that is at fault.
     pub fn within(self, part: &str) -> Stop {
         match self {
-            Stop::Faulty(reason) | Stop::CutShort(reason) => Stop::Faulty(format!("{part}: {reason}")),
+            Stop::Faulty(reason) => Stop::Faulty(format!("{part}: {reason}")),
+            Stop::CutShort(reason) => Stop::CutShort(format!("{part}: {reason}")),
             other => other,
         }
     }
@@ -127,7 +153,7 @@ impl From<TextError> for Stop {
         match error {
             TextError::Unreachable(cause) => Stop::Retry(format!("it cannot be read from the inbox: {cause}")),
             TextError::Archived(cause) => Stop::Archived(cause),
-            TextError::CutShort => Stop::CutShort(error.to_string()),
+            TextError::CutShort(_) => Stop::CutShort(error.to_string()),
             TextError::Faulty(reason) => Stop::Faulty(reason),
         }
     }

@@ -9,6 +9,8 @@ pub(super) struct Relevance {
     cutoff: Day,
     /// An incremental row redates segments that came earlier, so for these types older days matter too.
     carried_from: BTreeMap<IdType, Day>,
+    /// The first day of a team's own files that matters.
+    own_from: Day,
 }
 
 impl Relevance {
@@ -21,12 +23,14 @@ impl Relevance {
                 *from = day.minus(ttl_days).min(*from);
             }
         }
-        Relevance { cutoff, carried_from }
+        Relevance { cutoff, carried_from, own_from: cutoff }
     }
 
     /// Full files that replace all are held if they drop most of the listeners of the day before, so for each type the
     /// last day of full files before those that matter does too.
-    pub fn with_day_before<'a>(mut self, deliveries: impl Iterator<Item = &'a Named>) -> Relevance {
+    pub fn with_day_before<'a>(mut self, deliveries: impl Iterator<Item = &'a Named> + Clone) -> Relevance {
+        let own_days = deliveries.clone().filter(|named| named.content == Content::Own).map(|named| named.order.day);
+        self.own_from = own_days.filter(|day| *day < self.cutoff).max().unwrap_or(self.cutoff);
         let earlier = days_of(deliveries, Rows::Full).into_iter().filter(|(day, id_type)| *day < self.from(id_type));
         let last_days: BTreeMap<_, _> = earlier.map(|(day, id_type)| (id_type.clone(), day)).collect();
         self.carried_from.extend(last_days);
@@ -40,7 +44,8 @@ impl Relevance {
             Content::Listeners(_, id_type) => Some(day >= self.from(id_type)),
             // A day's folder may have pings of the day after.
             Content::Pings => Some(day.plus(1) >= self.cutoff),
-            Content::TritonTaxonomy | Content::LiveRampTaxonomy => None,
+            Content::Own => Some(day >= self.own_from),
+            Content::TritonTaxonomy | Content::LiveRampTaxonomy | Content::OwnTaxonomy => None,
         }
     }
 

@@ -74,9 +74,9 @@ pub(super) struct Reading {
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub visits: BTreeMap<String, u64>,
-    /// The types of the pings that were kept, whether or not they were at a place.
+    /// For a day's folder: the types of the ids that were kept. Pings count whether or not they were at a place.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub ping_id_types: Vec<IdType>,
+    pub id_types: Vec<IdType>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     /// For listeners who were refused: a digest of the taxonomy and id types that they were read with, or [`ARCHIVED`].
@@ -106,7 +106,7 @@ impl Row {
     pub fn has_ids_of(&self, id_type: &IdType, settings: &FeedSettings) -> bool {
         match &self.named.content {
             Content::Listeners(_, named) => settings.id_type(named) == id_type && self.has_listeners(),
-            _ => self.state.in_effect().is_some_and(|reading| reading.ping_id_types.contains(id_type)),
+            _ => self.state.in_effect().is_some_and(|reading| reading.id_types.contains(id_type)),
         }
     }
 

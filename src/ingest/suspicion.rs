@@ -2,7 +2,6 @@
 
 use super::reader::Reader;
 use crate::formats::first_lines::first_uuids_or_hashes;
-use crate::formats::id_shape::is_upper_case_email_hash;
 use crate::formats::segment_list;
 use crate::model::{IdType, SegmentNo, Tally};
 use crate::store::{KeyRange, Pack, Payload, range_bits};
@@ -13,19 +12,15 @@ const SERVED_SHARE_FALL: f64 = 4.0;
 const FEW_ROWS: u64 = 100;
 
 impl Reader<'_> {
-    /// UUIDs and hashes under a name that only the partner uses are ids that no request would find.
     pub(super) fn unfindable_ids(&self, named: &IdType, first_chunk: &[u8]) -> Option<String> {
-        let id_type = self.settings.id_type(named);
-        if !matches!(named, IdType::Other(_)) || self.id_types.contains(id_type) {
-            return None;
-        }
-        let ids = first_uuids_or_hashes(first_chunk);
-        if ids.iter().any(|id| is_upper_case_email_hash(id_type, id.as_bytes())) {
-            return Some(
-                "its hashes are in upper case, so requests would not find them; send them in lower case".into(),
-            );
-        }
-        (!ids.is_empty() && !named.is_well_known() && !self.settings.id_types.contains_key(named)).then(|| {
+        self.unfindable_type(named).filter(|_| !first_uuids_or_hashes(first_chunk).is_empty())
+    }
+
+    /// UUIDs and hashes under a name that only the partner uses are ids that no request would find.
+    pub(super) fn unfindable_type(&self, named: &IdType) -> Option<String> {
+        let is_known =
+            named.is_well_known() || self.id_types.contains(named) || self.settings.id_types.contains_key(named);
+        (!is_known).then(|| {
             format!(
                 "{named} is not a known id type, and its ids are UUIDs or hashes, so requests would not find them. Say \
                  what they are with the feed's id_types setting, such as id_types = {{ {named} = \"idfa\" }}; if \

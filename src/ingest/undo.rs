@@ -108,8 +108,8 @@ impl Loader {
                 load.ledger_mut().change(&path, State::withdrawn);
                 load.handled.insert(path);
             }
-            // A day of pings has several types, so it cannot be withdrawn for one.
-            let days = load.ledger.rows().filter(|row| row.named.content == Content::Pings).map(|row| row.named.order.day);
+            // A day's folder has several types, so it cannot be withdrawn for one.
+            let days = load.ledger.rows().filter(|row| row.named.content.is_folder()).map(|row| row.named.order.day);
             if let Some(last) = days.max() {
                 load.ledger_mut().retired.insert(id_type.clone(), last);
             }

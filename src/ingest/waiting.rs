@@ -2,11 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::arrival::Arrival;
 use super::decide::Occasion;
 use super::ledger::Ledger;
 use super::load::{BEING_WRITTEN, Load};
-use crate::bucket::Object;
+use crate::bucket::{Bucket, Object};
 use crate::formats::layout::Content;
 
 /// A timed scan reads no file of a folder that has changed within this time.
@@ -17,10 +19,11 @@ const QUIET_IF_UNFINISHED: Duration = Duration::from_secs(15);
 const LONGEST_UPLOAD: Duration = Duration::from_secs(24 * 3600);
 
 const SETTLING: &str = "a day's full files replace all, so they wait until none has changed for";
+const UNMARKED: &str = "the day has no _SUCCESS file, so it waits for one, or until none of its files has changed for";
 
 /// Whether a delivery that waits for this reason will soon be read, with nobody's help.
 pub fn is_brief_wait(reason: &str) -> bool {
-    reason == BEING_WRITTEN || reason.starts_with(SETTLING)
+    reason == BEING_WRITTEN || reason.starts_with(SETTLING) || reason.starts_with(UNMARKED)
 }
 
 impl Load<'_> {
@@ -36,6 +39,8 @@ impl Load<'_> {
         } else if replaces_all && occasion != Occasion::Release && self.is_settling(unit) {
             let seconds = self.settings.settle.as_secs();
             Some(format!("{SETTLING} {seconds} s"))
+        } else if first.named.content == Content::Own {
+            self.why_own_day_waits(first, occasion)
         } else {
             unit.iter().any(|arrival| self.was_written_within(arrival, LEAST_QUIET)).then(|| BEING_WRITTEN.into())
         }
@@ -46,12 +51,23 @@ impl Load<'_> {
         self.scan_interval.is_some_and(|interval| self.was_written_within(arrival, interval.max(QUIET_IF_UNFINISHED)))
     }
 
-    /// Only a folder shows part of a file, and a GroundTruth day says by its `_SUCCESS` when it is whole.
+    fn why_own_day_waits(&mut self, day: &Arrival, occasion: Occasion) -> Option<String> {
+        let Some(success) = day.success() else {
+            if occasion != Occasion::Release && self.is_settling(&[day]) {
+                return Some(format!("{UNMARKED} {} s", self.settings.settle.as_secs()));
+            }
+            return self.was_written_within(day, LEAST_QUIET).then(|| BEING_WRITTEN.into());
+        };
+        // Tools that copy a folder send `_SUCCESS` among the first, and the files after it may not all have come.
+        let quiet = self.scan_interval?.max(QUIET_IF_UNFINISHED).min(self.settings.settle.max(LEAST_QUIET));
+        let is_coming = day.files.iter().any(|(_, object)| object.changed > success.changed && age(object) < quiet);
+        is_coming.then(|| BEING_WRITTEN.into())
+    }
+
+    /// Only a folder shows part of a file, and a day that has its `_SUCCESS` is whole.
     fn was_written_within(&self, arrival: &Arrival, time: Duration) -> bool {
-        let (bucket, object) = &arrival.files[0];
-        // A file that is dated far ahead by another machine's clock must not wait for that date.
-        let age = object.changed.elapsed().unwrap_or_else(|ahead| ahead.duration());
-        self.scan_interval.is_some() && bucket.is_folder() && arrival.named.content != Content::Pings && age < time
+        let is_recent = |(bucket, object): &(Bucket, Object)| bucket.is_folder() && age(object) < time;
+        self.scan_interval.is_some() && arrival.success().is_none() && arrival.files.iter().any(is_recent)
     }
 
     fn is_settling(&mut self, unit: &[&Arrival]) -> bool {
@@ -59,9 +75,12 @@ impl Load<'_> {
         ends.iter().any(|end| end.elapsed().unwrap_or_default() < self.settings.settle)
     }
 
-    /// The time by which a file was whole. The ledger keeps when a multipart upload was first listed, until it is read.
+    /// The time by which its files were whole. The ledger keeps when a multipart upload was first listed, until it is read.
     fn upload_end(&mut self, arrival: &Arrival) -> SystemTime {
-        let Object { changed, stamp, is_dated_by_start, .. } = &arrival.files[0].1;
+        let objects = || arrival.files.iter().map(|(_, object)| object);
+        let changed = &objects().map(|object| object.changed).max().unwrap_or(UNIX_EPOCH);
+        let is_dated_by_start = objects().any(|object| object.is_dated_by_start);
+        let stamp = &format!("{:016x}", xxh3_64(arrival.identity().concat().as_bytes()));
         let was_read = !arrival.is_new(Ledger::of(self.draft.base()).rows.get(arrival.path()));
         if !is_dated_by_start || was_read || self.settings.settle.is_zero() {
             return *changed;
@@ -72,4 +91,9 @@ impl Load<'_> {
         self.ledger_mut().first_listed.insert(arrival.path().to_owned(), (stamp.clone(), unix_s));
         (UNIX_EPOCH + Duration::from_secs(unix_s)).min(*changed + LONGEST_UPLOAD)
     }
+}
+
+/// A file that is dated far ahead by another machine's clock must not wait for that date.
+fn age(object: &Object) -> Duration {
+    object.changed.elapsed().unwrap_or_else(|ahead| ahead.duration())
 }

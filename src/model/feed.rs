@@ -7,6 +7,8 @@ pub enum Partner {
     Triton,
     LiveRamp,
     GroundTruth,
+    /// The team itself.
+    Own,
 }
 
 /// Which of Triton's two trees is read.
@@ -24,6 +26,7 @@ impl Partner {
             "triton" => Some(Partner::Triton),
             "liveramp" => Some(Partner::LiveRamp),
             "groundtruth" => Some(Partner::GroundTruth),
+            "own" => Some(Partner::Own),
             _ => None,
         }
     }

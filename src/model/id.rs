@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::const_xxh3;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use super::email::{ADDRESS_TYPE, EmailHash, HASH_TYPE};
 use super::text::is_missing;
 
 const MAX_OPAQUE_BYTES: usize = 256;
 const MAX_TYPE_BYTES: usize = 64;
 /// The advertising ids of Roku, Samsung, Vizio, LG and Fire TV, and hashed email addresses.
-const WELL_KNOWN: [&str; 6] = ["rida", "tifa", "vida", "lgudid", "amazon_advertising_id", "email_sha256"];
+const WELL_KNOWN: [&str; 6] = ["rida", "tifa", "vida", "lgudid", "amazon_advertising_id", HASH_TYPE];
 const MOBILE_SEED: u64 = const_xxh3::xxh3_64(b"maid");
 const IP_SEED: u64 = const_xxh3::xxh3_64(b"ip");
+const EMAIL_SEED: u64 = const_xxh3::xxh3_64(HASH_TYPE.as_bytes());
 const COOKIE_SEED: u64 = const_xxh3::xxh3_64(b"cookie");
 
 /// The low 80 bits of the xxh3-128 of a normalised id. Stored data depends on this never changing.
@@ -41,6 +43,10 @@ impl Key {
     #[inline]
     pub fn top(self, bits: u32) -> u64 {
         (self.0 >> (Key::BITS - bits)) as u64
+    }
+
+    pub fn of_email(hash: EmailHash) -> Result<Key, IdError> {
+        if hash.is_placeholder() { Err(IdError::Placeholder) } else { Ok(Key::of(&hash.hex(), EMAIL_SEED)) }
     }
 
     #[inline(always)]
@@ -101,6 +107,17 @@ impl Id {
     #[inline(always)]
     pub fn parse(text: &[u8]) -> Result<Id, IdError> {
         let (id_type, value) = Id::split(text)?;
+        Id::new(id_type, value)
+    }
+
+    /// An address of the type `email` becomes an `email_sha256`. The value has no spaces around it.
+    #[inline(always)]
+    pub fn new(id_type: IdType, value: &[u8]) -> Result<Id, IdError> {
+        if id_type.is_named(ADDRESS_TYPE)
+            && let Some(hash) = EmailHash::of_address(value)
+        {
+            return Ok(Id { id_type: IdType::email_hash(), key: Key::of_email(hash)? });
+        }
         Ok(Id { key: id_type.key(value)?, id_type })
     }
 
@@ -125,6 +142,37 @@ impl IdType {
             None => IdType::unusual(name),
             known => known,
         }
+    }
+
+    pub fn email_hash() -> IdType {
+        IdType::Other(HASH_TYPE.into())
+    }
+
+    /// Whether it is the type of this name, which has no variant of its own.
+    #[inline(always)]
+    pub fn is_named(&self, wanted: &str) -> bool {
+        matches!(self, IdType::Other(name) if **name == *wanted)
+    }
+
+    /// The hash that a value of one of the two email types is, or has.
+    pub fn hash_of(&self, value: &[u8]) -> Option<EmailHash> {
+        match self.name() {
+            HASH_TYPE => EmailHash::parse(value),
+            ADDRESS_TYPE => EmailHash::of_address(value),
+            _ => None,
+        }
+    }
+
+    /// Release 0.1.0 made the key of an address or its hash from the text as it was written. These are the other ids
+    /// under which it may have stored this listener, or its opt-out.
+    pub fn former_ids(&self, value: &[u8]) -> Vec<Id> {
+        let Some(hash) = self.hash_of(value) else { return vec![] };
+        let id = |id_type: IdType, text: &[u8]| Id { key: Key::of(text, xxh3_64(id_type.name().as_bytes())), id_type };
+        let mut ids = Vec::from(hash.other_spellings().map(|text| id(IdType::email_hash(), &text)));
+        if self.is_named(ADDRESS_TYPE) || value != hash.hex() {
+            ids.push(id(self.clone(), value));
+        }
+        ids
     }
 
     fn unusual(name: &[u8]) -> Option<IdType> {
@@ -175,6 +223,10 @@ impl IdType {
             IdType::Gaid | IdType::Idfa | IdType::Maid => MOBILE_SEED,
             IdType::Ip => return ip_key(value),
             IdType::Cookie => COOKIE_SEED,
+            IdType::Other(name) if **name == *HASH_TYPE => match EmailHash::parse(value) {
+                Some(hash) => return Key::of_email(hash),
+                None => EMAIL_SEED,
+            },
             IdType::Other(name) => xxh3_64(name.as_bytes()),
         };
         match (uuid_digits(value), self.is_mobile()) {

@@ -2,8 +2,10 @@
 
 pub mod blocks;
 mod coding;
+mod columns;
 mod day;
 mod delivery;
+pub mod email;
 mod entry;
 mod feed;
 mod id;
@@ -13,6 +15,7 @@ mod tally;
 mod text;
 
 pub use coding::{Bare, Coded, Head, Op, read_varint, write_group, write_varint};
+pub use columns::ColumnNames;
 pub use day::{Clock, Day, Second};
 pub use delivery::{Delivery, DeliveryState, Order, Report};
 pub use entry::{Effect, Entry, coalesce};

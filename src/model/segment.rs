@@ -30,6 +30,9 @@ pub struct Segment {
     pub name: String,
     /// The price for a thousand impressions, in millionths of a US dollar.
     pub cpm_micros: u64,
+    /// Its price was given as 0, and not left out. Triton's records always have a price, and never say this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_free: bool,
     pub active: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub company: String,

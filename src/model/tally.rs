@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::email::masked;
+
 /// How many places are kept for each cause.
 pub const SAMPLES: usize = 20;
 const SAMPLE_TEXT_BYTES: usize = 400;
@@ -51,7 +53,7 @@ pub struct Place {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub part: String,
     pub line: u64,
-    /// The start of the line. It may hold a raw id, so it is never serialised.
+    /// The start of the line, with email addresses masked. It may hold a raw id, so it is never serialised.
     #[serde(skip)]
     pub text: String,
 }
@@ -79,7 +81,9 @@ impl Tally {
         let finding = self.finding(kind, cause, remedy);
         finding.count += 1;
         if finding.places.len() < SAMPLES {
-            let text = String::from_utf8_lossy(&text[..text.len().min(SAMPLE_TEXT_BYTES)]).into_owned();
+            // An address that the sample cuts short is known only by the `@` beyond its end.
+            let mut text = masked(&String::from_utf8_lossy(&text[..text.len().min(2 * SAMPLE_TEXT_BYTES)]));
+            text.truncate(text.floor_char_boundary(SAMPLE_TEXT_BYTES));
             finding.places.push(Place { part: String::new(), line, text });
         }
     }

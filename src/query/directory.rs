@@ -96,7 +96,7 @@ impl Directory {
             let feed = feed.as_ref();
             let is_damaged = feed.is_some_and(|feed| feed.damage.is_some());
             let served = feed.filter(|_| !is_damaged && !accounts.is_empty());
-            let served = served.map(|feed| ServedFeed::new(feed, self.served.get(name)));
+            let served = served.map(|feed| ServedFeed::new(feed, settings.feed(name).pricing, self.served.get(name)));
             match &served {
                 Some(feed) => self.served.insert_mut(name.clone(), feed.served.clone()),
                 None => _ = self.served.remove_mut(name),

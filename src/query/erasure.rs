@@ -10,6 +10,7 @@ use ahash::AHashMap;
 
 use crate::formats::exported::unquoted;
 use crate::formats::id_shape::{flaw, is_uuid_or_hash};
+use crate::model::email::{ADDRESS_TYPE, EmailHash, HASH_TYPE};
 use crate::model::{Id, IdType, Key, Second, uuid_digits};
 use crate::settings::Settings;
 use crate::store::{Feed, KeyRange, Memberships};
@@ -38,6 +39,8 @@ struct Asked<'a> {
     id: Id,
     /// Without any quotes around it.
     value: &'a str,
+    /// The type as it was written, which for an email address is not that of `id`.
+    named: IdType,
 }
 
 impl Erasure {
@@ -58,8 +61,11 @@ impl Erasure {
             Erasure { keys: is_stored.keys().copied().collect(), ids: asked.len() as u64, ..Erasure::default() };
         for (asked, keys) in asked.iter().zip(keys) {
             let is_found = keys.iter().any(|key| is_stored[key]);
-            let doubt =
-                if asked.is_of_known_type(&in_use) { asked.oddity().filter(|_| !is_found) } else { Some(UNKNOWN_TYPE) };
+            let doubt = match asked.is_of_known_type(&in_use) {
+                _ if asked.id.id_type.is_named(ADDRESS_TYPE) && !is_found => Some(WRONG_SHAPE),
+                true => asked.oddity().filter(|_| !is_found),
+                false => Some(UNKNOWN_TYPE),
+            };
             erasure.found += u64::from(is_found);
             erasure.doubts.extend(doubt.map(|cause| (asked.index, cause)));
         }
@@ -69,7 +75,9 @@ impl Erasure {
 
 impl Asked<'_> {
     fn read(index: usize, text: &str) -> Option<Asked<'_>> {
-        Some(Asked { index, id: Id::parse(text.as_bytes()).ok()?, value: unquoted(text.split_once(':')?.1) })
+        let (named, value) = (Id::split(text.as_bytes()).ok()?.0, unquoted(text.split_once(':')?.1));
+        let hashed = named.hash_of(value.as_bytes()).and_then(|_| Id::new(named.clone(), value.as_bytes()).ok());
+        Some(Asked { index, id: hashed.or_else(|| Id::parse(text.as_bytes()).ok())?, value, named })
     }
 
     fn is_of_known_type(&self, in_use: &BTreeSet<IdType>) -> bool {
@@ -80,9 +88,15 @@ impl Asked<'_> {
     fn keys(&self, in_use: &BTreeSet<IdType>, meanings: &BTreeSet<(&IdType, &IdType)>) -> Vec<Key> {
         let (own_type, value) = (&self.id.id_type, self.value);
         let mut keys = vec![self.id.key];
-        let mut add = |id_type: &IdType, spelling: &str| keys.extend(id_type.key(spelling.as_bytes()));
-        add(own_type, value);
-        meanings.iter().filter(|(name, _)| *name == own_type).for_each(|(_, meaning)| add(meaning, value));
+        let mut add = |id_type: &IdType, spelling: &str| {
+            keys.extend(id_type.key(spelling.as_bytes()));
+            let former = id_type.former_ids(spelling.as_bytes()).into_iter();
+            keys.extend(former.filter(|id| in_use.contains(&id.id_type)).map(|id| id.key));
+        };
+        add(&self.named, value);
+        meanings.iter().filter(|(name, _)| **name == self.named).for_each(|(_, meaning)| add(meaning, value));
+        let hex = self.named.hash_of(value.as_bytes()).map(EmailHash::hex);
+        let value = hex.as_ref().and_then(|hex| str::from_utf8(hex).ok()).unwrap_or(value);
         if is_uuid_or_hash(value.as_bytes()) {
             let (lower, upper) = (value.to_ascii_lowercase(), value.to_ascii_uppercase());
             // A type that is unknown, or of unknown platform, may be a TV's.
@@ -113,7 +127,8 @@ impl Asked<'_> {
             value.matches('-').count() == 4 && value.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
         match id_type {
             IdType::Ip => None,
-            IdType::Other(name) if &**name == "email_sha256" => (!is_whole || value.len() != 64).then_some(WRONG_SHAPE),
+            _ if self.named.hash_of(value.as_bytes()).is_some() => None,
+            _ if id_type.is_named(HASH_TYPE) => Some(WRONG_SHAPE),
             IdType::Other(_) if id_type.is_well_known() => (!is_whole || value.len() > 36).then_some(WRONG_SHAPE),
             _ if is_whole => None,
             _ if let Some(flaw) = flaw(id_type, value.as_bytes()) => Some(flaw.cause),

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use super::directory::{Account, Holdings};
 use super::served::ServedFeed;
-use crate::model::{Day, Id, Key, Second, SegmentNo};
+use crate::model::email::HASH_TYPE;
+use crate::model::{Day, Id, Key, Partner, Second, SegmentNo};
 use crate::store::{Dataset, EventsFeed, Memberships, OptOuts, Pack};
 use crate::system::Lines;
 
@@ -21,6 +22,8 @@ const BURST_PROBES: usize = 32;
 #[derive(Default)]
 pub struct Lookups<'a> {
     ids: Vec<Id>,
+    /// The keys that release 0.1.0 may have given some of those ids, each with its id's place.
+    former_keys: Vec<(usize, Key)>,
     probes: Vec<Probe<'a>>,
     /// How many probes have had their buckets prefetched, and their entries.
     prefetched: (usize, usize),
@@ -55,13 +58,22 @@ impl<'a> Lookups<'a> {
         Lookups { ids, probes, numbers, lines: Lines::default(), ..Lookups::default() }
     }
 
-    /// Queues the listener who has these ids, leaving out those that `read` cannot read.
+    /// Queues the listener who has these ids, leaving out those that `read` cannot read. It also gives each as it was
+    /// written, if that is known.
     #[inline(always)]
-    pub fn push<T>(&mut self, account: Account<'a>, ids: &[T], read: impl Fn(&T) -> Option<Id>) -> Listener<'a> {
+    pub fn push<T>(
+        &mut self,
+        account: Account<'a>,
+        ids: &[T],
+        read: impl Fn(&T) -> Option<(Id, &[u8])>,
+    ) -> Listener<'a> {
         let (first_id, first_probe) = (self.ids.len(), self.probes.len());
         self.opt_outs = Some(account.opt_outs);
         for id in ids {
-            let Some(id) = read(id) else { continue };
+            let Some((id, text)) = read(id) else { continue };
+            if id.id_type.is_named(HASH_TYPE) {
+                self.push_former(account.holdings, text);
+            }
             account.holdings.for_each_candidate(
                 &id,
                 #[inline(always)]
@@ -100,6 +112,7 @@ impl<'a> Lookups<'a> {
     #[inline]
     pub fn clear(&mut self) {
         self.ids.clear();
+        self.former_keys.clear();
         self.probes.clear();
         self.of_events.clear();
         self.prefetched = (0, 0);
@@ -113,7 +126,10 @@ impl<'a> Lookups<'a> {
     /// Whether any of a listener's ids has opted out.
     #[inline(always)]
     pub fn is_erased(&self, listener: &Listener) -> bool {
-        self.ids(listener).iter().any(|id| listener.account.opt_outs.contains(id.key))
+        let opt_outs = listener.account.opt_outs;
+        let former = &self.former_keys[self.former_keys.partition_point(|(id, _)| *id < listener.ids.start)..];
+        self.ids(listener).iter().any(|id| opt_outs.contains(id.key))
+            || former.iter().take_while(|(id, _)| *id < listener.ids.end).any(|(_, key)| opt_outs.contains(*key))
     }
 
     /// Gives `sink` each feed that has unexpired segments for a listener, with its place among the account's feeds.
@@ -159,6 +175,19 @@ impl<'a> Lookups<'a> {
                 self.numbers.dedup();
             }
             sink(place, feed, &mut self.numbers);
+        }
+    }
+
+    /// Only LiveRamp's files could have email addresses and their hashes in release 0.1.0.
+    #[inline(never)]
+    fn push_former(&mut self, holdings: &'a Holdings, text: &[u8]) {
+        for id in Id::split(text).iter().flat_map(|(id_type, value)| id_type.former_ids(value)) {
+            self.former_keys.push((self.ids.len(), id.key));
+            holdings.for_each_candidate(&id, |feed, dataset| {
+                if Partner::of(holdings.feeds[feed].name()) == Some(Partner::LiveRamp) {
+                    self.probes.push(Probe { key: id.key, dataset: Some(dataset), feed });
+                }
+            });
         }
     }
 
@@ -250,7 +279,7 @@ impl Account<'_> {
     /// Looks one listener up by itself, as [`Lookups::read`] does.
     pub fn lookup(self, ids: &[Id], now: Second, mut sink: impl FnMut(&ServedFeed, &[SegmentNo])) {
         let mut lookups = Lookups::default();
-        let listener = lookups.push(self, ids, |id| Some(id.clone()));
+        let listener = lookups.push(self, ids, |id| Some((id.clone(), &[])));
         lookups.read(&listener, (now.day(), now), |_, feed, numbers| sink(feed, numbers));
     }
 }

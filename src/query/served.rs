@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::witnesses::Witnesses;
 use crate::model::{Partner, Second, SegmentNo, write_varint};
+use crate::settings::Pricing;
 use crate::store::{Catalog, Feed};
 
 const SLOT_BYTES: usize = 16;
@@ -17,6 +18,7 @@ const LONG: u8 = u8::MAX;
 pub struct ServedFeed {
     feed: Arc<Feed>,
     pub served: Arc<Served>,
+    pub pricing: Pricing,
     pub(super) witnesses: Arc<Witnesses>,
 }
 
@@ -49,7 +51,7 @@ pub fn serves_id(feed: &Feed, id: &str) -> bool {
 
 impl ServedFeed {
     /// It reuses `earlier` if the feed's segments and taxonomy are the same, and builds on it if it has only gained some.
-    pub(super) fn new(feed: &Arc<Feed>, earlier: Option<&Arc<Served>>) -> ServedFeed {
+    pub(super) fn new(feed: &Arc<Feed>, pricing: Pricing, earlier: Option<&Arc<Served>>) -> ServedFeed {
         let served = match earlier {
             Some(earlier) if Arc::ptr_eq(&earlier.catalog, &feed.catalog) => earlier.clone(),
             Some(earlier) if feed.catalog.has_grown_from(&earlier.catalog) => {
@@ -57,7 +59,7 @@ impl ServedFeed {
             }
             _ => Arc::new(Served::empty(feed).grown(feed)),
         };
-        ServedFeed { feed: feed.clone(), served, witnesses: Arc::default() }
+        ServedFeed { feed: feed.clone(), served, pricing, witnesses: Arc::default() }
     }
 
     /// See [`Feed::for_counting`].
@@ -214,9 +216,9 @@ impl Served {
     }
 }
 
-/// LiveRamp's segments are served with or without a record in its taxonomy, and an events feed has none.
+/// LiveRamp's segments and a team's own are served with or without a record in a taxonomy, and an events feed has none.
 fn serves_unlisted(feed: &Feed) -> bool {
-    Partner::of(feed.name()) == Some(Partner::LiveRamp) || feed.events.is_some()
+    matches!(Partner::of(feed.name()), Some(Partner::LiveRamp | Partner::Own)) || feed.events.is_some()
 }
 
 fn is_served(catalog: &Catalog, serves_unlisted: bool, id: &str) -> bool {

@@ -8,7 +8,7 @@ use super::expression::{TermNo, Terms};
 use super::served::{Served, ServedFeed};
 use super::witnesses::Witness;
 use crate::model::{Day, IdType, Key, SegmentNo};
-use crate::settings::Settings;
+use crate::settings::{Pricing, Settings};
 use crate::store::OptOuts;
 
 pub(super) const NEVER: Day = Day(u16::MAX);
@@ -51,6 +51,7 @@ pub struct Supply {
     /// The same for each excluded segment. One that may be empty never expires.
     pub(super) exclusions: BTreeMap<TermNo, Day>,
     served: Result<Arc<Served>, Unavailable>,
+    pricing: Pricing,
     /// The first day on which none of the feed's listeners is known to be served.
     feed_expires: Day,
     /// The listeners who vouch for those days.
@@ -118,7 +119,7 @@ impl Supply {
             None if exclusion != Some(&NEVER) => return Err(Unavailable::Unnamed),
             None => {}
         }
-        let cpm_micros = record.map_or(0, |record| record.cpm_micros);
+        let cpm_micros = self.pricing.cpm_micros(record);
         Ok(Offer { segment: served.catalog.ids.number(id), cpm_micros, feed_expires: self.feed_expires })
     }
 
@@ -134,7 +135,14 @@ impl Supply {
             let lasts = |id| if feed.served.serves_id(id) || may_be_empty.contains(id) { NEVER } else { Day(0) };
             let exclusions = excluded.into_iter().map(|(term, id)| (term, lasts(id))).collect();
             let (served, feed_expires) = (Ok(feed.served.clone()), NEVER);
-            return Supply { expiries: vec![], exclusions, served, feed_expires, witnesses: vec![] };
+            return Supply {
+                expiries: vec![],
+                exclusions,
+                served,
+                pricing: feed.pricing,
+                feed_expires,
+                witnesses: vec![],
+            };
         }
         let (mut exclusions, mut searched, mut numbers) = (BTreeMap::new(), vec![], vec![]);
         for (term, id) in excluded {
@@ -155,7 +163,7 @@ impl Supply {
         let expiries = id_types.into_iter().cloned().zip(of_types.iter().map(expires)).collect();
         let feed_expires = of_types.iter().map(expires).max().unwrap_or(Day(0));
         let witnesses = of_segments.iter().chain(&of_types).flatten().map(|witness| witness.key).collect();
-        Supply { expiries, exclusions, served: Ok(feed.served.clone()), feed_expires, witnesses }
+        Supply { expiries, exclusions, served: Ok(feed.served.clone()), pricing: feed.pricing, feed_expires, witnesses }
     }
 
     fn none(why: Unavailable) -> Supply {
@@ -163,6 +171,7 @@ impl Supply {
             expiries: vec![],
             exclusions: BTreeMap::new(),
             served: Err(why),
+            pricing: Pricing::default(),
             feed_expires: Day(0),
             witnesses: vec![],
         }
@@ -173,6 +182,6 @@ impl PartialEq for Supply {
     fn eq(&self, other: &Supply) -> bool {
         let [mine, theirs] =
             [self, other].map(|supply| (supply.served.as_ref().map(Arc::as_ptr), &supply.expiries, &supply.exclusions));
-        mine == theirs
+        mine == theirs && self.pricing == other.pricing
     }
 }

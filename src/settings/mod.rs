@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::model::{Environment, IdType, decoded, owner};
+use crate::formats::price::parse_micros;
+use crate::model::{ColumnNames, Environment, IdType, Partner, Segment, decoded, owner};
 pub use pattern::Pattern;
 use pattern::Patterns;
 
@@ -68,14 +69,26 @@ pub struct FeedSettings {
     pub id_types: Arc<BTreeMap<IdType, IdType>>,
     /// The segments that pause no campaign for having no listeners.
     pub may_be_empty: Arc<BTreeSet<String>>,
+    /// What the columns of a team's own files hold.
+    pub columns: Arc<ColumnNames>,
+    pub pricing: Pricing,
 }
 
-/// What a Triton full file means for the listeners that it does not name.
+/// Gives each of a feed's segments its price.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pricing {
+    /// For segments that have none, in millionths of a US dollar for a thousand impressions.
+    default_micros: u64,
+}
+
+/// What a Triton full file, or a day of a team's own files, does to what came before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Full {
     OverwriteListeners,
     ReplaceAll,
+    /// It takes nothing away. Each segment lasts for `ttl_days` after the last file that gave it to the listener.
+    Add,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -124,6 +137,17 @@ struct FeedOverrides {
     quiet_after: Option<Duration>,
     id_types: Option<Arc<BTreeMap<IdType, IdType>>>,
     may_be_empty: Option<Arc<BTreeSet<String>>>,
+    columns: Option<Arc<ColumnNames>>,
+    #[serde(deserialize_with = "some_price")]
+    price: Option<Pricing>,
+}
+
+impl Pricing {
+    /// `record` is what the feed's taxonomy has for the segment.
+    pub fn cpm_micros(self, record: Option<&Segment>) -> u64 {
+        let priced = record.filter(|record| record.cpm_micros > 0 || record.is_free);
+        priced.map_or(self.default_micros, |record| record.cpm_micros)
+    }
 }
 
 impl FeedSettings {
@@ -171,13 +195,16 @@ impl Settings {
         let overrides = self.overrides.get_or_init(|| Patterns::new(self.feeds.clone().into_iter().collect()));
         let mut matching = overrides.matching(feed);
         matching.sort_by_key(|(pattern, _)| (pattern.precedence(), pattern));
+        let partner = Partner::of(feed);
         let defaults = FeedSettings {
             ttl_days: 35,
-            full: Full::OverwriteListeners,
+            full: if partner == Some(Partner::Own) { Full::ReplaceAll } else { Full::OverwriteListeners },
             settle: Duration::from_secs(15 * 60),
             quiet_after: Duration::from_secs(6 * 3600),
             id_types: Arc::default(),
             may_be_empty: Arc::default(),
+            columns: Arc::default(),
+            pricing: Pricing::default(),
         };
         matching.into_iter().fold(defaults, |settings, (_, set)| FeedSettings {
             ttl_days: set.ttl_days.unwrap_or(settings.ttl_days),
@@ -186,6 +213,9 @@ impl Settings {
             quiet_after: set.quiet_after.unwrap_or(settings.quiet_after),
             id_types: set.id_types.clone().unwrap_or(settings.id_types),
             may_be_empty: set.may_be_empty.clone().unwrap_or(settings.may_be_empty),
+            columns: set.columns.clone().unwrap_or(settings.columns),
+            // Triton serves only listed segments, and each of those has a price.
+            pricing: set.price.filter(|_| partner != Some(Partner::Triton)).unwrap_or(settings.pricing),
         })
     }
 
@@ -225,6 +255,7 @@ impl Settings {
         {
             return Err(format!("id_types is for a partner's own names, and {built_in} already has a meaning"));
         }
+        self.feeds.values().flat_map(|set| &set.columns).try_for_each(|columns| columns.validate())?;
         let mut owners = BTreeMap::new();
         for (name, client) in &self.clients {
             if !client.admin && client.accounts.is_empty() && client.writes.is_empty() {
@@ -293,6 +324,11 @@ impl TryFrom<String> for TokenHash {
 
 fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+fn some_price<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Pricing>, D::Error> {
+    let micros = parse_micros(&f64::deserialize(deserializer)?.to_string());
+    micros.map(|default_micros| Some(Pricing { default_micros })).map_err(|wrong| de::Error::custom(wrong.cause))
 }
 
 #[cfg(test)]

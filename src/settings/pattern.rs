@@ -81,12 +81,14 @@ impl TryFrom<String> for Pattern {
             let folders = if Partner::of(feed) == Some(Partner::Triton) { 3 } else { 2 };
             parts.len() == folders && fits(parts[0], feed.trim_end_matches('/'))
         };
-        if ["triton/", "liveramp/", "groundtruth/", "events/"].into_iter().any(could_match) && !parts.contains(&"") {
+        if ["triton/", "liveramp/", "groundtruth/", "own/", "events/"].into_iter().any(could_match)
+            && !parts.contains(&"")
+        {
             return Ok(Pattern(text));
         }
         Err(format!(
             "{text:?} can match no feed: feeds are named triton/PROVIDER/PUBLISHER, liveramp/ADVERTISER, \
-             groundtruth/PARTNER or events/NAME, and * stays inside one folder name"
+             groundtruth/PARTNER, own/NAME or events/NAME, and * stays inside one folder name"
         ))
     }
 }

@@ -100,7 +100,7 @@ impl Monitor {
         feeds.retain(|feed| search.finds(&[&feed.name, feed.state.name()]));
         let (deliveries, omitted_deliveries) = deliveries.list(&search);
         let Largest { segments, omitted: omitted_segments, uncounted_feeds } =
-            self.census.largest(&serving.directory, self.node.clock.now(), &search);
+            self.census.largest(&serving.directory, &serving.setup.config.settings, self.node.clock.now(), &search);
         campaigns.retain(|counts| search.finds(&[&counts.account]));
         let mut paused = campaigns::paused(&serving.campaigns, summary.today, &search);
         let paused_campaigns = paused.by_ref().take(MAX_LISTED).collect();

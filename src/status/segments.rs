@@ -12,6 +12,7 @@ use super::search::Search;
 use crate::model::{Day, Second, SegmentNo};
 use crate::query::sizes::{Sizes, segment_sizes};
 use crate::query::{Directory, serves_id};
+use crate::settings::Settings;
 use crate::store::Feed;
 
 const MAX_SEGMENTS_LISTED: usize = 100;
@@ -43,7 +44,7 @@ pub(super) struct Largest {
 }
 
 impl Census {
-    pub fn largest(&self, directory: &Directory, now: Second, search: &Search) -> Largest {
+    pub fn largest(&self, directory: &Directory, settings: &Settings, now: Second, search: &Search) -> Largest {
         let today = now.day();
         let (view, opt_outs, started) = (&*directory.view, &directory.log.opt_outs, Instant::now());
         let count =
@@ -79,7 +80,7 @@ impl Census {
                 feed: feed.name().to_owned(),
                 id: id.to_owned(),
                 name: record.map(|record| record.name.clone()),
-                cpm_micros: record.map_or(0, |record| record.cpm_micros),
+                cpm_micros: settings.feed(feed.name()).pricing.cpm_micros(record),
                 served: serves_id(feed, id),
                 listeners,
                 sampled: sizes.as_ref().is_some_and(|sizes| sizes.is_sampled()),

@@ -228,13 +228,13 @@ impl Draft<'_> {
     }
 
     /// How many listeners a day's runs that replace all would drop, and of how many unexpired on that day. `new` are
-    /// the runs being read now, which stand in for their earlier selves.
-    pub fn would_drop(&self, id_type: &IdType, day: Day, new: &[(&Order, &Stored)]) -> Result<(u64, u64)> {
+    /// the deliveries being read now, each with any run of this type, which stand in for their earlier selves.
+    pub fn would_drop(&self, id_type: &IdType, day: Day, new: &[(&Order, Option<&Stored>)]) -> Result<(u64, u64)> {
         let Some(history) = self.state.datasets.get(id_type) else { return Ok((0, 0)) };
         let (table, runs) = history.before(day);
         let is_kept =
             |run: &&Run| run.order.day == day && !run.order.incremental && new.iter().all(|new| *new.0 != run.order);
-        let named = history.active().filter(is_kept).map(|run| &run.file).chain(new.iter().map(|new| new.1));
+        let named = history.active().filter(is_kept).map(|run| &run.file).chain(new.iter().filter_map(|new| new.1));
         let named = named.map(|file| Pack::open(&self.folder, file)).collect::<Result<Vec<_>>>()?;
         Ok(Merge::open(&self.folder, table, &runs, self.state.ttl_days)?.count_unnamed(&named, day.min(self.today)))
     }

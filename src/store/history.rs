@@ -32,6 +32,9 @@ pub struct Run {
     pub file: Stored,
     /// It replaces all: what is dated before its day counts as expired.
     pub floor: bool,
+    /// It is empty, and stands for a delivery that replaces all but has no id of this type.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_filler: bool,
     /// The store's count of daily folds when it was applied.
     pub applied_fold: u32,
     /// It is kept only so that it can be released.

@@ -15,6 +15,7 @@ mod error;
 mod events;
 mod feed;
 mod filter;
+mod floors;
 mod format1;
 mod gather;
 mod history;

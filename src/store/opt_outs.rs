@@ -15,7 +15,7 @@ use super::error::Result;
 use super::gather::Gather;
 use super::pack::{KeyRange, Pack, Residence};
 use super::pack_writer::{Outline, range_bits, write_pack};
-use crate::model::{Coded, Key};
+use crate::model::{Coded, Id, IdType, Key};
 
 /// A table stays apart while it has more than this many times the keys of all that is smaller.
 const TABLE_RATIO: u64 = 8;
@@ -50,6 +50,13 @@ impl OptOuts {
     pub fn contains(&self, key: Key) -> bool {
         let is_recent = !self.recent.keys.is_empty() && self.recent.keys.contains(&key);
         is_recent || (!self.tables.is_empty() && self.packs().any(|pack| pack.get(key).is_some()))
+    }
+
+    /// One of [`IdType::former_ids`] that has opted out.
+    #[inline(always)]
+    pub fn former_id(&self, id_type: &IdType, value: &[u8]) -> Option<Id> {
+        let may_have = matches!(id_type, IdType::Other(_)) && self.count() > 0;
+        may_have.then(|| id_type.former_ids(value).into_iter().find(|id| self.contains(id.key)))?
     }
 
     /// The tables that [`OptOuts::contains`] reads.

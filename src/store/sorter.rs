@@ -78,6 +78,10 @@ impl BatchBuilder {
         self.places.push((key.top(PART_BITS) as u16, (self.entries.len() - start) as u32));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
     pub fn take(&mut self) -> Batch {
         let mut starts = Box::new([0; PARTS + 1]);
         self.places.iter().for_each(|&(part, len)| starts[usize::from(part)] += len);
@@ -142,6 +146,11 @@ impl<'a> Sorter<'a> {
         self.records == 0
     }
 
+    /// The memory that a spill would free.
+    pub fn held_bytes(&self) -> u64 {
+        self.batch_bytes
+    }
+
     /// Writes the run, without listeners who have opted out.
     pub fn finish(mut self) -> Result<Stored> {
         if self.spill_bytes > SPLIT_FINER_FROM_BYTES && !self.batches.is_empty() {
@@ -152,7 +161,7 @@ impl<'a> Sorter<'a> {
         self.write(Outline { kind: FileKind::Run, max_keys: self.records, range_bits, usual: self.usual }, &self.spills)
     }
 
-    fn spill(&mut self) -> Result<()> {
+    pub fn spill(&mut self) -> Result<()> {
         let max_keys = self.batches.iter().map(|batch| batch.records).sum();
         let range_bits = range_bits(self.batch_bytes).min(PART_BITS);
         let stored = self.write(Outline { kind: FileKind::Spill, max_keys, range_bits, usual: self.usual }, &[])?;

@@ -35,7 +35,11 @@ impl Draft<'_> {
         let old =
             |run: &Run| run.order.day.plus(history_days) < today && folds - run.applied_fold > history_days.into();
         let (mut folded, mut taxonomy) = (Folded::default(), self.state().taxonomy.clone());
-        folded.add(taxonomy.fold_leading(old, today, |base, runs, _| Taxonomy::merge(&self.folder, base, runs)));
+        // A taxonomy with no date is edited in place, so it must stay replaceable.
+        let is_dated_and_old = |run: &Run| run.order.day != Day::default() && old(run);
+        folded.add(
+            taxonomy.fold_leading(is_dated_and_old, today, |base, runs, _| Taxonomy::merge(&self.folder, base, runs)),
+        );
         self.state_mut().taxonomy = taxonomy;
         for id_type in Vec::from_iter(self.state().datasets.keys().cloned()) {
             folded.add(self.fold_dataset(&id_type, old));

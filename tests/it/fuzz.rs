@@ -92,7 +92,8 @@ fn listener_rows_read_the_same_by_the_fast_path_and_the_slow() {
                     id_type: &id_type,
                     segment_ids: &segment_ids,
                     is_listed: &|_| false,
-                    is_erased_by_name: None,
+                    is_erased_otherwise: None,
+                    full: segmentd::model::Op::Set,
                 },
                 Parser::default(),
             );
@@ -139,7 +140,10 @@ fn a_path_reaches_only_a_feed_that_it_names() {
         if let Layout::Delivery(named) = recognize(&path, Environment::Prod) {
             assert!(path.starts_with(&named.order.path) && path.contains(named.feed.split_once('/').unwrap().1));
         }
-        assert!(recognize_alone(&path, Day(1)).is_none_or(|named| !named.feed.contains('/')));
+        assert!(
+            recognize_alone(&path, Day(1), || true)
+                .is_none_or(|named| named.feed == "own/NAME" || !named.feed.contains('/'))
+        );
     });
 }
 

@@ -29,6 +29,7 @@ mod imports;
 mod limits;
 mod model;
 mod numbered;
+mod own;
 mod page;
 mod partners;
 mod played;

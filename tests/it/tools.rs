@@ -113,12 +113,13 @@ fn a_load_test_fails_on_errors_on_empty_answers_and_on_a_missed_p99() {
 }
 
 #[test]
-fn the_demo_serves_all_three_partners_and_events_and_the_commands_that_it_prints_work() {
+fn the_demo_serves_all_kinds_of_feed_and_the_commands_that_it_prints_work() {
     let site = Site::new();
     let mut demo = Server::start(segmentd().arg("demo").env("TMPDIR", site.data().parent().unwrap()), &site);
     demo.wait_ready();
     let text = |name: &str| demo.printed[name].as_str().unwrap().to_owned();
-    assert_eq!(feeds(demo.lookup(&text("account"), &[&text("id")])).len(), 4);
+    assert_eq!(feeds(demo.lookup(&text("account"), &[&text("id")])).len(), 5);
+    assert_eq!(demo.lookup(&text("account"), &["email:Listener0@example.com"]), ["own/customers:subscribers"]);
 
     for command in demo.printed["commands"].as_array().unwrap().iter().map(|command| command.as_str().unwrap()) {
         if !command.starts_with("grpcurl") || on_path(&["grpcurl"]).is_some() {

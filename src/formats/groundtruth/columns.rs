@@ -115,6 +115,13 @@ impl Columns {
     }
 }
 
+/// Whether one of a text's first lines names a column that only pings have, whatever separates it from the others.
+pub fn names_pings(first_chunk: &[u8]) -> bool {
+    let mut names =
+        cells::lines(first_chunk).take(50).flat_map(|line| line.split(|byte| b",;|\t ".contains(byte))).map(name);
+    names.any(|name| matches!(&*name, "exptimestamp" | "uidtype"))
+}
+
 fn name(cell: &[u8]) -> String {
     header_name(&String::from_utf8_lossy(cell))
 }

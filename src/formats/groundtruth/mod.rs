@@ -13,7 +13,7 @@ mod split;
 #[cfg(test)]
 mod tests;
 
-pub use columns::{Columns, Header};
+pub use columns::{Columns, Header, names_pings};
 pub use ping::{Pings, REPEATED_HEADER, Sighting, breaks_spec, read_pings};
 pub use records::last_record_start;
 pub use rules::Rules;

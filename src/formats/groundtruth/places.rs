@@ -213,6 +213,7 @@ impl Features {
             }
             let segment = &mut self.segments[number as usize];
             segment.cpm_micros = segment.cpm_micros.max(cpm_micros);
+            segment.is_free |= cpm_micros == 0 && !properties["price"].is_null();
             // One shop's name would mislead for a segment of many, so where names differ the id serves.
             if !name.is_empty() && segment.name != name {
                 segment.name = if segment.name.is_empty() { name.clone() } else { segment.id.clone() };

@@ -4,7 +4,7 @@
 
 use super::columns::Columns;
 use super::split::{Split, has_open_quote};
-use crate::formats::cells;
+use crate::formats::cells::{self, offset};
 
 /// A row spans at most this many lines.
 const MOST_LINES: usize = 32;
@@ -61,8 +61,4 @@ pub fn last_record_start(chunk: &[u8], columns: &Columns) -> Option<usize> {
         last = (further_lines > 0).then(|| offset(chunk, row)).or(last);
     }
     last.filter(|start| chunk.len() - start < chunk.len() / 2)
-}
-
-fn offset(text: &[u8], part: &[u8]) -> usize {
-    part.as_ptr().addr() - text.as_ptr().addr()
 }

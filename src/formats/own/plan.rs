@@ -1,0 +1,255 @@
+//! Works out from their names what a file's columns hold, and where its segments come from.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+
+use super::names::is_made_by_machine;
+use crate::formats::cells::header_name;
+use crate::formats::id_shape::is_uuid_or_hash;
+use crate::model::email::{ADDRESS_TYPE, EmailHash, masked};
+use crate::model::{ColumnNames, IdType, is_segment_id, printable};
+
+/// A message lists this many of a file's columns.
+const LISTED: usize = 30;
+const NAME_CHARS: usize = 64;
+/// What Spark and Hive write in a folder's name for a null.
+const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// A feed's settings on names.
+#[derive(Clone, Copy)]
+pub struct Naming<'a> {
+    pub columns: &'a ColumnNames,
+    pub id_types: &'a BTreeMap<IdType, IdType>,
+}
+
+/// What a column holds. A row's cells are read in this order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The type of the row's `TypedId`.
+    TypeOfId,
+    TypedId,
+    /// The type is named as the file names it, so it may be `email` or a key of `id_types`.
+    Id(IdType),
+    Segments,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Column(usize),
+    /// The same for every row. It comes from the file's path.
+    Constant(String),
+}
+
+/// How to read one file's rows.
+#[derive(Debug)]
+pub struct Plan {
+    pub(super) steps: Vec<(Role, Source)>,
+    /// No column has segments, so the file's name is one.
+    pub(super) is_named_for_segment: bool,
+    pub uses: Vec<ColumnUse>,
+}
+
+/// How a column was understood, in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ColumnUse {
+    pub column: String,
+    pub read_as: String,
+}
+
+impl Naming<'_> {
+    pub(super) fn role(&self, column: &str) -> Option<Role> {
+        let name = header_name(column);
+        if let Some((_, meaning)) = self.columns.meanings().find(|(own, _)| header_name(own) == name) {
+            return self
+                .role_by_name(&header_name(meaning))
+                .or_else(|| IdType::parse(meaning.as_bytes()).map(Role::Id));
+        }
+        self.role_by_name(&name)
+    }
+
+    /// Whether a line of text may be a header that has an id column.
+    pub(super) fn is_header(&self, names: &[String]) -> bool {
+        let roles = Vec::from_iter(names.iter().filter_map(|name| self.role(name)));
+        let has_pair = roles.contains(&Role::TypedId) && roles.len() > 1;
+        (has_pair || roles.iter().any(|role| matches!(role, Role::Id(_)))) && !names.iter().any(|name| is_an_id(name))
+    }
+
+    fn role_by_name(&self, name: &str) -> Option<Role> {
+        Some(match name {
+            "id" => Role::TypedId,
+            "idtype" => Role::TypeOfId,
+            "segment" | "segments" | "segmentid" | "segmentids" => Role::Segments,
+            ADDRESS_TYPE => Role::Id(IdType::Other(ADDRESS_TYPE.into())),
+            _ => {
+                let built_in = IdType::parse(name.as_bytes()).filter(IdType::is_well_known);
+                let configured = self.id_types.iter().flat_map(|(own, meaning)| [own.clone(), meaning.clone()]);
+                let mut others = IdType::other_well_known().chain(configured);
+                Role::Id(built_in.or_else(|| others.find(|id_type| header_name(id_type.name()) == name))?)
+            }
+        })
+    }
+}
+
+impl Plan {
+    /// `part` is the file's path below its day's folder. A folder named `KEY=VALUE` in it serves as a column.
+    pub(super) fn new(naming: Naming, names: &[String], part: &str) -> Result<Plan, String> {
+        let (folders, file_name) = part.rsplit_once('/').unwrap_or(("", part));
+        let mut found =
+            Vec::from_iter((0..).zip(names).map(|(at, name)| (shown(name), naming.role(name), Source::Column(at))));
+        for (key, value) in folders.split('/').filter_map(|folder| folder.split_once('=')) {
+            let role = naming.role(key).filter(|role| matches!(role, Role::Segments | Role::TypeOfId));
+            let value = if value == NULL_FOLDER { "".into() } else { percent_decode_str(value).decode_utf8_lossy() };
+            found.push((format!("the folder {}=", shown(key)), role, Source::Constant(value.into_owned())));
+        }
+        // An `id` with no `id_type` beside it is the team's own number for a customer.
+        let pair = [Role::TypedId, Role::TypeOfId].map(Some);
+        if !pair.iter().all(|half| found.iter().any(|(_, role, _)| role == half)) {
+            found.iter_mut().filter(|(_, role, _)| pair.contains(role)).for_each(|(_, role, _)| *role = None);
+        }
+        if !found.iter().any(|(_, role, _)| matches!(role, Some(Role::Id(_) | Role::TypedId))) {
+            return Err(no_id_column(names));
+        }
+        let is_named_for_segment = !found.iter().any(|(_, role, _)| *role == Some(Role::Segments));
+        if is_named_for_segment {
+            found.push((
+                "the file's name".into(),
+                Some(Role::Segments),
+                Source::Constant(segment_of(file_name, names)?),
+            ));
+        }
+        let use_of = |(column, role, source): &(String, _, _)| ColumnUse {
+            column: column.clone(),
+            read_as: describe(naming, Option::as_ref(role), source),
+        };
+        let uses = found.iter().map(use_of).collect();
+        let mut steps = Vec::from_iter(found.into_iter().filter_map(|(_, role, source)| Some((role?, source))));
+        steps.sort_by(|one, other| one.0.cmp(&other.0));
+        Ok(Plan { steps, is_named_for_segment, uses })
+    }
+
+    /// What its rows depend on beside the file's bytes.
+    pub fn fingerprint(&self) -> String {
+        let step = |(role, source): &(Role, Source)| {
+            let role = match role {
+                Role::TypeOfId => "id_type",
+                Role::TypedId => "id",
+                Role::Id(id_type) => id_type.name(),
+                Role::Segments => "segments",
+            };
+            match source {
+                Source::Column(at) => format!("{role}@{at}\n"),
+                Source::Constant(value) => format!("{role}={value}\n"),
+            }
+        };
+        self.steps.iter().map(step).collect()
+    }
+}
+
+/// Why a file with these names, or this first row, cannot be read. A row is never quoted, since messages are stored.
+pub(super) fn no_id_column(names: &[String]) -> String {
+    let has_digits = |name: &String| name.bytes().filter(u8::is_ascii_digit).count() > 3 || name.parse::<f64>().is_ok();
+    let example = names.iter().find(|name| !name.trim().is_empty()).map_or("COLUMN".into(), |name| shown(name));
+    if names.iter().any(|name| is_an_id(name))
+        || names.iter().filter(|name| has_digits(name)).count() * 2 >= names.len()
+    {
+        return format!(
+            "it has no id column, and seems to have no header. Add a line of names, or name its {} column{} in order \
+             under [feeds.\"own/NAME\"], as in columns = [\"gaid\", \"segment\"]",
+            names.len(),
+            if names.len() == 1 { "" } else { "s" }
+        );
+    }
+    format!(
+        "it has no id column; its columns are {}. Name one email, email_sha256, gaid, idfa, cookie or ip, or say what \
+         one holds under [feeds.\"own/NAME\"], as in columns = {{ {example:?} = \"gaid\" }}",
+        listed(names)
+    )
+}
+
+/// Whether a cell is plainly some listener's id, and so no column's name.
+pub(super) fn is_an_id(cell: &str) -> bool {
+    let cell = cell.trim();
+    let is_base64 = cell.ends_with('=') && EmailHash::parse(cell.as_bytes()).is_some();
+    cell.contains('@') || is_uuid_or_hash(cell.as_bytes()) || is_base64 || cell.parse::<IpAddr>().is_ok()
+}
+
+fn segment_of(file_name: &str, names: &[String]) -> Result<String, String> {
+    let stem = file_name.split('.').next().unwrap_or_default();
+    let fault = match stem {
+        _ if is_made_by_machine(stem) => "is one that an export job makes up",
+        _ if !is_segment_id(stem) || stem.contains([',', ';', '|', '@']) => {
+            "cannot be a segment id, which is up to 128 bytes with no space and none of , ; | @"
+        }
+        _ => return Ok(stem.to_owned()),
+    };
+    Err(format!(
+        "it has no segment column, and its name {fault}. Name the file for its segment, or say which column has \
+         segments, as in columns = {{ COLUMN = \"segment\" }}; its columns are {}",
+        listed(names)
+    ))
+}
+
+fn describe(naming: Naming, role: Option<&Role>, source: &Source) -> String {
+    match (role, source) {
+        (None, _) => "not read".into(),
+        (Some(Role::Segments), Source::Constant(id)) => format!("the segment {}", shown(id)),
+        (Some(Role::Segments), _) => "segment ids".into(),
+        (Some(Role::TypeOfId), _) => "each id's type".into(),
+        (Some(Role::TypedId), _) => "ids, of the type that each row gives".into(),
+        (Some(Role::Id(named)), _) => match naming.id_types.get(named).unwrap_or(named) {
+            id_type if id_type.is_named(ADDRESS_TYPE) => "email addresses, which are hashed to email_sha256".into(),
+            id_type => format!("ids of the type {id_type}"),
+        },
+    }
+}
+
+fn listed(names: &[String]) -> String {
+    let more = if names.len() > LISTED { format!(", and {} more", names.len() - LISTED) } else { String::new() };
+    Vec::from_iter(names.iter().take(LISTED).map(|name| shown(name))).join(", ") + &more
+}
+
+pub(super) fn shown(name: &str) -> String {
+    match name.trim() {
+        "" => "(no name)".into(),
+        name => printable(&masked(name)).chars().take(NAME_CHARS).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn uses(columns: &str, names: &str, part: &str) -> String {
+        let columns = toml::from_str(columns).map(ColumnNames::Meanings).unwrap();
+        let names = Vec::from_iter(names.split(',').map(str::to_owned));
+        match Plan::new(Naming { columns: &columns, id_types: &BTreeMap::new() }, &names, part) {
+            Ok(plan) => Vec::from_iter(plan.uses.into_iter().map(|used| used.read_as)).join("; "),
+            Err(why) => why,
+        }
+    }
+
+    #[test]
+    fn columns_go_by_their_names_and_the_path_fills_in() {
+        let hashed = "email addresses, which are hashed to email_sha256";
+        assert_eq!(uses("", "ID,E-mail", "vip.2027.csv"), format!("not read; {hashed}; the segment vip"));
+        assert_eq!(uses("", "Segments,AAID", "part-0.csv"), "segment ids; ids of the type gaid");
+        assert_eq!(
+            uses("dev = 'ramp_id'\nip = ''", "DEV,ip", "segment=a%3Ab/part-0.csv"),
+            "ids of the type ramp_id; not read; the segment a:b"
+        );
+        assert!(uses("", "id", "id_type=gaid/a.csv").starts_with("ids, of the type that each row gives; each id's"));
+    }
+
+    #[test]
+    fn a_refusal_lists_names_and_never_values() {
+        assert!(uses("", "dev,aud", "a.csv").contains("its columns are dev, aud."));
+        assert!(uses("", "gaid,aud", "part-0.csv").contains("an export job makes up"));
+        for row in ["Ann,ann@example.com", "Ann,1234", "Ann,10.1.2.3"] {
+            let why = uses("", row, "a.csv");
+            assert!(why.contains("its 2 columns") && !why.contains("Ann"), "{why}");
+        }
+    }
+}

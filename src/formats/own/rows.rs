@@ -1,0 +1,350 @@
+//! Turns the cells of a row, in any format, into records. Every rule about a value is here.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use super::plan::{Naming, Role};
+use crate::formats::cells::id_cause;
+use crate::formats::exported::unquoted;
+use crate::formats::id_shape::{flaw, is_uuid_or_hash};
+use crate::formats::listeners::ERASED;
+use crate::formats::segment_cache::SegmentCache;
+use crate::formats::segment_list;
+use crate::formats::text::TextError;
+use crate::model::email::{ADDRESS_TYPE, EmailHash, HASH_TYPE, is_address, starred};
+use crate::model::{
+    Cause, IdError, IdType, Key, Kind, SegmentIds, SegmentNo, Tally, is_missing, is_null, sort_distinct,
+};
+
+/// Each id type is sorted and stored apart, so one delivery may have only so many.
+pub const MAX_ID_TYPES: usize = 16;
+const MAX_IDS_IN_A_ROW: usize = 1000;
+/// Past this, a row's segments are rid of repeats as they come.
+const MANY_SEGMENTS: usize = 2 << 20;
+/// A listener's rows are joined only up to this many segments. Sorting joins the rest.
+const JOINED_SEGMENTS: usize = 4096;
+/// A data frame holds whole numbers exactly up to this many digits.
+const EXACT_DIGITS: usize = 15;
+
+const NO_ID: Cause = Cause::new(Kind::Skipped, "the row has no id", "nothing: such rows are passed over");
+const NO_SEGMENT: Cause = Cause::new(Kind::Skipped, "the row has no segment", NO_ID.remedy);
+const NO_TYPE: Cause =
+    Cause::new(Kind::Bad, "the id_type is empty or not a type's name", "give each id a type such as gaid or email");
+const NOT_ADDRESS: Cause =
+    Cause::new(Kind::Bad, "the email cell is not one address", "put one address in each cell, and nothing else");
+const NOT_HASH: Cause = Cause::new(
+    Kind::Bad,
+    "the email_sha256 is neither 64 hex digits nor the Base64 of 32 bytes",
+    "send the SHA-256 of each address; if these are plain addresses, name the column email",
+);
+const MANY_IDS: Cause = Cause::new(Kind::Bad, "the row has more than 1,000 ids", "give each id a row of its own");
+const ADDRESS_AS_SEGMENT: Cause =
+    Cause::new(Kind::Bad, "a segment id is an email address", "check that the columns are named in the right order");
+const NOT_TEXT: Cause = Cause::new(Kind::Bad, "a cell is not UTF-8 text", "save the file as UTF-8");
+
+/// What all of a delivery's rows are read with.
+pub struct Context<'a> {
+    pub naming: Naming<'a>,
+    pub segment_ids: &'a Mutex<SegmentIds>,
+    /// The segment ids in the feed's taxonomy.
+    pub taxonomy: &'a BTreeSet<String>,
+    /// Whether an id, of the type that its file names, has opted out under a key other than the one it is stored by.
+    pub is_erased_otherwise: &'a (dyn Fn(&IdType, &[u8]) -> bool + Sync),
+    /// Whether a row with no segment takes its listener's segments away.
+    pub empty_rows_count: bool,
+}
+
+/// Takes a listener's segments, in order and each once. A listener may come more than once.
+pub trait Record: FnMut(&IdType, Key, &[SegmentNo]) {}
+
+impl<F: FnMut(&IdType, Key, &[SegmentNo])> Record for F {}
+
+/// One thread's reader. Give it a row's cells in the order of their roles, and then end the row.
+#[derive(Default)]
+pub struct RowReader {
+    pub tally: Tally,
+    /// The types, as `id_type` cells name them, that have had a UUID or a hash.
+    pub types_of_hashes: BTreeSet<IdType>,
+    cache: SegmentCache,
+    kinds: Vec<IdKind>,
+    /// About the row in hand: its ids by their kind's place, its segments, and what is amiss with which text.
+    ids: Vec<(usize, Key)>,
+    numbers: Vec<SegmentNo>,
+    id_type: Option<IdType>,
+    amiss: Option<(Cause, Vec<u8>)>,
+    has_bad_segment: bool,
+    /// Working space.
+    listed: Vec<SegmentNo>,
+}
+
+/// The ids that files name by one type.
+struct IdKind {
+    named: IdType,
+    stored: IdType,
+    form: Form,
+    /// The last listener, whose record waits in case the next row is also theirs, as it is in a sorted export.
+    last: Option<Key>,
+    numbers: Vec<SegmentNo>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Plain,
+    Address,
+    Hash,
+}
+
+pub fn too_many_id_types() -> TextError {
+    TextError::Faulty(format!("it has more than {MAX_ID_TYPES} id types; check what its id_type column holds"))
+}
+
+impl RowReader {
+    /// Takes one value of the row in hand: `text[cell]`. It is quicker if 8 bytes follow that.
+    #[inline(always)]
+    pub fn cell(&mut self, context: &Context, role: &Role, text: &[u8], cell: Range<usize>) -> Result<(), TextError> {
+        match role {
+            Role::TypeOfId => {
+                self.id_type = IdType::parse(trimmed(&text[cell]));
+                Ok(())
+            }
+            Role::TypedId => self.typed_id(context, &text[cell]),
+            Role::Id(named) => self.id(context, named, &text[cell]),
+            // A row that nobody is in must not add segment ids to the feed.
+            Role::Segments if self.ids.is_empty() => Ok(()),
+            Role::Segments => self.segments(context, text, cell),
+        }
+    }
+
+    /// The number of a cell that is just one segment id which has been met before.
+    pub fn number_of(&self, cell: &[u8]) -> Option<SegmentNo> {
+        self.cache.get(cell)
+    }
+
+    /// Takes what [`RowReader::number_of`] has given.
+    #[inline(always)]
+    pub fn push_numbers(&mut self, numbers: &[SegmentNo]) {
+        self.numbers.extend_from_slice(numbers);
+        if self.numbers.len() > MANY_SEGMENTS {
+            sort_distinct(&mut self.numbers);
+        }
+    }
+
+    /// Makes the row in hand bad as a whole.
+    pub fn spoil(&mut self, cause: Cause, text: &[u8]) {
+        self.has_bad_segment = true;
+        self.note(cause, text);
+    }
+
+    /// Gives the row's segments to each of its ids that could be read.
+    #[inline(always)]
+    pub fn end_row(&mut self, context: &Context, line: u64, record: &mut impl Record) {
+        self.tally.rows += 1;
+        if self.ids.is_empty() {
+            self.note(NO_ID, b"");
+        } else if self.numbers.is_empty() && !context.empty_rows_count {
+            self.note(NO_SEGMENT, b"");
+        } else if !self.has_bad_segment {
+            // Another id of the row stands, so the row has not been passed over.
+            self.amiss.take_if(|(cause, _)| cause.kind == Kind::Skipped);
+            for &(kind, key) in &self.ids {
+                let kind = &mut self.kinds[kind];
+                if kind.last != Some(key) || kind.numbers.len() > JOINED_SEGMENTS {
+                    kind.flush(record);
+                }
+                kind.last = Some(key);
+                kind.numbers.extend_from_slice(&self.numbers);
+            }
+        }
+        if let Some((cause, text)) = self.amiss.take() {
+            self.tally.note(cause, line, &text);
+        }
+        self.ids.clear();
+        self.numbers.clear();
+        self.id_type = None;
+        self.has_bad_segment = false;
+    }
+
+    /// Hands over the records that still wait.
+    pub fn flush(&mut self, record: &mut impl Record) {
+        self.kinds.iter_mut().for_each(|kind| kind.flush(record));
+    }
+
+    /// The segments that the rows so far have named.
+    pub fn named(&self) -> impl Iterator<Item = SegmentNo> {
+        self.cache.numbers()
+    }
+
+    /// A row is counted once, under the gravest thing that is amiss with it.
+    #[cold]
+    fn note(&mut self, cause: Cause, text: &[u8]) {
+        if self.amiss.as_ref().is_none_or(|(known, _)| cause.kind < known.kind) {
+            self.amiss = Some((cause, text[..text.len().min(1024)].to_vec()));
+        }
+    }
+
+    fn typed_id(&mut self, context: &Context, cell: &[u8]) -> Result<(), TextError> {
+        match self.id_type.take().filter(|named| !is_missing(named.name().as_bytes())) {
+            Some(named) => {
+                if matches!(named, IdType::Other(_))
+                    && !self.types_of_hashes.contains(&named)
+                    && is_uuid_or_hash(trimmed(cell))
+                {
+                    self.types_of_hashes.insert(named.clone());
+                }
+                self.id(context, &named, cell)?;
+                self.id_type = Some(named);
+            }
+            None if is_missing(trimmed(cell)) => {}
+            None => self.note(NO_TYPE, b""),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn id(&mut self, context: &Context, named: &IdType, cell: &[u8]) -> Result<(), TextError> {
+        let value = trimmed(cell);
+        if value.len() <= "undefined".len() && is_missing(value) {
+            return Ok(());
+        }
+        let place = match self.kinds.iter().position(|kind| kind.named == *named) {
+            Some(place) => place,
+            None => self.add_kind(context, named)?,
+        };
+        let kind = &self.kinds[place];
+        let value = if kind.form == Form::Plain { without_zero_fraction(value) } else { value };
+        let (key, warning) = match kind.key(value) {
+            Ok(_) if matches!(named, IdType::Other(_)) && (context.is_erased_otherwise)(named, value) => {
+                (None, Some(ERASED))
+            }
+            Ok(_) if self.ids.len() == MAX_IDS_IN_A_ROW => (None, Some(MANY_IDS)),
+            Ok((key, warning)) => (Some(key), warning),
+            Err(cause) => (None, Some(cause)),
+        };
+        match warning {
+            // It may be an address with a slip in it, which masking would not know for one.
+            Some(cause) if kind.form != Form::Plain => {
+                self.note(cause, starred(&String::from_utf8_lossy(value)).as_bytes())
+            }
+            Some(cause) => self.note(cause, value),
+            None => {}
+        }
+        self.ids.extend(key.map(|key| (place, key)));
+        Ok(())
+    }
+
+    #[cold]
+    fn add_kind(&mut self, context: &Context, named: &IdType) -> Result<usize, TextError> {
+        // Several names may stand for one type.
+        if self.kinds.len() == 4 * MAX_ID_TYPES {
+            return Err(too_many_id_types());
+        }
+        let (stored, form) = match context.naming.id_types.get(named).unwrap_or(named) {
+            meant if meant.is_named(ADDRESS_TYPE) => (IdType::email_hash(), Form::Address),
+            meant if meant.is_named(HASH_TYPE) => (IdType::email_hash(), Form::Hash),
+            meant => (meant.clone(), Form::Plain),
+        };
+        self.kinds.push(IdKind { named: named.clone(), stored, form, last: None, numbers: vec![] });
+        Ok(self.kinds.len() - 1)
+    }
+
+    #[inline(always)]
+    fn segments(&mut self, context: &Context, text: &[u8], cell: Range<usize>) -> Result<(), TextError> {
+        let mut listed = std::mem::take(&mut self.listed);
+        let is_bracketed = text[cell.clone()].starts_with(b"[") && text[cell.clone()].ends_with(b"]");
+        let inner = if is_bracketed { cell.start + 1..cell.end - 1 } else { cell.clone() };
+        if self.cache.read_list(text, inner.start, inner.end, &mut listed).is_none() {
+            listed.clear();
+            self.any_segments(context, &text[cell], &mut listed)?;
+        }
+        self.push_numbers(&listed);
+        self.listed = listed;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn any_segments(&mut self, context: &Context, cell: &[u8], listed: &mut Vec<SegmentNo>) -> Result<(), TextError> {
+        if let Some(number) = self.cache.get(cell) {
+            listed.push(number);
+            return Ok(());
+        }
+        let Ok(text) = str::from_utf8(cell) else {
+            self.spoil(NOT_TEXT, cell);
+            return Ok(());
+        };
+        if is_null(unquoted(text).as_bytes()) && !context.taxonomy.contains(text) {
+            return Ok(());
+        }
+        // Spark puts a backslash before a quote in a cell, and Snowflake before a comma.
+        let unescaped = text.contains('\\').then(|| text.replace("\\\"", "\"").replace("\\,", ","));
+        let is_whole_number = |id: &str| without_zero_fraction(id.as_bytes()).len() < id.len();
+        let is_known = |id: &str| context.taxonomy.contains(id) || is_whole_number(id);
+        let (ids, warning) = match segment_list::read(unescaped.as_deref().unwrap_or(text), is_known) {
+            Ok((ids, _)) if ids.iter().any(|id| id.contains('.') && is_address(id) && !is_known(id)) => {
+                (vec![], Some(ADDRESS_AS_SEGMENT))
+            }
+            Ok(read) => read,
+            Err(cause) => (vec![], Some(cause)),
+        };
+        match warning {
+            Some(cause) if cause.kind == Kind::Bad => self.spoil(cause, cell),
+            Some(cause) => self.note(cause, cell),
+            None => {}
+        }
+        for id in ids {
+            let id = if context.taxonomy.contains(id) { id } else { &id[..without_zero_fraction(id.as_bytes()).len()] };
+            let number = self.cache.get_or_intern(id, context.segment_ids);
+            listed.push(number.map_err(|error| TextError::Faulty(error.to_string()))?);
+        }
+        Ok(())
+    }
+}
+
+impl IdKind {
+    /// A value's key, with any warning.
+    #[inline(always)]
+    fn key(&self, value: &[u8]) -> Result<(Key, Option<Cause>), Cause> {
+        let hash = match self.form {
+            Form::Address => EmailHash::of_address(value).ok_or(NOT_ADDRESS),
+            Form::Hash => EmailHash::parse(value).ok_or(NOT_HASH),
+            Form::Plain => {
+                let key = self.stored.key(value).map_err(id_cause)?;
+                return match flaw(&self.stored, value) {
+                    Some(cause) if cause.kind == Kind::Bad => Err(cause),
+                    warning => Ok((key, warning)),
+                };
+            }
+        };
+        let is_placeholder = |_: &Cause| self.stored.key(value) == Err(IdError::Placeholder);
+        let hash = hash.map_err(|cause| if is_placeholder(&cause) { id_cause(IdError::Placeholder) } else { cause })?;
+        Ok((Key::of_email(hash).map_err(id_cause)?, None))
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, record: &mut impl Record) {
+        if let Some(key) = self.last.take() {
+            if self.numbers.len() > 1 {
+                sort_distinct(&mut self.numbers);
+            }
+            record(&self.stored, key, &self.numbers);
+            self.numbers.clear();
+        }
+    }
+}
+
+/// A value without the spaces and quotes around it.
+#[inline(always)]
+fn trimmed(cell: &[u8]) -> &[u8] {
+    match cell {
+        [first, .., last] if first.is_ascii_alphanumeric() && last.is_ascii_alphanumeric() => cell,
+        _ => str::from_utf8(cell).map_or(cell, |text| unquoted(text).as_bytes()),
+    }
+}
+
+/// Data frames write a column of whole numbers as `111.0` once it has a null.
+#[inline(always)]
+fn without_zero_fraction(value: &[u8]) -> &[u8] {
+    let is_whole = |digits: &&[u8]| (1..=EXACT_DIGITS).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    value.strip_suffix(b".0").filter(is_whole).unwrap_or(value)
+}
