@@ -2,6 +2,8 @@
 
 use crate::model::{Cause, IdError, Kind};
 
+pub const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
+
 /// The lines of a text, each ended by LF, CRLF, CR or the text's end. Empty ones are given too, so they can be counted.
 pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || {

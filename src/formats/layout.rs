@@ -129,7 +129,7 @@ pub fn recognize_alone(path: &str, today: Day, has_pings: impl FnOnce() -> bool)
     let lower = name.to_ascii_lowercase();
     let is_misnamed =
         ["full.", "inc.", "lr_"].iter().any(|start| lower.starts_with(start)) || lower.contains("taxonomy");
-    let may_be_own = Format::of(name).is_some() && !is_misnamed;
+    let may_be_own = Format::of(name).is_some_and(|format| format != Format::Foreign) && !is_misnamed;
     let (feed, content, order) = match is_of_a_day(name) && closest(name) == GROUNDTRUTH {
         true if !may_be_own || has_pings() => ("groundtruth", Content::Pings, order),
         _ if may_be_own => (LOOSE_OWN_FEED, Content::Own, order),

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::cells::{bare, id_cause, is_space, lines, offset, split};
+use super::cells::{ERASED, bare, id_cause, is_space, lines, offset, split};
 use super::exported::{spoiled_number, unquoted};
 use super::first_lines::is_header;
 use super::id_shape::flaw;
@@ -28,8 +28,6 @@ const NO_SIGN: Cause = Cause::new(
 );
 const SIGNED: Cause =
     Cause::new(Kind::Bad, "the id starts with + or -", "if this is an incremental Triton file, name it inc.…");
-
-pub const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
 
 const SAMPLE_FROM_BYTES: usize = 256 << 10;
 
@@ -80,22 +78,10 @@ impl ListenerFile<'_> {
         if first_chunk.len() < SAMPLE_FROM_BYTES || self.segment_ids.lock().count() > 0 {
             return Ok(());
         }
-        let (as_met, mut counts) = (Mutex::default(), vec![]);
-        Parser::default().parse(
-            &ListenerFile { segment_ids: &as_met, ..*self },
-            first_chunk,
-            title_lines,
-            |_, _, numbers| {
-                for number in numbers {
-                    counts.resize(counts.len().max(number.index() + 1), 0_u32);
-                    counts[number.index()] += 1;
-                }
-            },
-        )?;
-        let (as_met, mut ids) = (as_met.into_inner(), self.segment_ids.lock());
-        let mut ranked = Vec::from_iter(counts.into_iter().zip(as_met.by_number()));
-        ranked.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-        ranked.into_iter().try_for_each(|(_, id)| ids.intern(id).map(drop))
+        let (as_met, mut named) = (Mutex::default(), vec![]);
+        let sample = ListenerFile { segment_ids: &as_met, ..*self };
+        Parser::default().parse(&sample, first_chunk, title_lines, |_, _, numbers| named.extend_from_slice(numbers))?;
+        self.segment_ids.lock().intern_by_popularity(&as_met.into_inner(), &named)
     }
 
     fn op(&self, sign: Option<u8>) -> Option<Op> {

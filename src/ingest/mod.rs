@@ -10,6 +10,7 @@ mod ledger;
 mod load;
 mod loader;
 mod own;
+mod own_pieces;
 mod pings;
 mod read;
 mod reader;

@@ -2,61 +2,29 @@
 //! rows are joined wherever they lie.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::arrival::Arrival;
-use super::reader::{Contents, FileColumns, Reader, Stop, Verdict, fetch, judge};
-use crate::bucket::{Bucket, Object};
+use super::own_pieces::{Piece, Pieces};
+use super::reader::{Contents, Reader, Stop, Verdict, judge};
 use crate::formats::layout::is_success;
-use crate::formats::own::{
-    Context, Delimited, Format, JsonLines, MAX_ID_TYPES, Naming, ParquetFile, Plan, RowReader, too_many_id_types,
-};
-use crate::formats::text::{Chunk, Text, TextError, allowance};
+use crate::formats::own::{Context, MAX_ID_TYPES, Naming, RowReader, too_many_id_types};
+use crate::formats::text::{Chunk, TextError};
 use crate::model::email::ADDRESS_TYPE;
 use crate::model::{Day, IdType, Key, Op, SegmentNo, Tally, printable};
 use crate::settings::Full;
 use crate::store::{BatchBuilder, Payload, Sorter};
 use crate::system::{in_order, vectorized};
 
-/// Hands out the day's files in pieces.
-struct Pieces<'a> {
-    naming: Naming<'a>,
-    bar: &'a ProgressBar,
-    files: std::vec::IntoIter<(&'a str, &'a (Bucket, Object))>,
-    open: Option<(&'a str, Open<'a>)>,
-    /// How each kind of file was understood, under the first such file's name.
-    columns: Vec<FileColumns>,
-}
-
-enum Open<'a> {
-    /// Its layout is known once some text has been read.
-    Text(Box<Text<'a>>, Format, Option<Arc<TextLayout>>),
-    /// With the next row group.
-    Parquet(Arc<ParquetFile<'a>>, usize),
-}
-
-enum TextLayout {
-    Delimited(Delimited),
-    JsonLines(JsonLines),
-}
-
-enum Piece<'a> {
-    /// The thread's chunk, from `start` on. `skipped_lines` come before that in it.
-    Text {
-        layout: Arc<TextLayout>,
-        start: usize,
-        skipped_lines: u64,
-    },
-    RowGroup(Arc<ParquetFile<'a>>, usize),
-    /// A file has no more. `content` is the hash of what no piece has had, and of how the file was understood.
-    End {
-        content: u128,
-    },
-}
+/// Records shorter than this have a segment or two. An export of those has many times more rows than listeners, and
+/// would fill any budget, so it is given only a share, and spills early.
+const SHORT_RECORD_BYTES: u64 = 18;
+const SHORT_RECORDS_SHARE: u64 = 8;
+/// A smaller day is not worth reading twice.
+const SAMPLE_FROM_BYTES: u64 = 256 << 10;
 
 /// What a piece held, beside its records.
 #[derive(Default)]
@@ -103,7 +71,10 @@ impl Reader<'_> {
         let files = Vec::from_iter(
             arrival.parts.iter().map(String::as_str).zip(&arrival.files).filter(|file| !is_success(file.0)),
         );
-        let mut pieces = Pieces { naming, bar, files: files.into_iter(), open: None, columns: vec![] };
+        if arrival.bytes() >= SAMPLE_FROM_BYTES && self.segment_ids.lock().count() == 0 {
+            number_by_popularity(Pieces::new(naming, &ProgressBar::hidden(), files.clone()), &context)?;
+        }
+        let mut pieces = Pieces::new(naming, bar, files);
         let sorters = Sorters { reader: self, by_type: Mutex::default(), op: self.full_op(), day: arrival.order().day };
         let (mut tally, mut lines, mut file_hash, mut hash) = (Tally::default(), 0, Xxh3Default::new(), 0_u128);
         let workers = in_order(
@@ -140,6 +111,9 @@ impl Reader<'_> {
         let verdict = match judge(&tally) {
             // Every row has an id that cannot be read, but some have another that can.
             Verdict::Faulty(reason) if !by_type.is_empty() => Verdict::Suspect(reason),
+            Verdict::Good if let Some(file) = &pieces.empty_file => {
+                Verdict::Suspect(format!("{file} has no rows and no header, as if its export had failed"))
+            }
             Verdict::Good => {
                 unknown_types.find_map(|named| self.unfindable_type(named)).map_or(Verdict::Good, Verdict::Suspect)
             }
@@ -154,101 +128,22 @@ impl Reader<'_> {
     }
 }
 
-impl<'a> Pieces<'a> {
-    /// A piece of text is left in `chunk`.
-    fn next(&mut self, chunk: &mut Chunk) -> Result<Option<(&'a str, Piece<'a>)>, Stop> {
-        let (part, mut open) = match self.open.take() {
-            Some(open) => open,
-            None => match self.files.next() {
-                Some((part, file)) => (part, self.open(part, file).map_err(|stop| stop.within(&printable(part)))?),
-                None => return Ok(None),
-            },
-        };
-        let piece = match &mut open {
-            Open::Text(text, format, layout) => self
-                .next_text(part, text, *format, layout, chunk)
-                .map_err(|error| Stop::from(error).within(&printable(part)))?,
-            Open::Parquet(file, next) if *next == file.row_groups() => self.end(part, Some(&file.plan), 0),
-            Open::Parquet(file, next) => Piece::RowGroup(file.clone(), std::mem::replace(next, *next + 1)),
-        };
-        if !matches!(piece, Piece::End { .. }) {
-            self.open = Some((part, open));
+/// Gives a new feed's most named segments the lowest numbers, going by the day's first piece. Whatever is wrong with
+/// that piece is reported when it is read again.
+fn number_by_popularity(mut pieces: Pieces, context: &Context) -> Result<(), Stop> {
+    let (as_met, mut chunk, mut rows, mut named) = (Mutex::default(), Chunk::default(), RowReader::default(), vec![]);
+    let sample = Context { segment_ids: &as_met, ..*context };
+    let record = |_: &IdType, _, numbers: &[SegmentNo]| named.extend_from_slice(numbers);
+    match pieces.next(&mut chunk)? {
+        Some((_, Piece::Text { layout, start, .. })) => {
+            _ = layout.read(&chunk.text()[start..], &sample, &mut rows, record)
         }
-        Ok(Some((part, piece)))
-    }
-
-    fn open(&self, part: &str, file: &'a (Bucket, Object)) -> Result<Open<'a>, Stop> {
-        let ((bucket, object), bar) = (file, self.bar);
-        let format =
-            Format::of(part.rsplit('/').next().unwrap_or(part)).expect("a day has only files of known formats");
-        if format == Format::Parquet {
-            let ranges = Box::new(move |range| Ok(Box::new(bar.wrap_read(bucket.read_range(object, range)?)) as _));
-            return Ok(Open::Parquet(Arc::new(ParquetFile::open(self.naming, ranges, object.size, part)?), 0));
+        Some((_, Piece::RowGroup(file, index))) => {
+            _ = file.row_group(index).and_then(|mut group| group.read_some(&sample, &mut rows, record));
         }
-        Ok(Open::Text(Box::new(Text::open_zstd_too(part, fetch(file, bar)?, allowance(object.size))?), format, None))
+        _ => {}
     }
-
-    fn next_text(
-        &mut self,
-        part: &str,
-        text: &mut Text,
-        format: Format,
-        known: &mut Option<Arc<TextLayout>>,
-        chunk: &mut Chunk,
-    ) -> Result<Piece<'a>, TextError> {
-        let (mut start, mut skipped_lines) = (0, 0);
-        let layout = loop {
-            if !text.next_chunk(chunk)? {
-                return Ok(self.end(part, known.as_deref().map(TextLayout::plan), text.content()));
-            }
-            if let Some(layout) = known {
-                break layout.clone();
-            }
-            let found = match format {
-                Format::Delimited(usual) => {
-                    Delimited::find(self.naming, chunk.text(), usual, part)?.map(TextLayout::Delimited)
-                }
-                _ => JsonLines::find(self.naming, chunk.text(), part)?.map(TextLayout::JsonLines),
-            };
-            if let Some(TextLayout::Delimited(delimited)) = &found {
-                start = delimited.start;
-                skipped_lines += delimited.title_lines;
-            }
-            match found {
-                Some(layout) => break known.insert(Arc::new(layout)).clone(),
-                None => skipped_lines += crate::formats::cells::lines(chunk.text()).count() as u64,
-            }
-        };
-        // A chunk with no whole row is left as it is, and reading it finds the quote that is not closed.
-        if let TextLayout::Delimited(delimited) = &*layout
-            && let whole @ 1.. = start + delimited.whole_rows(&chunk.text()[start..])
-        {
-            text.give_back(chunk, whole);
-        }
-        Ok(Piece::Text { layout, start, skipped_lines })
-    }
-
-    fn end(&mut self, part: &str, plan: Option<&Plan>, content: u128) -> Piece<'a> {
-        let mut hash = Xxh3Default::new();
-        hash.update(&content.to_le_bytes());
-        if let Some(plan) = plan {
-            hash.update(plan.fingerprint().as_bytes());
-            match self.columns.iter_mut().find(|known| known.columns == plan.uses) {
-                Some(known) => known.alike += 1,
-                None => self.columns.push(FileColumns { file: part.to_owned(), alike: 0, columns: plan.uses.clone() }),
-            }
-        }
-        Piece::End { content: hash.digest128() }
-    }
-}
-
-impl TextLayout {
-    fn plan(&self) -> &Plan {
-        match self {
-            TextLayout::Delimited(layout) => &layout.plan,
-            TextLayout::JsonLines(layout) => &layout.plan,
-        }
-    }
+    Ok(context.segment_ids.lock().intern_by_popularity(&as_met.into_inner(), &named)?)
 }
 
 impl Worker {
@@ -259,13 +154,7 @@ impl Worker {
                 let text = &chunk.text()[start..];
                 let read = vectorized(
                     #[inline(always)]
-                    || {
-                        let record = batches.recorder(sorters);
-                        match &*layout {
-                            TextLayout::Delimited(layout) => layout.read(text, context, rows, record),
-                            TextLayout::JsonLines(layout) => layout.read(text, context, rows, record),
-                        }
-                    },
+                    || layout.read(text, context, rows, batches.recorder(sorters)),
                 );
                 sorters.take(rows, batches)?;
                 // Lines were counted from `start`.
@@ -306,7 +195,7 @@ impl Batches {
     }
 }
 
-impl Sorters<'_> {
+impl<'a> Sorters<'a> {
     /// Takes all that a thread has read. The id types share one budget.
     fn take(&self, rows: &mut RowReader, batches: &mut Batches) -> Result<(), Stop> {
         rows.flush(&mut batches.recorder(self));
@@ -320,7 +209,10 @@ impl Sorters<'_> {
             if by_type.len() > MAX_ID_TYPES {
                 return Err(too_many_id_types().into());
             }
-            if by_type.values().map(Sorter::held_bytes).sum::<u64>() > sort_bytes {
+            let sum = |held: fn(&Sorter<'a>) -> u64| by_type.values().map(held).sum::<u64>();
+            let (bytes, records) = (sum(Sorter::held_bytes), sum(Sorter::held_records));
+            if bytes > if bytes < records * SHORT_RECORD_BYTES { sort_bytes / SHORT_RECORDS_SHARE } else { sort_bytes }
+            {
                 by_type.values_mut().max_by_key(|sorter| sorter.held_bytes()).map(Sorter::spill).transpose()?;
             }
         }

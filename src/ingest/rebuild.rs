@@ -38,7 +38,12 @@ impl Load<'_> {
         let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
         refuse(needed.iter().filter(|path| !present.contains(path.as_str())), "have left the inbox", &forced)?;
 
-        let released = |row: &Row| Some((row.path().to_owned(), row.state.released()?.content.clone()));
+        // A day that passed the guard with an id type that has since been retired might not pass without it.
+        let retired_through = self.ledger.retired.values().max().copied();
+        let released = |row: &Row| {
+            let passed = row.state.in_effect().filter(|_| Some(row.named.order.day) <= retired_through);
+            Some((row.path().to_owned(), row.state.released().or(passed)?.content.clone()))
+        };
         self.released = self.ledger.rows().filter_map(released).collect();
         self.clear();
         let withdrawn = self.ledger.rows().filter(|row| row.state.is_withdrawn() && row.state.released().is_none());

@@ -56,7 +56,7 @@ impl EmailHash {
 }
 
 /// Whether a text is one address and nothing else.
-pub fn is_address(text: &str) -> bool {
+fn is_address(text: &str) -> bool {
     let is_part = |part: &str| !part.is_empty() && !part.contains(|c| c == '@' || ends_address(c));
     let has_parts = text.split_once('@').is_some_and(|(name, host)| is_part(name) && is_part(host));
     has_parts && text.len() <= MAX_ADDRESS_BYTES

@@ -2,7 +2,7 @@
 
 use super::coding::{Coded, Head, Op, write_dated, write_group};
 use super::day::Day;
-use super::segment::SegmentNo;
+use super::segment::{SegmentNo, sort_distinct};
 
 /// A listener's segments in one dataset, each with its day.
 ///
@@ -197,6 +197,30 @@ pub fn coalesce(records: Coded, out: &mut Vec<u8>) {
     }
 }
 
+/// A short cut to what [`coalesce`] gives, for records that each set or stamp some segments on one and the same day.
+/// For any others it writes nothing, and returns false. `numbers` is working space.
+#[inline(always)]
+pub fn join_alike<'a>(
+    records: impl Iterator<Item = Coded<'a>>,
+    numbers: &mut Vec<SegmentNo>,
+    out: &mut Vec<u8>,
+) -> bool {
+    let mut shared = None;
+    numbers.clear();
+    for record in records {
+        let Some(head) = record.head().filter(|head| matches!(head.op, Op::Set | Op::Stamp)) else { return false };
+        if *shared.get_or_insert((head.op, head.day)) != (head.op, head.day)
+            || record.read(head, numbers).head().is_some()
+        {
+            return false;
+        }
+    }
+    let Some((op, day)) = shared.filter(|_| !numbers.is_empty()) else { return false };
+    sort_distinct(numbers);
+    write_group(out, op, day, numbers);
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -237,6 +261,21 @@ mod tests {
         assert_eq!(apply(entry, Op::Stamp, 100, &[2, 3]), (Effect::Changed, vec![(105, vec![2]), (100, vec![1, 3])]));
         entry.expire(Day(101));
         assert_eq!(apply(entry, Op::Stamp, 90, &[2]), (Effect::Same, vec![(105, vec![2])]));
+    }
+
+    #[test]
+    fn the_short_cut_joins_as_the_long_way_does_or_not_at_all() {
+        let (mut random, mut joined) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..2000 {
+            let op = Op::ALL[random.usize(..4)];
+            let row = |_| records(&[(op, 7 + random.u16(..9) / 8, &[1, 2, 3][random.usize(..4)..])]);
+            let (rows, mut short, mut long) = ([0; 3].map(row), vec![], vec![]);
+            coalesce(Coded::new(&rows.concat()), &mut long);
+            let is_joined = join_alike(rows.iter().map(|row| Coded::new(row)), &mut vec![], &mut short);
+            assert_eq!(short, if is_joined { long } else { vec![] });
+            joined += usize::from(is_joined);
+        }
+        assert!(joined > 500);
     }
 
     #[test]

@@ -172,6 +172,9 @@ impl IdType {
         if self.is_named(ADDRESS_TYPE) || value != hash.hex() {
             ids.push(id(self.clone(), value));
         }
+        if self.is_named(ADDRESS_TYPE) && value.iter().any(u8::is_ascii_uppercase) {
+            ids.push(id(self.clone(), &value.to_ascii_lowercase()));
+        }
         ids
     }
 

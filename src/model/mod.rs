@@ -18,7 +18,7 @@ pub use coding::{Bare, Coded, Head, Op, read_varint, write_group, write_varint};
 pub use columns::ColumnNames;
 pub use day::{Clock, Day, Second};
 pub use delivery::{Delivery, DeliveryState, Order, Report};
-pub use entry::{Effect, Entry, coalesce};
+pub use entry::{Effect, Entry, coalesce, join_alike};
 pub use feed::{EVENTS_PREFIX, Environment, Partner, is_events_feed, owner};
 pub use id::{Id, IdError, IdType, Key, is_text, uuid_digits};
 pub use segment::{MAX_SEGMENT_ID_BYTES, MAX_SEGMENTS, Segment, SegmentNo, dollars, is_segment_id, sort_distinct};

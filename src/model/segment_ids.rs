@@ -28,6 +28,14 @@ struct Part {
 pub struct TooManySegments;
 
 impl SegmentIds {
+    /// Interns a sample's ids, those that it named most often first. Low numbers have short gaps between them.
+    pub fn intern_by_popularity(&mut self, sample: &SegmentIds, named: &[SegmentNo]) -> Result<(), TooManySegments> {
+        let mut ranked = Vec::from_iter(sample.by_number().map(|id| (0_u32, id)));
+        named.iter().for_each(|number| ranked[number.index()].0 += 1);
+        ranked.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+        ranked.into_iter().filter(|(count, _)| *count > 0).try_for_each(|(_, id)| self.intern(id).map(drop))
+    }
+
     pub fn intern(&mut self, id: &str) -> Result<SegmentNo, TooManySegments> {
         if let Some(number) = self.number(id) {
             return Ok(number);

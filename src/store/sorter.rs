@@ -8,7 +8,7 @@ use super::opt_outs::OptOuts;
 use super::pack::Pack;
 use super::pack_entry::EntryFormat;
 use super::pack_writer::{Outline, range_bits, write_pack};
-use crate::model::{Coded, Day, Key, Op, SegmentNo, coalesce, write_group};
+use crate::model::{Coded, Day, Key, Op, SegmentNo, coalesce, join_alike, write_group};
 use crate::system::prefetch;
 
 const PART_BITS: u32 = 9;
@@ -53,6 +53,7 @@ pub struct Sorter<'a> {
     spills: Vec<Pack>,
     spill_bytes: u64,
     records: u64,
+    spilled_records: u64,
     usual: (Day, Op),
 }
 
@@ -121,6 +122,7 @@ impl<'a> Sorter<'a> {
             spills: vec![],
             spill_bytes: 0,
             records: 0,
+            spilled_records: 0,
             usual: Default::default(),
         }
     }
@@ -151,6 +153,10 @@ impl<'a> Sorter<'a> {
         self.batch_bytes
     }
 
+    pub fn held_records(&self) -> u64 {
+        self.records - self.spilled_records
+    }
+
     /// Writes the run, without listeners who have opted out.
     pub fn finish(mut self) -> Result<Stored> {
         if self.spill_bytes > SPLIT_FINER_FROM_BYTES && !self.batches.is_empty() {
@@ -162,7 +168,8 @@ impl<'a> Sorter<'a> {
     }
 
     pub fn spill(&mut self) -> Result<()> {
-        let max_keys = self.batches.iter().map(|batch| batch.records).sum();
+        let max_keys = self.held_records();
+        self.spilled_records = self.records;
         let range_bits = range_bits(self.batch_bytes).min(PART_BITS);
         let stored = self.write(Outline { kind: FileKind::Spill, max_keys, range_bits, usual: self.usual }, &[])?;
         (self.batches, self.batch_bytes) = (vec![], 0);
@@ -174,9 +181,11 @@ impl<'a> Sorter<'a> {
     }
 
     fn write(&self, outline: Outline, spills: &[Pack]) -> Result<Stored> {
-        let (stored, _) =
-            write_pack(self.folder, outline, |state: &mut (Gather, Vec<u8>, Vec<u8>), range, section| {
-                let (gather, joined, reduced) = state;
+        let (stored, _) = write_pack(
+            self.folder,
+            outline,
+            |state: &mut (Gather, Vec<u8>, Vec<u8>, Vec<SegmentNo>), range, section| {
+                let (gather, joined, reduced, numbers) = state;
                 gather.push_packs(spills, range);
                 let parts = range.parts(PART_BITS);
                 for (index, batch) in self.batches.iter().enumerate() {
@@ -199,9 +208,12 @@ impl<'a> Sorter<'a> {
                     if let ([only], None) = (items, self.reduce) {
                         return section.push(key, only.coded);
                     }
+                    reduced.clear();
+                    if self.reduce.is_none() && join_alike(items.iter().map(|item| item.coded), numbers, reduced) {
+                        return section.push(key, Coded::new(reduced));
+                    }
                     joined.clear();
                     items.iter().for_each(|item| item.coded.write_to(joined));
-                    reduced.clear();
                     match self.reduce {
                         None => coalesce(Coded::new(joined), reduced),
                         Some(reduce) if outline.kind == FileKind::Run => reduce(joined, reduced),
@@ -209,7 +221,8 @@ impl<'a> Sorter<'a> {
                     }
                     section.push(key, Coded::new(reduced));
                 });
-            })?;
+            },
+        )?;
         Ok(stored)
     }
 }

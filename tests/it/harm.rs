@@ -150,7 +150,7 @@ fn an_unknown_id_type_of_uuids_or_hashes_is_held_until_the_settings_say_what_it_
     }
     site.settings("[feeds.'liveramp/*']\nid_types = { ios = 'idfa', hem = 'email_sha256' }");
     let server = site.serve();
-    server.reload().assert_state(&shoes("hem", 1), "HELD", "send them in lower case");
+    assert_eq!(server.lookup(SHOES, &[&format!("email_sha256:{}", hash.to_lowercase())]), ["liveramp/shoes:1"]);
     assert_eq!(server.lookup(SHOES, &[&format!("idfa:{ANN}")]), ["liveramp/shoes:1"]);
 
     server.run(&["release", &shoes("andriod", 1)]).assert(0, "APPLIED");

@@ -1,6 +1,6 @@
 //! A team's own CSV and TSV files: finding the header, and reading the rows under it.
 
-use super::plan::{Naming, Plan, Role, Source, is_an_id, no_id_column};
+use super::plan::{Naming, Plan, Role, Source, no_id_column};
 use super::records::{Records, whole_records};
 use super::rows::{Context, Record, RowReader};
 use crate::formats::text::TextError;
@@ -54,27 +54,7 @@ impl Delimited {
     /// `usual` is the separator that the file's name suggests. A text with no cell in it has no layout.
     pub fn find(naming: Naming, first_chunk: &[u8], usual: u8, part: &str) -> Result<Option<Delimited>, TextError> {
         let (records, listed) = (first_records(first_chunk, usual), naming.columns.in_order());
-        // In a row of a file that has no header, an `id_type` cell such as `cookie` would pass for a column's name.
-        let is_type = |cell: &String| matches!(naming.role(cell), Some(Role::Id(_)));
-        let names_types_again = |header: &FirstRecord| {
-            let others =
-                || records.iter().filter(|other| other.separator == header.separator && other.width == header.width);
-            let mut beside = others()
-                .rfind(|last| last.lines < header.lines)
-                .into_iter()
-                .chain(others().find(|next| next.lines > header.lines));
-            let has_types = |row: &FirstRecord| {
-                header.cells.iter().zip(&row.cells).any(|(name, cell)| is_type(name) && is_type(cell))
-            };
-            let is_listed_type = |(name, cell)| naming.role(name) == Some(Role::TypeOfId) && is_type(cell);
-            listed.iter().map(String::as_str).zip(&header.cells).any(is_listed_type)
-                || beside.any(|row| row.cells != header.cells && has_types(row))
-        };
-        // With `columns` to go by, no header comes below a row.
-        let has_id = |record: &&FirstRecord| record.cells.iter().any(|cell| is_an_id(cell));
-        let last_line = records.iter().find(has_id).filter(|_| !listed.is_empty()).map_or(u64::MAX, |row| row.lines);
-        let mut above = records.iter().take_while(|record| record.lines < last_line);
-        if let Some(header) = above.find(|record| naming.is_header(&record.cells) && !names_types_again(record)) {
+        if let Some(header) = records.iter().find(|record| record.is_header(naming, &records)) {
             let plan = Plan::new(naming, &header.cells, part).map_err(TextError::Faulty)?;
             let text = first_chunk[header.text.clone()].to_vec();
             let layout = Delimited::new(plan, header.separator, header.width);
@@ -124,7 +104,7 @@ impl Delimited {
             };
             match fault {
                 Some(_) if records.spans_lines() => return Err((records.line, Delimited::unclosed_quote())),
-                Some(cause) => rows.spoil(cause, whole),
+                Some(cause) => rows.spoil_line(cause, whole, self.plan.may_have_addresses()),
                 None => self.read_cells(text, &records, context, rows).map_err(|error| (records.line, error))?,
             }
             rows.end_row(context, records.line, &mut record);
@@ -155,13 +135,44 @@ impl Delimited {
         rows: &mut RowReader,
     ) -> Result<(), TextError> {
         for (role, source) in &self.plan.steps {
-            let (text, cell) = match source {
-                Source::Column(at) => (text, records.cells.get(*at).cloned().unwrap_or_default()),
-                Source::Constant(value) => (value.as_bytes(), 0..value.len()),
-            };
-            rows.cell(context, role, text, cell)?;
+            match source {
+                Source::Column(at) => {
+                    rows.cell(context, role, text, records.cells.get(*at).cloned().unwrap_or_default())?
+                }
+                Source::Constant(value) => rows.constant(context, role, value)?,
+            }
         }
         Ok(())
+    }
+}
+
+impl FirstRecord {
+    /// A title or a row may have a cell such as `Email` or `cookie` too, so the lines around it count.
+    fn is_header(&self, naming: Naming, all: &[FirstRecord]) -> bool {
+        if !naming.is_header(&self.cells) {
+            return false;
+        }
+        let roles = Vec::from_iter(self.cells.iter().map(|name| naming.role(name)));
+        let names_several = self.names_several(naming);
+        let is_type = |role: &Option<Role>| matches!(role, Some(Role::Id(_)));
+        // Under a real header there are ids, and no more names of types.
+        let casts_doubt = |other: &FirstRecord| {
+            let is_other = other.separator == self.separator && other.cells != self.cells && other.cells.len() > 1;
+            let has_type =
+                roles.iter().zip(&other.cells).any(|(role, cell)| is_type(role) && is_type(&naming.role(cell)));
+            let is_plainer = self.cells.len() == 1 && other.names_several(naming) && naming.is_header(&other.cells);
+            is_plainer || (is_other && has_type && (other.lines > self.lines || !names_several))
+        };
+        // Where `columns` says that files have no header, one must be plain to see.
+        let listed = naming.columns.in_order();
+        let agrees =
+            (0..).zip(listed).all(|(at, name)| naming.role(name).is_none_or(|role| roles.get(at) == Some(&Some(role))));
+        let is_first = self.text.start == all[0].text.start;
+        (agrees || (is_first && (names_several || self.width < listed.len()))) && !all.iter().any(casts_doubt)
+    }
+
+    fn names_several(&self, naming: Naming) -> bool {
+        self.cells.iter().filter_map(|name| naming.role(name)).count() > 1
     }
 }
 
@@ -174,7 +185,10 @@ pub(super) fn first_records(first_chunk: &[u8], usual: u8) -> Vec<FirstRecord> {
         while count < MAX_TITLE_LINES
             && let Some(width) = records.advance()
         {
+            let parted = records.cells.len();
+            records.join_escaped();
             let (cells, text) = (records.texts(), records.whole.clone());
+            let width = width - (parted - cells.len());
             if first_chunk[text.clone()].iter().any(|byte| !b"|;,\" \t".contains(byte)) {
                 found.push(FirstRecord { cells, separator, width, text, next: records.at, lines: records.lines });
                 count += 1;

@@ -62,7 +62,7 @@ impl JsonLines {
             match serde_json::from_slice(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line)) {
                 Ok(object) => self.read_object(object, &mut roles, context, rows).map_err(|error| (count, error))?,
                 Err(_) if line.trim_ascii().is_empty() => continue,
-                Err(_) => rows.spoil(NOT_AN_OBJECT, line),
+                Err(_) => rows.spoil_line(NOT_AN_OBJECT, line, true),
             }
             rows.end_row(context, count, &mut record);
         }
@@ -77,7 +77,6 @@ impl JsonLines {
         context: &Context,
         rows: &mut RowReader,
     ) -> Result<(), TextError> {
-        let has_pair = self.plan.steps.iter().any(|(role, _)| *role == Role::TypedId);
         let mut cells = vec![];
         for (Text(key), value) in members {
             match roles.entry(key).or_insert_with_key(|key| context.naming.role(key)) {
@@ -86,7 +85,6 @@ impl JsonLines {
                         "this line has segments, but the first lines have none; give every line the key".into(),
                     ));
                 }
-                Some(Role::TypedId | Role::TypeOfId) if !has_pair => {}
                 Some(role) => cells.push((role.clone(), Ok(value))),
                 None => {}
             }
@@ -96,6 +94,11 @@ impl JsonLines {
                 cells.push((role.clone(), Err(value)));
             }
         }
+        if !self.plan.steps.iter().any(|(role, _)| *role == Role::TypedId)
+            && !cells.iter().any(|(role, _)| *role == Role::TypeOfId)
+        {
+            cells.retain(|(role, _)| *role != Role::TypedId);
+        }
         cells.sort_by(|one, other| one.0.cmp(&other.0));
         for (role, cell) in cells {
             match cell {
@@ -104,7 +107,7 @@ impl JsonLines {
                     items.into_iter().try_for_each(|item| read_value(item, &role, context, rows))?;
                 }
                 Ok(value) => read_value(value, &role, context, rows)?,
-                Err(constant) => rows.cell(context, &role, constant.as_bytes(), 0..constant.len())?,
+                Err(constant) => rows.constant(context, &role, constant)?,
             }
         }
         Ok(())
@@ -120,7 +123,7 @@ fn read_value(value: &RawValue, role: &Role, context: &Context, rows: &mut RowRe
     };
     match text {
         Ok(Text(text)) => rows.cell(context, role, text.as_bytes(), 0..text.len())?,
-        Err(_) => rows.spoil(NOT_A_VALUE, value.get().as_bytes()),
+        Err(_) => rows.spoil_line(NOT_A_VALUE, value.get().as_bytes(), true),
     }
     Ok(())
 }

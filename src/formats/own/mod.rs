@@ -13,7 +13,7 @@ pub mod taxonomy;
 
 pub use delimited::Delimited;
 pub use json_lines::JsonLines;
-pub use names::Format;
+pub use names::{Format, is_made_by_machine};
 pub use parquet::{ParquetFile, Ranges};
 pub use plan::{ColumnUse, Naming, Plan};
 pub use rows::{Context, MAX_ID_TYPES, Record, RowReader, too_many_id_types};

@@ -10,6 +10,8 @@ pub enum Format {
     Delimited(u8),
     JsonLines,
     Parquet,
+    /// It may well hold listeners, but cannot be read. A day must not be applied without it.
+    Foreign,
 }
 
 impl Format {
@@ -20,6 +22,7 @@ impl Format {
             "tsv" => Format::Delimited(b'\t'),
             "jsonl" | "ndjson" | "json" => Format::JsonLines,
             "parquet" => Format::Parquet,
+            "xlsx" | "xls" | "ods" | "numbers" | "zip" | "bz2" | "xz" | "lz4" | "avro" | "orc" => Format::Foreign,
             _ => return None,
         })
     }
@@ -36,7 +39,9 @@ pub fn is_made_by_machine(stem: &str) -> bool {
         words.iter().any(|word| is_uuid_or_hash(word.as_bytes())) || stem.as_bytes().windows(36).any(is_uuid_or_hash);
     // Snowflake and DuckDB write data_0_0_0 and data_0, or another word before three numbers of which the first is 0.
     let is_counted = (matches!(words[0], "data" | "part") && words[1..].iter().all(is_number) && stem != "data")
-        || matches!(&words[..], [.., "0", thread, file] if is_number(thread) && is_number(file))
+        || matches!(&words[..], [.., "0", thread, file] if thread.len() == 1 && is_number(thread) && is_number(file))
+        || matches!(&words[..], [_, .., shard] if shard.len() == 5 && shard.starts_with("00") && is_number(shard) && matches!(words[words.len() - 2], "of" | "bucket"))
+        || stem.starts_with("bq-results")
         || matches!(&words[..], [task, _] if task.len() == 6 && task.starts_with("00") && words.iter().all(is_number));
     // BigQuery ends a name with twelve digits.
     let last_twelve = stem.get(stem.len().saturating_sub(12)..).filter(|digits| digits.len() == 12);
@@ -55,7 +60,7 @@ mod tests {
         let parquet = ["part-0.c000.snappy.parquet", "A.PARQUET", "df.parquet.gzip"];
         assert_eq!(parquet.map(Format::of), [Some(Format::Parquet); 3]);
         assert_eq!(Format::of("a.b.tsv.zst"), Some(Format::Delimited(b'\t')));
-        assert_eq!(["csv", "a.csv.tmp", "a.xlsx", "a.gz"].map(Format::of), [None; 4]);
+        assert_eq!(["csv", "a.csv.tmp", "a.txt", "a.gz"].map(Format::of), [None; 4]);
     }
 
     #[test]
@@ -70,11 +75,13 @@ mod tests {
             "0000_part_00",
             "run-17-part-r-00000",
             "000000_0",
+            "output-00000-of-00010",
             "0e1fc21968cc672439480b55518b1784-0",
         ] {
             assert!(is_made_by_machine(stem), "{stem}");
         }
-        for stem in ["subscribers", "111", "part-timers", "data-scientists", "age_18_24", "buyers_2027_01_02", "é"] {
+        for stem in ["subscribers", "111", "part-timers", "data-scientists", "income_0_25_50", "buyers_2027_01_02", "é"]
+        {
             assert!(!is_made_by_machine(stem), "{stem}");
         }
     }

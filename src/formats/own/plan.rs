@@ -15,8 +15,8 @@ use crate::model::{ColumnNames, IdType, is_segment_id, printable};
 /// A message lists this many of a file's columns.
 const LISTED: usize = 30;
 const NAME_CHARS: usize = 64;
-/// What Spark and Hive write in a folder's name for a null.
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+/// What Spark and DuckDB write in a folder's name for a null.
+const NULL_FOLDERS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 
 /// A feed's settings on names.
 #[derive(Clone, Copy)]
@@ -101,13 +101,25 @@ impl Plan {
             Vec::from_iter((0..).zip(names).map(|(at, name)| (shown(name), naming.role(name), Source::Column(at))));
         for (key, value) in folders.split('/').filter_map(|folder| folder.split_once('=')) {
             let role = naming.role(key).filter(|role| matches!(role, Role::Segments | Role::TypeOfId));
-            let value = if value == NULL_FOLDER { "".into() } else { percent_decode_str(value).decode_utf8_lossy() };
+            let value =
+                if NULL_FOLDERS.contains(&value) { "".into() } else { percent_decode_str(value).decode_utf8_lossy() };
             found.push((format!("the folder {}=", shown(key)), role, Source::Constant(value.into_owned())));
         }
         // An `id` with no `id_type` beside it is the team's own number for a customer.
         let pair = [Role::TypedId, Role::TypeOfId].map(Some);
         if !pair.iter().all(|half| found.iter().any(|(_, role, _)| role == half)) {
             found.iter_mut().filter(|(_, role, _)| pair.contains(role)).for_each(|(_, role, _)| *role = None);
+        }
+        // Beside a `segment`, a `segment_id` is one of the other columns.
+        let is_named = |name: &str, wanted: [&str; 2]| wanted.contains(&&*header_name(name));
+        if names.iter().any(|name| is_named(name, ["segment", "segments"]) && naming.role(name) == Some(Role::Segments))
+        {
+            let is_unset = |name: &str| naming.columns.meanings().all(|(own, _)| header_name(own) != header_name(name));
+            for (_, role, _) in
+                found.iter_mut().filter(|(name, ..)| is_named(name, ["segmentid", "segmentids"]) && is_unset(name))
+            {
+                *role = None;
+            }
         }
         if !found.iter().any(|(_, role, _)| matches!(role, Some(Role::Id(_) | Role::TypedId))) {
             return Err(no_id_column(names));
@@ -128,6 +140,13 @@ impl Plan {
         let mut steps = Vec::from_iter(found.into_iter().filter_map(|(_, role, source)| Some((role?, source))));
         steps.sort_by(|one, other| one.0.cmp(&other.0));
         Ok(Plan { steps, is_named_for_segment, uses })
+    }
+
+    /// Whether a column may hold plain email addresses.
+    pub(super) fn may_have_addresses(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|(role, _)| *role == Role::TypedId || matches!(role, Role::Id(named) if !named.is_well_known()))
     }
 
     /// What its rows depend on beside the file's bytes.
@@ -170,10 +189,13 @@ pub(super) fn no_id_column(names: &[String]) -> String {
 }
 
 /// Whether a cell is plainly some listener's id, and so no column's name.
-pub(super) fn is_an_id(cell: &str) -> bool {
+fn is_an_id(cell: &str) -> bool {
     let cell = cell.trim();
     let is_base64 = cell.ends_with('=') && EmailHash::parse(cell.as_bytes()).is_some();
-    cell.contains('@') || is_uuid_or_hash(cell.as_bytes()) || is_base64 || cell.parse::<IpAddr>().is_ok()
+    cell.rfind('@').is_some_and(|at| at > 0)
+        || is_uuid_or_hash(cell.as_bytes())
+        || is_base64
+        || cell.parse::<IpAddr>().is_ok()
 }
 
 fn segment_of(file_name: &str, names: &[String]) -> Result<String, String> {
@@ -235,6 +257,7 @@ mod tests {
     fn columns_go_by_their_names_and_the_path_fills_in() {
         let hashed = "email addresses, which are hashed to email_sha256";
         assert_eq!(uses("", "ID,E-mail", "vip.2027.csv"), format!("not read; {hashed}; the segment vip"));
+        assert_eq!(uses("", "segment_id,segment,ip", "a.csv"), "not read; segment ids; ids of the type ip");
         assert_eq!(uses("", "Segments,AAID", "part-0.csv"), "segment ids; ids of the type gaid");
         assert_eq!(
             uses("dev = 'ramp_id'\nip = ''", "DEV,ip", "segment=a%3Ab/part-0.csv"),

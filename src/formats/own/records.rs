@@ -81,7 +81,7 @@ impl<'a> Records<'a> {
         let end_from =
             |at: usize| memchr::memchr3(separator, b'\n', b'\r', &text[at..]).map_or(text.len(), |end| at + end);
         let first = start + text[start..].iter().take_while(|byte| **byte == b' ').count();
-        if text.get(first) != Some(&b'"') {
+        if text.get(first) != Some(&b'"') || is_in_escaped_list(&text[..first]) {
             let end = end_from(start);
             self.cells.push(start..end);
             return end;
@@ -109,7 +109,9 @@ pub fn whole_records(text: &[u8], separator: u8) -> usize {
             record_start = at + line_end + 1;
         }
         at = quote + 1;
-        if ends_cell(text[..quote].iter().rfind(|byte| **byte != b' '), separator) {
+        if ends_cell(text[..quote].iter().rfind(|byte| **byte != b' '), separator)
+            && !is_in_escaped_list(&text[..quote])
+        {
             match closing_quote(text, quote, separator) {
                 (Some(close), _) => at = close + 1,
                 (None, _) => return record_start,
@@ -140,6 +142,12 @@ fn closing_quote(text: &[u8], open: usize, separator: u8) -> (Option<usize>, u64
         }
     }
     (None, lines)
+}
+
+/// Whether a quote after this text opens an item, and no cell, as the third does in Snowflake's `["a"\,"b"]`.
+#[inline(always)]
+fn is_in_escaped_list(before: &[u8]) -> bool {
+    matches!(before, [.., b'"', b'\\', b','])
 }
 
 #[inline(always)]

@@ -6,14 +6,13 @@ use std::ops::Range;
 use parking_lot::Mutex;
 
 use super::plan::{Naming, Role};
-use crate::formats::cells::id_cause;
+use crate::formats::cells::{ERASED, id_cause};
 use crate::formats::exported::unquoted;
 use crate::formats::id_shape::{flaw, is_uuid_or_hash};
-use crate::formats::listeners::ERASED;
 use crate::formats::segment_cache::SegmentCache;
 use crate::formats::segment_list;
 use crate::formats::text::TextError;
-use crate::model::email::{ADDRESS_TYPE, EmailHash, HASH_TYPE, is_address, starred};
+use crate::model::email::{ADDRESS_TYPE, EmailHash, HASH_TYPE, starred};
 use crate::model::{
     Cause, IdError, IdType, Key, Kind, SegmentIds, SegmentNo, Tally, is_missing, is_null, sort_distinct,
 };
@@ -27,6 +26,9 @@ const MANY_SEGMENTS: usize = 2 << 20;
 const JOINED_SEGMENTS: usize = 4096;
 /// A data frame holds whole numbers exactly up to this many digits.
 const EXACT_DIGITS: usize = 15;
+
+/// A report shows less of a bad value than this.
+const SAMPLE_BYTES: usize = 1024;
 
 const NO_ID: Cause = Cause::new(Kind::Skipped, "the row has no id", "nothing: such rows are passed over");
 const NO_SEGMENT: Cause = Cause::new(Kind::Skipped, "the row has no segment", NO_ID.remedy);
@@ -117,6 +119,21 @@ impl RowReader {
         }
     }
 
+    /// Takes a value that the file's path gives every row. As a segment id it stands as written, even if it is `NA`.
+    #[inline(always)]
+    pub fn constant(&mut self, context: &Context, role: &Role, value: &str) -> Result<(), TextError> {
+        match self.cache.get(value.as_bytes()) {
+            _ if *role != Role::Segments || self.ids.is_empty() => {}
+            Some(number) => {
+                self.numbers.push(number);
+                return Ok(());
+            }
+            None if is_missing(value.as_bytes()) && !value.is_empty() => self.intern(context, value).map(drop)?,
+            None => {}
+        }
+        self.cell(context, role, value.as_bytes(), 0..value.len())
+    }
+
     /// The number of a cell that is just one segment id which has been met before.
     pub fn number_of(&self, cell: &[u8]) -> Option<SegmentNo> {
         self.cache.get(cell)
@@ -137,6 +154,15 @@ impl RowReader {
         self.note(cause, text);
     }
 
+    /// The same for a line that cannot be cut into cells. An address in it cannot be found, and may have a slip in it.
+    pub fn spoil_line(&mut self, cause: Cause, line: &[u8], may_have_address: bool) {
+        let line = &line[..line.len().min(SAMPLE_BYTES)];
+        match may_have_address {
+            true => self.spoil(cause, starred(&String::from_utf8_lossy(line)).as_bytes()),
+            false => self.spoil(cause, line),
+        }
+    }
+
     /// Gives the row's segments to each of its ids that could be read.
     #[inline(always)]
     pub fn end_row(&mut self, context: &Context, line: u64, record: &mut impl Record) {
@@ -144,7 +170,7 @@ impl RowReader {
         if self.ids.is_empty() {
             self.note(NO_ID, b"");
         } else if self.numbers.is_empty() && !context.empty_rows_count {
-            self.note(NO_SEGMENT, b"");
+            self.amiss.get_or_insert((NO_SEGMENT, vec![]));
         } else if !self.has_bad_segment {
             // Another id of the row stands, so the row has not been passed over.
             self.amiss.take_if(|(cause, _)| cause.kind == Kind::Skipped);
@@ -180,7 +206,7 @@ impl RowReader {
     #[cold]
     fn note(&mut self, cause: Cause, text: &[u8]) {
         if self.amiss.as_ref().is_none_or(|(known, _)| cause.kind < known.kind) {
-            self.amiss = Some((cause, text[..text.len().min(1024)].to_vec()));
+            self.amiss = Some((cause, text[..text.len().min(SAMPLE_BYTES)].to_vec()));
         }
     }
 
@@ -273,17 +299,17 @@ impl RowReader {
             self.spoil(NOT_TEXT, cell);
             return Ok(());
         };
-        if is_null(unquoted(text).as_bytes()) && !context.taxonomy.contains(text) {
+        if is_null(trimmed(cell)) && !context.taxonomy.contains(text) {
             return Ok(());
         }
         // Spark puts a backslash before a quote in a cell, and Snowflake before a comma.
         let unescaped = text.contains('\\').then(|| text.replace("\\\"", "\"").replace("\\,", ","));
         let is_whole_number = |id: &str| without_zero_fraction(id.as_bytes()).len() < id.len();
         let is_known = |id: &str| context.taxonomy.contains(id) || is_whole_number(id);
+        let has_address =
+            |id: &str| id.split_once('@').is_some_and(|(name, host)| !name.is_empty() && host.contains('.'));
         let (ids, warning) = match segment_list::read(unescaped.as_deref().unwrap_or(text), is_known) {
-            Ok((ids, _)) if ids.iter().any(|id| id.contains('.') && is_address(id) && !is_known(id)) => {
-                (vec![], Some(ADDRESS_AS_SEGMENT))
-            }
+            Ok((ids, _)) if ids.iter().any(|id| has_address(id) && !is_known(id)) => (vec![], Some(ADDRESS_AS_SEGMENT)),
             Ok(read) => read,
             Err(cause) => (vec![], Some(cause)),
         };
@@ -294,10 +320,13 @@ impl RowReader {
         }
         for id in ids {
             let id = if context.taxonomy.contains(id) { id } else { &id[..without_zero_fraction(id.as_bytes()).len()] };
-            let number = self.cache.get_or_intern(id, context.segment_ids);
-            listed.push(number.map_err(|error| TextError::Faulty(error.to_string()))?);
+            listed.push(self.intern(context, id)?);
         }
         Ok(())
+    }
+
+    fn intern(&mut self, context: &Context, id: &str) -> Result<SegmentNo, TextError> {
+        self.cache.get_or_intern(id, context.segment_ids).map_err(|error| TextError::Faulty(error.to_string()))
     }
 }
 
@@ -338,6 +367,8 @@ impl IdKind {
 fn trimmed(cell: &[u8]) -> &[u8] {
     match cell {
         [first, .., last] if first.is_ascii_alphanumeric() && last.is_ascii_alphanumeric() => cell,
+        // Snowflake may escape the backslash of its null.
+        br"\\N" => &cell[1..],
         _ => str::from_utf8(cell).map_or(cell, |text| unquoted(text).as_bytes()),
     }
 }

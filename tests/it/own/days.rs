@@ -32,6 +32,21 @@ fn a_listener_has_the_rows_of_all_of_a_days_files_and_only_those_of_the_last_day
 }
 
 #[test]
+fn rows_of_one_segment_are_joined_across_spills() {
+    let site = Site::new();
+    site.settings("[memory]\nsort_mib = 1");
+    let rows = |segment| (0..20_000).map(move |number| format!("{},{segment}\n", uuid(number)));
+    let day = export(
+        &site,
+        "20270102",
+        &[("a.csv", &("gaid,segment\n".to_owned() + &(1..4).flat_map(rows).collect::<String>()))],
+    );
+    assert_eq!(site.load().delivery(&day)["listeners_added"], 20_000);
+    let server = site.serve();
+    assert_eq!([0, 9_999, 19_999].map(|number| of_gaid(&server, &uuid(number))), ["1,2,3"; 3]);
+}
+
+#[test]
 fn a_day_replaces_the_id_types_that_it_lacks_in_whatever_order_the_days_come() {
     let days = [("20270101", "gaid,cookie\nANN,\nBOB,c1\n"), ("20270102", "gaid\nANN\nBOB\n")];
     for order in [[0, 1], [1, 0]] {
@@ -124,10 +139,27 @@ fn a_refused_day_names_its_columns_and_loads_once_they_are_set() {
 fn two_folders_of_one_day_and_files_of_other_kinds_are_named() {
     let site = Site::new();
     let twins = ["20270102", "2027-01-02"].map(|day| export(&site, day, &[("vip.csv", "gaid\nANN\n")]));
-    site.deliver("own/crm/20270101/vip.xlsx", "");
+    let with_workbook = export(&site, "20270101", &[("vip.csv", "gaid\nANN\n"), ("gone.xlsx", ""), ("notes.txt", "")]);
+    let with_empty = export(&site, "20261231", &[("vip.csv", "gaid\nANN\n"), ("gone.csv", "")]);
+    let with_empty_part = export(&site, "20261230", &[("vip.csv", "gaid\nANN\n"), ("part-00001.csv", "")]);
     let report = site.load();
     twins.iter().for_each(|twin| _ = report.assert_state(twin, "UNRECOGNIZED", "more than one folder"));
-    report.assert_state("own/crm/20270101/vip.xlsx", "UNRECOGNIZED", ".parquet");
+    report.assert_state("own/crm/20270101/notes.txt", "UNRECOGNIZED", ".parquet");
+    report.assert_state(&with_workbook, "REJECTED", "gone.xlsx: its format is not read");
+    report.assert_state(&with_empty, "HELD", "gone.csv has no rows").assert_state(&with_empty_part, "APPLIED", "");
+}
+
+#[test]
+fn a_day_that_was_applied_is_not_held_by_a_rebuild_for_a_retired_id_type() {
+    let site = Site::new();
+    for (day, gaids) in [("20270101", 0..50), ("20270102", 30..80)] {
+        export(&site, day, &[("a.csv", &many("gaid", gaids)), ("b.csv", &many("cookie", 0..200))]);
+    }
+    let server = site.serve();
+    server.run(&["drop", OWN, "--id-type", "cookie"]).assert(0, "");
+    server.run(&["rebuild", OWN]).assert(0, "");
+    assert_eq!([of_gaid(&server, &uuid(0)), of_gaid(&server, &uuid(79))], ["", "a"]);
+    assert_eq!(segments(&server, &format!("cookie:{}", uuid(0))), "");
 }
 
 #[test]

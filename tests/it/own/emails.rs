@@ -47,11 +47,14 @@ fn segments_of_other(server: &Server) -> Vec<String> {
 fn no_address_is_stored_logged_or_shown() {
     let site = Site::new();
     let good = (0..9).map(|number| format!("quokka{number}@example.com,1\n")).collect::<String>();
-    let bad = "quokka at example.com,1\nquokka@example.com,1,2\nquokka@example.com,quokka@example.org\n";
+    let bad = "quokka at example.com,1\nquokka @example.com,1,2\nquokka@example.com,mailto:quokka@example.org\n";
     export(
         &site,
         "20270101",
-        &[("a.csv", &format!("email,segment\n{good}{bad}")), ("b.jsonl", "{\"email\": \"a@b.com\"}\n{\"quokka@b.com")],
+        &[
+            ("a.csv", &format!("email,segment\n{good}{bad}")),
+            ("b.jsonl", "{\"email\": \"a@b.com\"}\n{\"quokka\\u0040b.com"),
+        ],
     );
     export(&site, "20270102", &[("headless.csv", "Quokka,quokka@example.com\n")]);
     site.deliver(&liveramp("shoes", "cookie", "20270102"), "quokka@example.com\t9\n");
@@ -59,7 +62,7 @@ fn no_address_is_stored_logged_or_shown() {
     server.run(&["erase", "email:quokka1@example.com"]).assert(0, "Erased 1 id");
     let checked = run(segmentd().args(["check", "--json", "--now", &site.now]).arg(site.inbox()));
     assert_eq!(checked.delivery("own/crm/20270101")["bad_rows"], 4);
-    checked.assert(1, "******@*******.***,1,2");
+    checked.assert(1, "****** @*******.***,*,*");
     let stored =
         files(&site.data()).into_iter().map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned());
     for text in stored.chain([checked.stdout, server.log(), server.run(&["status", "--json"]).stdout]) {
@@ -76,7 +79,7 @@ fn what_the_first_release_stored_under_another_spelling_is_still_found_and_still
     site.deliver(&liveramp("shoes", "email", "20270102"), "Plain@example.com\t3\n");
     let mut old = Server::start(isolated(&released).args(site.command("serve").get_args()), &site);
     old.wait_ready();
-    old.run(&["erase", &format!("email_sha256:{other}")]).assert(0, "");
+    old.run(&["erase", &format!("email_sha256:{other}"), "email:gone@example.com"]).assert(0, "");
     old.signal(rustix::process::Signal::TERM);
     old.wait_exit();
 
@@ -86,6 +89,7 @@ fn what_the_first_release_stored_under_another_spelling_is_still_found_and_still
         "20270102",
         &[("vip.csv", &format!("email_sha256\n{}\n{}\n", other.to_lowercase(), "cd".repeat(32)))],
     );
+    site.deliver(&format!("{day}/more.csv"), "email\nGone@Example.com\n");
     assert_eq!(site.load().delivery(&day)["listeners_added"], 1);
     let server = site.serve();
     assert_eq!(spellings().map(|id| server.lookup("a", &[&id]).len()), [2; 4]);

@@ -61,6 +61,9 @@ fn csv_as_spreadsheets_save_it_reads_the_same() {
         "sep=;\nCustomers, by email;\nSent by;c@example.com\n;\nemail;segment\na@example.com;1\nb@example.com;3\na@example.com;2\n".into(),
         b"name,email,segments\r\xc9,a@example.com, \"1, 2\"\rname,email,segments\r5\" tv, b@example.com ,3\r".to_vec(),
         utf16("email\tsegments\r\na@example.com\t\"1,2\"\r\nb@example.com\t3\r\n"),
+        "Email,,\n@timestamp,email,segments\n1,a@example.com,\"1,2\"\n2,b@example.com,3\n".into(),
+        "Report,Ours\nChannel,Email\nsegments,email\n\"1,2\",a@example.com\n3,b@example.com\n".into(),
+        b"email,segments\na@example.com,[\"1\"\\,\"2\"]\nb@example.com,3\nc@example.com,\\\\N\n".to_vec(),
         b"email,segments\na@example.com,\"[\\\"1\\\",\\\"2\\\"]\"\nb@example.com,3.0\n".to_vec(),
     ];
     let site = Site::new();
@@ -144,6 +147,22 @@ fn each_generated_format_loads_and_a_spoiled_parquet_file_changes_nothing() {
     }
     let report = server.reload().json();
     assert_eq!((report["errors"].as_array().unwrap().len(), report["deliveries"].as_array().unwrap().len()), (0, 301));
+}
+
+#[test]
+fn a_word_that_could_be_a_null_or_a_columns_name_is_read_by_where_it_stands() {
+    let site = Site::new();
+    site.settings("[feeds.'own/*']\ncolumns = ['cookie', 'segment']");
+    let late = r#"{"cookie": "c9", "segment": "a"}"#.to_owned()
+        + &"\n".repeat(600_000)
+        + r#"{"id": "c4", "id_type": "cookie", "segment": "b"}"#;
+    export(
+        &site,
+        "20270102",
+        &[("vip.csv", "c1,gold\nc2,cookie\nc3,email\n"), ("NA.csv", "cookie\nc1\n"), ("a.jsonl", &late)],
+    );
+    let server = site.serve();
+    assert_eq!([1, 2, 3, 4].map(|n| segments(&server, &format!("cookie:c{n}"))), ["NA,gold", "cookie", "email", "b"]);
 }
 
 #[test]

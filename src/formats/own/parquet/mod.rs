@@ -10,7 +10,7 @@ mod limits;
 mod pages;
 mod values;
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -24,6 +24,7 @@ use crate::formats::text::{Fetched, TextError};
 use column::Column;
 use limits::{Allowance, VALUE_BYTES, corrupt};
 use pages::Pages;
+pub use pages::Ranges;
 use values::Decoder;
 
 const MAGIC: &[u8; 4] = b"PAR1";
@@ -33,9 +34,6 @@ const MAX_FIELDS: usize = 5000;
 const FOOTER_STACK_BYTES: usize = 64 << 20;
 /// A reader is given a pause after about this many values.
 const VALUES_BETWEEN_PAUSES: u64 = 256 << 10;
-
-/// Fetches some of a file's bytes.
-pub type Ranges<'a> = dyn Fn(Range<u64>) -> io::Result<Box<dyn Read + Send>> + Send + Sync + 'a;
 
 pub struct ParquetFile<'a> {
     pub plan: Plan,
@@ -133,7 +131,7 @@ impl RowGroup<'_> {
             for ((role, source), column) in self.plan.steps.iter().zip(&mut self.columns) {
                 match (column, source) {
                     (Some(column), _) => values += column.read_row(role, context, rows)? + 8,
-                    (None, Source::Constant(value)) => rows.cell(context, role, value.as_bytes(), 0..value.len())?,
+                    (None, Source::Constant(value)) => rows.constant(context, role, value)?,
                     (None, Source::Column(_)) => {}
                 }
             }

@@ -1,6 +1,8 @@
 //! Streams one column chunk's pages, and unpacks each within the limits.
 
+use std::fmt::Display;
 use std::io::{self, BufReader, Read};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -14,9 +16,11 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Ranges;
 use super::limits::{Allowance, MAX_PAGE_BYTES, corrupt, large_page};
 use crate::formats::text::TextError;
+
+/// Fetches some of a file's bytes.
+pub type Ranges<'a> = dyn Fn(Range<u64>) -> io::Result<Box<dyn Read + Send>> + Send + Sync + 'a;
 
 /// An unpacked page.
 pub struct Page {
@@ -87,7 +91,8 @@ impl<'a> Pages<'a> {
         if let Some(failure) = self.stream.0.lock().failure.take() {
             return Err(failure);
         }
-        let Some(page) = read.map_err(|_| corrupt("a page's header cannot be read"))?.map_err(corrupt)? else {
+        let unreadable = |why: &dyn Display| corrupt(format!("a page cannot be read, or is encrypted: {why}"));
+        let Some(page) = read.map_err(|_| unreadable(&"it is misshapen"))?.map_err(|error| unreadable(&error))? else {
             return Ok(None);
         };
         self.hash.update(page.buffer());
