@@ -1,4 +1,4 @@
-//! The libFuzzer target for all that lies between the socket and the answer. Start it with `fuzz/run`.
+//! The libFuzzer target for all that lies between the socket and the answer. Start it with `fuzz/run connection`.
 #![no_main]
 
 #[path = "../tests/it/frames.rs"]

@@ -24,7 +24,7 @@ use crate::report::{self, Figures};
 use crate::server::{Server, Site};
 use crate::truth::Truth;
 
-const CAMPAIGNS: usize = 10_000;
+pub const CAMPAIGNS: usize = 10_000;
 const LISTENERS_MATCHED: u64 = 2_000;
 
 pub async fn run(options: &Options, cores: &Cores) -> Result<(String, Value)> {
@@ -64,7 +64,7 @@ fn with_popular_terms(workload: &Workload, campaigns: &[Campaign]) -> Vec<Campai
     };
     let redrawn = campaigns.iter().map(|campaign| {
         let words: Vec<_> = campaign.target.split(' ').map(&mut redraw).collect();
-        Campaign { id: campaign.id.clone(), target: words.join(" ") }
+        Campaign { target: words.join(" "), ..campaign.clone() }
     });
     redrawn.collect()
 }
@@ -101,8 +101,8 @@ fn in_process(figures: &mut Figures, name: &str, workload: &Workload, campaigns:
     Ok(())
 }
 
-async fn set_campaigns(server: &Server, campaigns: &[Campaign]) -> Result<()> {
-    let campaigns = campaigns.iter().cloned().map(|Campaign { id, target }| proto::Campaign { id, target }).collect();
+pub async fn set_campaigns(server: &Server, campaigns: &[Campaign]) -> Result<()> {
+    let campaigns = campaigns.iter().cloned().map(proto::Campaign::from).collect();
     let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns };
     let set = AdminServiceClient::new(server.target.channel().await?).set_campaigns(request).await?.into_inner();
     ensure!(set.hindered == 0, "some campaigns name segments that are not served");

@@ -55,6 +55,16 @@ pub async fn only_message(response: ResponseFuture) -> Result<BytesMut> {
     Ok(message)
 }
 
+/// Waits for the body of a call in JSON, which must have succeeded.
+pub async fn whole_body(response: ResponseFuture) -> Result<BytesMut> {
+    let Messages { mut body, mut unread } = Messages::of(response).await?;
+    while let Some(chunk) = body.data().await.transpose()? {
+        body.flow_control().release_capacity(chunk.len())?;
+        unread.extend_from_slice(&chunk);
+    }
+    Ok(unread)
+}
+
 impl Connection {
     pub async fn open(server: &Server, method: &str) -> Result<Connection> {
         let socket = TcpStream::connect(&server.address).await?;
@@ -85,6 +95,14 @@ impl Connection {
         let service = if method == "Write" { "WriteService" } else { "LookupService" };
         let uri = format!("http://{}/segmentd.v1.{service}/{method}", server.address).parse()?;
         Ok(Connection { sender, uri, headers })
+    }
+
+    /// The same connection, for JSON to this path.
+    pub fn for_json(mut self, path: &str) -> Result<Connection> {
+        self.headers.remove(header::TE);
+        self.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        self.uri = format!("http://{}{path}", self.uri.authority().context("it has no host")?).parse()?;
+        Ok(self)
     }
 
     /// Begins a call. Nothing is written until this task waits, so calls that begin together share a system call.

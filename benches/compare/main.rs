@@ -7,11 +7,13 @@
 //! cargo bench --bench compare -- --earlier path/to/segmentd --memcached --idle-tonic
 //! cargo bench --bench compare -- wide --cases reference,cookies
 //! cargo bench --bench compare -- campaigns
+//! cargo bench --bench compare -- bids
 //! cargo bench --bench compare -- writes --cases bulk,single
 //! cargo bench --bench compare -- growth --cases accounts,erases
 //! cargo bench --bench compare -- opt-outs --listeners 100000000
 //! ```
 
+mod bids;
 mod campaigns;
 mod folder;
 mod growth;
@@ -65,6 +67,8 @@ enum Mode {
     Wide(wide::Args),
     /// Measures Match with 10,000 campaigns, and reach
     Campaigns,
+    /// Measures privacy signals, JSON, OpenRTB, and putting one campaign
+    Bids,
     /// Measures how costs grow with accounts, feeds, files, days and opt-outs
     Growth(growth::Args),
     /// Measures how soon an opt-out reaches a replica that is fetching the reference workload
@@ -133,6 +137,7 @@ async fn main() -> Result<()> {
         None => ("compare.json", side_by_side::run(&options, &side_by_side, &cores).await?),
         Some(Mode::Idle) => unreachable!("it has returned"),
         Some(Mode::Campaigns) => ("campaigns.json", campaigns::run(&options, &cores).await?),
+        Some(Mode::Bids) => ("bids.json", bids::run(&options, &cores).await?),
         Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
         Some(Mode::Growth(args)) => ("growth.json", growth::run(&options, &args, &cores).await?),
         Some(Mode::Writes(args)) => ("writes.json", writes::run(&options, &args, &cores).await?),

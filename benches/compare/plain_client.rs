@@ -1,4 +1,4 @@
-//! A connection for a protocol of lines and counted strings, as Valkey's and memcached's are.
+//! A connection for a protocol of lines and counted strings, as Valkey's, memcached's and HTTP/1.1 are.
 
 use std::net::SocketAddr;
 
@@ -43,6 +43,14 @@ impl Connection {
             self.fill().await?;
         }
         self.take(length, take)
+    }
+
+    /// Takes this many bytes.
+    pub async fn bytes(&mut self, length: usize) -> Result<BytesMut> {
+        while self.unread.len() < length {
+            self.fill().await?;
+        }
+        Ok(self.unread.split_to(length))
     }
 
     fn take<T>(&mut self, length: usize, take: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {

@@ -48,6 +48,11 @@ pub const SCALE_MEMORY: &str = "10x the listeners: resident bytes a listener";
 pub const SCALE_BATCH: &str = "10x the listeners: BatchLookup, ids a CPU second";
 pub const MATCH_P99: &str = "Match at 10,000 a second, p99 µs";
 pub const POPULAR_MATCH_P99: &str = "Match, popular terms, at 10,000 a second, p99 µs";
+pub const BID_P99: &str = "A bid at 10,000 a second, p99 µs";
+pub const JSON_SHARE: &str = "JSON Lookup, as a share of gRPC's calls";
+pub const BID_SHARE: &str = "Bids, as a share of Match's calls";
+pub const GPP_COST: &str = "A GPP string adds to a streamed lookup, CPU ns";
+pub const TC_COST: &str = "A TC string of 900 vendors adds, CPU ns";
 pub const EXACT_REACH: &str = "Exact reach, entries a second";
 
 const ROWS: &[(&str, Ratio, Target)] = &[
@@ -80,7 +85,12 @@ const ROWS: &[(&str, Ratio, Target)] = &[
 ];
 
 /// The targets among [`Figures`].
-const OWN_TARGETS: [(&str, Target); 3] = [
+const OWN_TARGETS: [(&str, Target); 8] = [
+    (BID_P99, Target::FigureUnder(P99_LIMIT_US)),
+    (JSON_SHARE, Target::FigureAtLeast(0.5)),
+    (BID_SHARE, Target::FigureAtLeast(0.4)),
+    (GPP_COST, Target::FigureUnder(1_000.0)),
+    (TC_COST, Target::FigureUnder(1_000.0)),
     (MATCH_P99, Target::FigureUnder(P99_LIMIT_US)),
     (POPULAR_MATCH_P99, Target::FigureUnder(P99_LIMIT_US)),
     (EXACT_REACH, Target::FigureAtLeast(40e6)),

@@ -33,6 +33,8 @@ pub struct Site {
     arguments: Vec<String>,
     /// Whether, from the next start, every lookup must carry a token.
     pub requires_token: bool,
+    /// Any other settings, from the next start.
+    pub settings: String,
     /// What it is a replica of, if it does not load its inbox.
     pub follows: Option<PathBuf>,
     /// The one S3 server that it may reach.
@@ -59,7 +61,15 @@ impl Site {
     /// `arguments` are added to those of `serve`.
     pub fn new(options: &Options, arguments: Vec<String>) -> Result<Site> {
         let folder = tempfile::tempdir_in(&options.cache)?;
-        let site = Site { folder, options: options.clone(), arguments, requires_token: false, follows: None, s3: None };
+        let site = Site {
+            folder,
+            options: options.clone(),
+            arguments,
+            requires_token: false,
+            settings: String::new(),
+            follows: None,
+            s3: None,
+        };
         fs::create_dir(site.inbox())?;
         Ok(site)
     }
@@ -100,9 +110,13 @@ impl Site {
         };
         command.arg("--data").arg(self.data());
         self.s3.iter().for_each(|s3| _ = s3.configure(&mut command));
+        let (path, mut settings) = (self.folder.path().join("segmentd.toml"), self.settings.clone());
         if self.requires_token {
-            let (path, hash) = (self.folder.path().join("segmentd.toml"), hex::encode(Sha256::digest(TOKEN)));
-            fs::write(&path, format!("[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n"))?;
+            let hash = hex::encode(Sha256::digest(TOKEN));
+            settings += &format!("\n[clients.adserver]\ntoken_sha256 = ['{hash}']\naccounts = ['*']\n");
+        }
+        if !settings.is_empty() {
+            fs::write(&path, settings)?;
             command.arg("--config").arg(path);
         }
         // A replica may run beside its loader, and one build beside another.

@@ -2,6 +2,9 @@
 
 mod tls;
 
+use std::net::IpAddr;
+
+use http::uri::Authority;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -49,6 +52,10 @@ pub enum Denied {
     NotAdmin,
     #[error("the token is not good for writing this feed")]
     NotWriter,
+    #[error("a call with an Origin header, as a web page's has, needs a token")]
+    FromPage,
+    #[error("with no clients set, calls are served only to localhost or a loopback address")]
+    ForeignHost,
 }
 
 /// A caller, as the policy that gave this value knows it.
@@ -89,6 +96,17 @@ impl Policy {
 }
 
 impl Caller<'_> {
+    /// Keeps web pages from using what is open without a token. A browser names the page's origin in every POST. A site
+    /// that has pointed its own name at this machine also gives itself away by the `host` that it asks for.
+    pub fn may_come_from(self, has_origin: bool, host: Option<&[u8]>) -> Result<(), Denied> {
+        let is_for_this_machine = self.policy.clients.is_empty() && !self.policy.exposure.allow_anonymous;
+        match self.client {
+            None if has_origin => Err(Denied::FromPage),
+            None if is_for_this_machine && host.is_some_and(|host| !is_loopback(host)) => Err(Denied::ForeignHost),
+            _ => Ok(()),
+        }
+    }
+
     #[inline]
     pub fn may(self, need: Need) -> Result<(), Denied> {
         let Policy { clients, exposure } = self.policy;
@@ -127,6 +145,14 @@ pub fn hash_token(token: &[u8]) -> TokenHash {
 pub fn bearer(header: &[u8]) -> Option<TokenHash> {
     let (scheme, token) = header.split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| hash_token(token.trim_ascii()))
+}
+
+/// Whether a `Host` header names this machine.
+pub fn is_loopback(host: &[u8]) -> bool {
+    Authority::try_from(host).is_ok_and(|authority| {
+        let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        authority.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+    })
 }
 
 /// A new token with 192 random bits. It is short enough to hash in one block.

@@ -30,7 +30,7 @@ pub fn read_tls(tls: &Tls) -> Result<Arc<ServerConfig>, SettingsError> {
     let key = PrivateKeyDer::from_pem_file(&tls.key).map_err(faulty(&tls.key))?;
     let mut config =
         builder.with_single_cert(certificates(&tls.certificate)?, key).map_err(faulty(&tls.certificate))?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }
 

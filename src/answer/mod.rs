@@ -1,10 +1,11 @@
 //! The answering layer: every rule on who is told what about a listener. That is tokens, readiness, contracts, limits,
-//! opt-outs, hidden segments, exclusions and the counts of hits. It also says who may write what.
+//! privacy signals, opt-outs, hidden segments, exclusions and the counts of hits. It also says who may write what.
 //!
 //! It knows no wire format. A door reads a request, asks a [`Round`] or fills a [`Writing`], and writes down what it is handed.
 
 mod explain;
 mod membership;
+mod privacy;
 mod round;
 mod unanswered;
 mod write_queue;
@@ -12,7 +13,8 @@ mod writing;
 
 pub use explain::{Explained, Explanation, Hidden};
 pub use membership::Membership;
-pub use round::{Asked, Numbering, Round, Segments, admit};
+pub use privacy::Signals;
+pub use round::{Asked, Matched, Numbering, Round, Segments, admit};
 pub use unanswered::{Limit, MAX_CHANGES, Unanswered};
 pub use write_queue::WriteQueue;
 pub use writing::{MAX_TTL_S, Writing};

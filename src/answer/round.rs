@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
+use super::privacy::Signals;
 use super::unanswered::{Limit, Unanswered};
 use crate::access::Need;
-use crate::metrics::{HitTally, Hits};
-use crate::model::{Clock, Day, Id, Second, SegmentNo};
+use crate::metrics::{HitTally, Hits, Metrics};
+use crate::model::{Clock, Day, Id, Restriction, Second, SegmentNo};
 use crate::node::Serving;
-use crate::query::campaigns::{CampaignSet, Match, Scratch};
-use crate::query::expression::TermNo;
+use crate::query::campaigns::{Candidate, Targeting};
 use crate::query::{Account, Dictionary, Listener, Lookups, ServedFeed};
 use crate::settings::TokenHash;
 
@@ -32,6 +32,8 @@ pub struct Asked<'a> {
     pub(super) listener: Listener<'a>,
     /// How many of its ids could not be read.
     pub ignored_ids: u32,
+    /// What its request's signals say.
+    restriction: Option<Restriction>,
 }
 
 /// What becomes of the dictionary that a caller has named, if any.
@@ -50,6 +52,13 @@ pub enum Segments<'s> {
     Numbered { first: u32, below: u64, numbers: &'s mut Vec<SegmentNo> },
 }
 
+/// A part of the answer to which campaigns target a listener.
+pub enum Matched<'s> {
+    /// The listener's served segments in one feed. The receiver may use the vector as working space.
+    Segments(&'s ServedFeed, &'s mut Vec<SegmentNo>),
+    Campaign(Targeting<'s>),
+}
+
 /// Checks a token. A door calls this before it reads a request's body, with what is known of the call by then.
 #[inline]
 pub fn admit(serving: &Serving, token: Option<TokenHash>, need: Need) -> Result<(), Unanswered> {
@@ -57,7 +66,7 @@ pub fn admit(serving: &Serving, token: Option<TokenHash>, need: Need) -> Result<
 }
 
 thread_local! {
-    static MATCHING: RefCell<(Vec<TermNo>, Scratch)> = RefCell::default();
+    static MATCHING: RefCell<Candidate> = RefCell::default();
 }
 
 impl<'a> Round<'a> {
@@ -101,7 +110,23 @@ impl<'a> Round<'a> {
             #[inline(always)]
             |id| Some((Id::parse(id).ok()?, id)),
         );
-        Ok(Asked { ignored_ids: (ids.len() - self.lookups.ids(&listener).len()) as u32, listener })
+        Ok(Asked { ignored_ids: (ids.len() - self.lookups.ids(&listener).len()) as u32, listener, restriction: None })
+    }
+
+    /// Leaves a listener with no segments if these signals say so. It must come before the answer is read.
+    pub fn heed(&self, signals: &Signals, asked: &mut Asked) {
+        let tcf_vendor_id = self.serving.setup.config.settings.privacy.tcf_vendor_id;
+        asked.restriction = asked.restriction.or_else(|| signals.restriction(tcf_vendor_id));
+    }
+
+    /// Why a listener is not to be targeted, which it counts. It is quickest once the answer has been read.
+    #[inline(always)]
+    pub fn restricted(&self, asked: &Asked, metrics: &Metrics) -> Option<Restriction> {
+        let restriction = self.restriction(asked)?;
+        if !self.is_overtaken() {
+            metrics.count_restriction(restriction);
+        }
+        Some(restriction)
     }
 
     /// Asks about as many of a batch's listeners as fit the round, from the one at `first` on. Each has one id.
@@ -177,17 +202,22 @@ impl<'a> Round<'a> {
         self.unlisted = unlisted;
     }
 
-    /// Hands `sink` each of the account's campaigns that targets a listener, with the set that it is in.
-    pub fn matches(&mut self, asked: &Asked<'a>, mut sink: impl FnMut(&CampaignSet, Match)) -> Result<(), Unanswered> {
-        let matcher = self.serving.campaigns.matcher(&asked.account().name);
-        let Some(matcher) = matcher.map_err(|why| Unanswered::DamagedCampaigns(why.to_string()))? else {
-            return Ok(());
-        };
-        MATCHING.with_borrow_mut(|(terms, scratch)| {
-            terms.clear();
-            self.read(asked, |_, feed, numbers| matcher.find_terms(feed.name(), numbers, terms));
-            let ids = self.lookups.ids(&asked.listener);
-            matcher.matches_listener(ids, terms, self.today, scratch, |found| sink(matcher.set(), found));
+    /// Hands `sink` a listener's segments, and then each of the account's campaigns that targets them.
+    pub fn matches(&mut self, asked: &Asked<'a>, mut sink: impl FnMut(Matched)) -> Result<(), Unanswered> {
+        let roster = self.serving.campaigns.roster(&asked.account().name);
+        let roster = roster.map_err(|why| Unanswered::DamagedCampaigns(why.to_string()))?;
+        MATCHING.with_borrow_mut(|candidate| {
+            self.read(asked, |_, feed, numbers| {
+                if let Some(roster) = roster {
+                    roster.find_terms(feed.name(), numbers, candidate);
+                }
+                sink(Matched::Segments(feed, numbers));
+            });
+            // A listener who is restricted is as anonymous as one who came with no id.
+            let ids = if self.restriction(asked).is_some() { &[] } else { self.lookups.ids(&asked.listener) };
+            if let Some(roster) = roster {
+                roster.matches(ids, self.today, candidate, |found| sink(Matched::Campaign(found)));
+            }
         });
         Ok(())
     }
@@ -195,6 +225,9 @@ impl<'a> Round<'a> {
     /// Gives `sink` each feed that serves a listener some segments, and counts the listener as a hit or a miss.
     #[inline(always)]
     pub(super) fn read(&mut self, asked: &Asked<'a>, mut sink: impl FnMut(usize, &'a ServedFeed, &mut Vec<SegmentNo>)) {
+        if asked.restriction.is_some() {
+            return;
+        }
         let mut is_hit = false;
         self.lookups.read(
             &asked.listener,
@@ -217,6 +250,11 @@ impl<'a> Round<'a> {
         }
         let (_, tally) = self.tally.get_or_insert_with(|| (hits, HitTally::default()));
         self.lookups.ids(&asked.listener).iter().for_each(|id| tally.count(&id.id_type, is_hit));
+    }
+
+    #[inline(always)]
+    fn restriction(&self, asked: &Asked) -> Option<Restriction> {
+        asked.restriction.or_else(|| self.lookups.is_erased(&asked.listener).then_some(Restriction::Erased))
     }
 
     /// The token is checked first, so that a caller cannot learn which other accounts exist.

@@ -1,4 +1,4 @@
-//! `segmentd campaigns` and `segmentd match`: replaces or lists an account's campaigns, and asks which target a listener.
+//! `segmentd campaigns` and `segmentd match`: changes or lists an account's campaigns, and asks which target a listener.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::lookup::{damaged_feeds, warn_of_ignored};
+use super::lookup::{Signals, damaged_feeds, restriction, segment_lines, warn_of_ignored};
 use super::options::ForAccount;
 use super::output::{counted, exit, table};
 use crate::grpc::MAX_ADMIN_REQUEST_BYTES;
@@ -26,15 +26,34 @@ pub enum Campaigns {
         #[command(flatten)]
         asking: ForAccount,
     },
+    /// Add campaigns, or replace those of the same ids, and leave the rest
+    Put {
+        /// JSON as for `set`, or - for stdin
+        file: PathBuf,
+        #[command(flatten)]
+        asking: ForAccount,
+    },
+    /// Remove some campaigns, and leave the rest
+    Delete {
+        #[arg(value_name = "CAMPAIGN_ID", required = true)]
+        ids: Vec<String>,
+        #[command(flatten)]
+        asking: ForAccount,
+    },
     /// List an account's campaigns, and why any is paused
     List(ForAccount),
 }
 
 #[derive(clap::Args)]
 pub struct Match {
-    /// Every id known for the listener, each as TYPE:VALUE. Give none for a listener who refuses tracking
+    /// Every id known for the listener, each as TYPE:VALUE
     #[arg(value_name = "ID")]
     ids: Vec<String>,
+    /// Also show the listener's segments
+    #[arg(long)]
+    include_segments: bool,
+    #[command(flatten)]
+    signals: Signals,
     #[command(flatten)]
     asking: ForAccount,
 }
@@ -43,6 +62,8 @@ impl Campaigns {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Campaigns::Set { file, asking } => set(&file, asking),
+            Campaigns::Put { file, asking } => put(&file, asking),
+            Campaigns::Delete { ids, asking } => return delete(ids, asking),
             Campaigns::List(asking) => list(asking),
         }
         .map(|()| ExitCode::SUCCESS)
@@ -51,10 +72,11 @@ impl Campaigns {
 
 impl Match {
     pub fn run(self) -> Result<ExitCode> {
-        let Match { ids, asking: ForAccount { account, output, target } } = self;
+        let Match { ids, include_segments, signals, asking: ForAccount { account, output, target } } = self;
         warn_of_ignored(&ids);
         let client = target.connect()?;
-        let answer = client.wait(client.lookups().r#match(client.request(MatchRequest { account, ids })))?;
+        let request = MatchRequest { account, ids, privacy: signals.into(), include_segments };
+        let answer = client.wait(client.lookups().r#match(client.request(request)))?;
         output.print(&answer, |answer| {
             let row = |found: &CampaignMatch| {
                 vec![found.campaign_id.clone(), dollars(found.cpm_micros), cell(&found.segments_used.join(", "))]
@@ -63,6 +85,8 @@ impl Match {
                 [] => vec!["No campaign matches.".into()],
                 found => table(&["Campaign", ">Data CPM", "Segments used"], found.iter().map(row)),
             };
+            lines.extend(segment_lines(&answer.feeds));
+            lines.extend(restriction(&answer.restricted));
             lines.extend(damaged_feeds(&answer.unavailable_feeds));
             lines
         })?;
@@ -71,28 +95,58 @@ impl Match {
 }
 
 fn set(file: &Path, ForAccount { account, output, target }: ForAccount) -> Result<()> {
+    let (request, client) = (read_request(file, account)?, target.connect()?);
+    let answer = client.wait(client.admin().set_campaigns(client.request(request)))?;
+    output.print(&answer, |SetCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
+        let summary = format!("The account has {}, {paused} paused.", counted((*count).into(), "campaign"));
+        with_hindered(summary, *hindered, first_hindered)
+    })
+}
+
+fn put(file: &Path, ForAccount { account, output, target }: ForAccount) -> Result<()> {
+    let (SetCampaignsRequest { account, campaigns }, client) = (read_request(file, account)?, target.connect()?);
+    let put = counted(campaigns.len() as u64, "campaign");
+    let answer =
+        client.wait(client.admin().put_campaigns(client.request(PutCampaignsRequest { account, campaigns })))?;
+    output.print(&answer, |PutCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
+        with_hindered(format!("Put {put}, {paused} paused. The account has {count}."), *hindered, first_hindered)
+    })
+}
+
+/// An id that no campaign has may be a slip that leaves one running, so it fails the command.
+fn delete(ids: Vec<String>, ForAccount { account, output, target }: ForAccount) -> Result<ExitCode> {
+    let client = target.connect()?;
+    let answer =
+        client.wait(client.admin().delete_campaigns(client.request(DeleteCampaignsRequest { account, ids })))?;
+    output.print(&answer, |DeleteCampaignsResponse { count, deleted, unknown_ids, .. }| {
+        let summary = format!("Deleted {}. The account has {count}.", counted((*deleted).into(), "campaign"));
+        [summary].into_iter().chain(unknown_ids.iter().map(|id| format!("It has no campaign {id}."))).collect()
+    })?;
+    Ok(exit(!answer.unknown_ids.is_empty()))
+}
+
+fn read_request(file: &Path, account: String) -> Result<SetCampaignsRequest> {
     let read = || -> Result<_> {
         Ok(if file == "-" { read_campaigns(std::io::stdin())? } else { read_campaigns(File::open(file)?)? })
     };
     let campaigns = read().with_context(|| format!("cannot read {}", file.display()))?;
-    let campaigns = campaigns.into_iter().map(|campaign| Campaign { id: campaign.id, target: campaign.target });
-    let request = SetCampaignsRequest { account, campaigns: campaigns.collect() };
+    let request = SetCampaignsRequest { account, campaigns: campaigns.into_iter().map(Campaign::from).collect() };
     ensure!(
         prost::Message::encoded_len(&request) <= MAX_ADMIN_REQUEST_BYTES,
         "an account's campaigns may take at most {} MiB",
         MAX_ADMIN_REQUEST_BYTES >> 20
     );
-    let client = target.connect()?;
-    let answer = client.wait(client.admin().set_campaigns(client.request(request)))?;
-    output.print(&answer, |SetCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
-        let mut lines = vec![format!("The account has {}, {paused} paused.", counted((*count).into(), "campaign"))];
-        lines.extend(first_hindered.iter().map(|campaign| format!("{}: {}", campaign.id, state(campaign))));
-        let more = *hindered as usize - first_hindered.len();
-        if more > 0 {
-            lines.push(format!("`segmentd campaigns list` shows {more} more like these."));
-        }
-        lines
-    })
+    Ok(request)
+}
+
+fn with_hindered(summary: String, hindered: u32, first_hindered: &[CampaignState]) -> Vec<String> {
+    let mut lines = vec![summary];
+    lines.extend(first_hindered.iter().map(|campaign| format!("{}: {}", campaign.id, state(campaign))));
+    let more = hindered as usize - first_hindered.len();
+    if more > 0 {
+        lines.push(format!("`segmentd campaigns list` shows {more} more like these."));
+    }
+    lines
 }
 
 fn list(ForAccount { account, output, target }: ForAccount) -> Result<()> {
@@ -107,6 +161,7 @@ fn list(ForAccount { account, output, target }: ForAccount) -> Result<()> {
 
 fn state(campaign: &CampaignState) -> String {
     match (&*campaign.paused, &campaign.unavailable_segments[..]) {
+        ("", []) if campaign.match_anonymous => "running, for anonymous listeners too".into(),
         ("", []) => "running".into(),
         ("", segments) => format!("running, but nobody is in {}", cell(&segments.join(", "))),
         (why, _) => format!("paused: {why}"),

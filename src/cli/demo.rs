@@ -125,7 +125,7 @@ fn campaigns(workload: &Workload) -> Vec<Campaign> {
         ("new-customers", format!("{held} AND NOT {customers}")),
         ("lapsed-exclusion", format!("{held} AND NOT {}:retired", Feed::triton())),
     ];
-    targets.map(|(id, target)| Campaign { id: id.into(), target }).into()
+    targets.map(|(id, target)| Campaign { id: id.into(), target, match_anonymous: id == "everybody-else" }).into()
 }
 
 impl Tour {
@@ -142,6 +142,13 @@ impl Tour {
             format!("{program} campaigns list{server} --account {account}"),
             format!("{program} reach{server} --account {account} '{}'", campaigns(workload)[0].target),
             format!("{program} status{server}"),
+            format!(
+                r#"curl -H 'Content-Type: application/json' -d '{{"account": "{account}", "ids": ["{id}"]}}' http://{grpc}/segmentd.v1.LookupService/Lookup"#
+            ),
+            format!(
+                r#"curl -H 'Content-Type: application/json' -d '{{"id": "1", "device": {{"os": "Android", "ifa": "{ifa}"}}, "regs": {{"us_privacy": "1YNN"}}}}' http://{grpc}/openrtb/{account}"#,
+                ifa = workload.id_value(0)
+            ),
             format!(
                 r#"grpcurl -plaintext -d '{{"account": "{account}", "ids": ["{id}"]}}' {grpc} segmentd.v1.LookupService/Lookup"#
             ),

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::{Output, exit, table};
 use crate::grpc::client::Target;
-use crate::grpc::proto::{ExplainResponse, LookupResponse};
+use crate::grpc::proto::{ExplainResponse, FeedSegments, LookupRequest, LookupResponse, Privacy};
 use crate::model::{Id, dollars, is_events_feed};
 
 #[derive(clap::Args)]
@@ -22,22 +22,60 @@ pub struct Args {
     #[arg(long)]
     explain: bool,
     #[command(flatten)]
+    signals: Signals,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     target: Target,
 }
 
+/// A listener's privacy signals, as a bid has them.
+#[derive(clap::Args)]
+pub struct Signals {
+    /// Limit Ad Tracking is on
+    #[arg(long)]
+    lmt: bool,
+    /// The listener is a child under COPPA
+    #[arg(long)]
+    coppa: bool,
+    /// Global Privacy Control is on
+    #[arg(long)]
+    gpc: bool,
+    /// The GDPR applies
+    #[arg(long)]
+    gdpr: bool,
+    /// A TC string
+    #[arg(long, value_name = "STRING", default_value = "", hide_default_value = true)]
+    tcf: String,
+    /// A GPP string
+    #[arg(long, value_name = "STRING", default_value = "", hide_default_value = true)]
+    gpp: String,
+    /// The sections of the GPP string that apply
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    gpp_sid: Vec<u32>,
+    /// A US Privacy string, such as 1YNN
+    #[arg(long, value_name = "STRING", default_value = "", hide_default_value = true)]
+    us_privacy: String,
+}
+
+impl From<Signals> for Option<Privacy> {
+    fn from(Signals { lmt, coppa, gpc, gdpr, tcf, gpp, gpp_sid, us_privacy }: Signals) -> Option<Privacy> {
+        Some(Privacy { lmt, coppa, gpc, gdpr, tcf, gpp, gpp_sid, us_privacy })
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let client = args.target.connect()?;
     warn_of_ignored(&args.ids);
-    let mut answer = client.lookup(&args.account, &args.ids)?;
+    let (account, ids) = (args.account.clone(), args.ids.clone());
+    let request = LookupRequest { account, ids, privacy: args.signals.into(), ..LookupRequest::default() };
+    let mut answer = client.wait(client.lookups().lookup(client.request(request)))?;
     answer.feeds.iter_mut().for_each(|feed| feed.segment_ids.sort());
     let explained = args.explain.then(|| client.explain(&args.account, &args.ids)).transpose()?;
 
-    let feeds: Vec<_> =
-        answer.feeds.iter().map(|feed| json!({"feed": feed.feed, "segment_ids": feed.segment_ids})).collect();
     let mut value = json!({
-        "feeds": feeds, "version": answer.version, "ignored_ids": answer.ignored_ids, "unavailable_feeds": answer.unavailable_feeds,
+        "feeds": answer.feeds, "version": answer.version, "ignored_ids": answer.ignored_ids, "unavailable_feeds": answer.unavailable_feeds,
+        "restricted": answer.restricted,
     });
     if let Some(explained) = &explained {
         value["erased"] = explained.erased.into();
@@ -45,6 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     args.output.print(&value, |_| {
         let mut lines = explained.as_ref().map_or_else(|| plain(&answer), explanation);
+        lines.extend(restriction(&answer.restricted));
         lines.extend(damaged_feeds(&answer.unavailable_feeds));
         lines
     })?;
@@ -61,11 +100,19 @@ pub fn damaged_feeds(feeds: &[String]) -> impl Iterator<Item = String> {
     feeds.iter().map(|feed| format!("{feed} is damaged, and missing from this answer."))
 }
 
+pub fn restriction(cause: &str) -> Option<String> {
+    (!cause.is_empty()).then(|| format!("The listener is restricted, and not to be targeted: {cause}."))
+}
+
+pub fn segment_lines(feeds: &[FeedSegments]) -> impl Iterator<Item = String> {
+    feeds.iter().map(|feed| format!("{}: {}", feed.feed, feed.segment_ids.join(", ")))
+}
+
 fn plain(answer: &LookupResponse) -> Vec<String> {
     if answer.feeds.is_empty() {
         return vec!["No segments.".into()];
     }
-    answer.feeds.iter().map(|feed| format!("{}: {}", feed.feed, feed.segment_ids.join(", "))).collect()
+    segment_lines(&answer.feeds).collect()
 }
 
 fn explanation(answer: &ExplainResponse) -> Vec<String> {

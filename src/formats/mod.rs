@@ -1,5 +1,6 @@
-//! Partners' paths and files. It is synchronous, and knows nothing of where bytes come from or go to.
+//! Partners' paths and files, bids and consent strings. It is synchronous, and knows nothing of where bytes come from or go to.
 
+pub mod bid;
 pub mod cells;
 pub mod change_rows;
 pub mod container;
@@ -11,6 +12,7 @@ pub mod layout;
 pub mod listeners;
 pub mod own;
 pub mod price;
+pub mod privacy;
 mod segment_cache;
 pub mod segment_list;
 pub mod taxonomy;

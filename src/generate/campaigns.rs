@@ -19,6 +19,7 @@ pub fn campaigns(workload: &Workload, feed: &Feed, count: usize) -> Vec<Campaign
         Campaign {
             id: format!("c{number}"),
             target: format!("({}) AND ({}){exclusion}", these.join(" OR "), those.join(" OR ")),
+            match_anonymous: false,
         }
     };
     (1..=count).map(campaign).collect()

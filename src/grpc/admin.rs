@@ -77,6 +77,14 @@ impl AdminService for Admin {
         self.blocking(set).await.map(Response::new)
     }
 
+    async fn put_campaigns(&self, request: Request<PutCampaignsRequest>) -> Reply<PutCampaignsResponse> {
+        self.blocking(|node| campaigns::put(node, request.into_inner())).await.map(Response::new)
+    }
+
+    async fn delete_campaigns(&self, request: Request<DeleteCampaignsRequest>) -> Reply<DeleteCampaignsResponse> {
+        self.blocking(|node| campaigns::delete(node, request.into_inner())).await.map(Response::new)
+    }
+
     async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Reply<ListCampaignsResponse> {
         self.blocking(move |node| campaigns::list(node, &request.get_ref().account)).await.map(Response::new)
     }

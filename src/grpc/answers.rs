@@ -7,8 +7,8 @@ use tonic::Status;
 
 use super::head::Method;
 use super::proto::{ExplainResponse, ExplainedSegment, IgnoredId};
-use super::wire::{Question, write_bytes, write_framed, write_nested, write_number, write_packed, write_text};
-use crate::answer::{Asked, Explanation, Limit, Membership, Numbering, Round, Segments};
+use super::wire::{Question, signals, write_bytes, write_framed, write_nested, write_number, write_packed, write_text};
+use crate::answer::{Asked, Explanation, Limit, Matched, Membership, Numbering, Round, Segments};
 use crate::metrics::CODES;
 use crate::model::{Id, SegmentNo};
 use crate::node::{Node, Serving};
@@ -35,6 +35,7 @@ pub struct Request<'r> {
 struct Begun<'r, 'a> {
     request: Request<'r>,
     dictionary: &'r [u8],
+    includes_segments: bool,
     /// Only a call about one listener has it.
     asked: Option<Asked<'a>>,
 }
@@ -142,11 +143,15 @@ impl<'r, 'a> Answerer<'r, 'a> {
     #[inline(always)]
     fn begin(&mut self, request: Request<'r>) -> Result<Begun<'r, 'a>, Status> {
         if matches!(request.method, Method::BatchLookup | Method::GetDictionary) {
-            return Ok(Begun { request, dictionary: &[], asked: None });
+            return Ok(Begun { request, dictionary: &[], includes_segments: false, asked: None });
         }
         let account = self.read(request)?;
-        let asked = self.round.ask(account, &self.question.ids)?;
-        Ok(Begun { request, dictionary: self.question.dictionary, asked: Some(asked) })
+        let mut asked = self.round.ask(account, &self.question.ids)?;
+        for privacy in &self.question.privacy {
+            self.round.heed(&signals(privacy)?, &mut asked);
+        }
+        let Question { dictionary, includes_segments, .. } = self.question;
+        Ok(Begun { request, dictionary, includes_segments, asked: Some(asked) })
     }
 
     #[inline(always)]
@@ -158,13 +163,14 @@ impl<'r, 'a> Answerer<'r, 'a> {
         self.write_listener(asked, out);
         self.write_ending(asked.ignored_ids, &asked.account().unavailable, out);
         self.write_numbering(out);
+        self.write_restricted(asked, out);
         Ok(())
     }
 
     #[inline(never)]
     fn finish_other(&mut self, begun: &Begun<'r, 'a>, out: &mut Vec<u8>) -> Result<(), Status> {
         if let (Method::Match, Some(asked)) = (begun.request.method, &begun.asked) {
-            return self.matches(asked, out);
+            return self.matches(asked, begun.includes_segments, out);
         }
         let account = self.read(begun.request)?;
         match (begun.request.method, &begun.asked) {
@@ -258,15 +264,24 @@ impl<'r, 'a> Answerer<'r, 'a> {
         }
     }
 
-    fn matches(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
-        self.round.matches(asked, |set, found| {
-            write_nested(out, 1, |out| {
-                write_text(out, 1, &set.campaigns()[found.campaign].id);
-                write_number(out, 2, found.cpm_micros);
-                found.used.iter().for_each(|term| write_text(out, 3, set.terms().name(*term)));
-            });
+    fn matches(&mut self, asked: &Asked<'a>, includes_segments: bool, out: &mut Vec<u8>) -> Result<(), Status> {
+        self.round.matches(asked, |matched| match matched {
+            Matched::Segments(feed, numbers) if includes_segments => write_feed(5, feed, numbers, out),
+            Matched::Segments(..) => {}
+            Matched::Campaign(found) => write_nested(out, 1, |out| {
+                write_text(out, 1, found.campaign_id());
+                write_number(out, 2, found.cpm_micros());
+                found.segments_used().for_each(|segment| write_text(out, 3, segment));
+                for (feed, cpm_micros) in found.fees() {
+                    write_nested(out, 4, |out| {
+                        write_text(out, 1, feed);
+                        write_number(out, 2, cpm_micros);
+                    });
+                }
+            }),
         })?;
         self.write_ending(asked.ignored_ids, &asked.account().unavailable, out);
+        self.write_restricted(asked, out);
         Ok(())
     }
 
@@ -276,6 +291,7 @@ impl<'r, 'a> Answerer<'r, 'a> {
         write_nested(out, 1, |out| out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member))));
         let unavailable = segments.iter().zip(answers).filter(|(_, answer)| *answer == Membership::Unavailable);
         self.write_ending(asked.ignored_ids, unavailable.map(|(segment, _)| segment), out);
+        self.write_restricted(asked, out);
         Ok(())
     }
 
@@ -321,6 +337,13 @@ impl<'r, 'a> Answerer<'r, 'a> {
             write_bytes(out, 7, self.numbered_for.0);
         }
         write_number(out, 8, self.numbering.is_outdated.into());
+    }
+
+    #[inline(always)]
+    fn write_restricted(&self, asked: &Asked, out: &mut Vec<u8>) {
+        if let Some(restriction) = self.round.restricted(asked, &self.node.metrics) {
+            write_text(out, 9, restriction.name());
+        }
     }
 
     /// Writes fields 2 to 4, which mean the same in every answer.

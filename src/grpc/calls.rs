@@ -7,19 +7,22 @@ use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use h2::RecvStream;
-use h2::server::SendResponse;
+use http::Version;
+use http::header::HOST;
+use http::request::Parts;
 use tokio::sync::Semaphore;
 use tonic::Status;
 use tonic::service::Routes;
 
-use super::head::{CALLS, Handler, Head, Method};
+use super::answers::{Request, answer_each, take_bytes};
+use super::head::{CALLS, ContentType, Handler, Head, Method};
 use super::messages::Messages;
-use super::reply::{Reply, Unsent};
-use super::requests::Requests;
+use super::protocol::Protocol;
+use super::reply::{Outlet, Reply};
+use super::requests::{Body, Requests};
 use super::room::{Charge, Holder, Room};
 use super::{generated, stream, writes};
-use crate::answer::{WriteQueue, admit};
+use crate::answer::{Unanswered, WriteQueue, admit};
 use crate::metrics::Calls;
 use crate::node::Node;
 use crate::settings::TokenHash;
@@ -33,6 +36,7 @@ pub struct Services {
     generated: Routes,
     /// For each of [`CALLS`].
     counters: [Arc<Calls>; CALLS.len()],
+    bids: Arc<Calls>,
     open_streams: Semaphore,
     writes: WriteQueue,
 }
@@ -60,8 +64,8 @@ impl Services {
     pub fn new(node: Arc<Node>, generated: Routes) -> Services {
         let counters = CALLS.map(|(path, _)| node.metrics.calls(path.rsplit('/').next().unwrap_or(path)));
         let open_streams = Semaphore::new(MAX_OPEN_STREAMS);
-        let writes = WriteQueue::new(node.clone());
-        Services { node, room: Arc::default(), generated: generated.prepare(), counters, open_streams, writes }
+        let (writes, bids) = (WriteQueue::new(node.clone()), node.metrics.calls("OpenRTB"));
+        Services { node, room: Arc::default(), generated: generated.prepare(), counters, bids, open_streams, writes }
     }
 
     /// What all connections hold, of requests and answers.
@@ -71,30 +75,62 @@ impl Services {
 }
 
 impl<'a> Door<'a> {
+    pub fn new(services: &'a Services) -> Door<'a> {
+        Door { services, holder: Holder::new(services.room.clone()), is_ending: Arc::default() }
+    }
+
     /// Most calls come whole and go to `due` at once. A call that is not refused, and must wait, is returned.
     #[inline]
     pub fn take(
         &self,
         context: &mut Context,
-        (request, response): (http::Request<RecvStream>, SendResponse<Unsent>),
+        (request, outlet): (http::Request<Body>, Outlet),
         now: Instant,
         due: impl FnOnce(Due<'a>),
     ) -> Option<Waiting<'a>> {
         let (services, (parts, body)) = (self.services, request.into_parts());
-        let (route, Head { token, encoding, timeout }) = (Handler::of(parts.uri.path()), Head::read(&parts.headers));
+        let head = Head::read(&parts.headers);
+        let is_plain_grpc =
+            head.content_type == ContentType::Grpc && !head.has_origin && parts.version == Version::HTTP_2;
+        let (protocol, sender) = match is_plain_grpc {
+            true => (Ok(Protocol::Grpc), Ok(())),
+            false => (Protocol::of(&parts, head.content_type), self.check_sender(&parts, &head)),
+        };
+        let route = match protocol {
+            Ok(Protocol::Bid) => Some((Handler::Direct(Method::Match), Some(&*services.bids))),
+            _ => Handler::of(parts.uri.path())
+                .map(|(handler, place)| (handler, place.map(|place| &*services.counters[place]))),
+        };
         // Other clients must not be able to crowd out an operator.
         let charge =
             if matches!(route, Some((Handler::Admin, _))) { Charge::default() } else { Charge::to(&self.holder) };
-        let mut reply = Reply::new(response, parts.headers, now, timeout, charge.another());
-        let Some((handler, place)) = route else {
+        let (mut reply, token) = (Reply::new(outlet, parts.headers, now, head.timeout, charge.another()), head.token);
+        reply.protocol = match protocol {
+            Ok(protocol) => protocol,
+            Err((http_status, status)) => {
+                reply.protocol = Protocol::Proto;
+                reply.end_bare(http_status, Some(status));
+                return None;
+            }
+        };
+        let Some((handler, calls)) = route else {
             return refuse(reply, Status::unimplemented("segmentd has no such call"));
         };
-        reply.calls = place.map(|place| &*services.counters[place]);
+        reply.calls = calls;
+        if let Err(denied) = sender {
+            return refuse(reply, denied.into());
+        }
         if let Some(Err(denied)) = handler.need().map(|need| admit(&services.node.serving(), token, need)) {
             return refuse(reply, denied.into());
         }
-        let mut requests = Requests::new(body, Messages::new(encoding, handler.max_request_bytes(), charge));
-        if matches!(handler, Handler::StreamLookup | Handler::Open) {
+        let mut requests = Requests::new(body, Messages::new(head.encoding, handler.max_request_bytes(), charge));
+        if reply.protocol.is_bare() {
+            let translation =
+                reply.protocol.translation(parts.uri.path(), || services.node.setup().config.settings.clone());
+            if let Err(status) = requests.expect_bare(translation, head.body_bytes) {
+                return refuse(reply, status);
+            }
+        } else if matches!(handler, Handler::StreamLookup | Handler::Open) {
             reply.is_ending = Some(self.is_ending.clone());
         }
         match handler {
@@ -134,6 +170,16 @@ impl<'a> Door<'a> {
         }
     }
 
+    /// Whether a call that a browser may have sent is let in.
+    #[cold]
+    fn check_sender(&self, request: &Parts, head: &Head) -> Result<(), Unanswered> {
+        let named = request.headers.get(HOST).map(|host| host.as_bytes());
+        let host = request.uri.authority().map(|host| host.as_str().as_bytes()).or(named);
+        // gRPC's clients may give any name, and no browser speaks it without saying where the page is from.
+        let host = host.filter(|_| !matches!(head.content_type, ContentType::Grpc | ContentType::None));
+        Ok(self.services.node.serving().setup.policy.identify(head.token).may_come_from(head.has_origin, host)?)
+    }
+
     /// Has a call wait until its client has read enough of the answers before it.
     pub fn put_off(&self, mut due: Due<'a>) -> Waiting<'a> {
         let holder = self.holder.clone();
@@ -148,6 +194,34 @@ impl<'a> Door<'a> {
             }
         })
     }
+}
+
+impl Drop for Door<'_> {
+    fn drop(&mut self) {
+        self.holder.leave();
+    }
+}
+
+/// Answers a turn's worth of calls as one batch, and returns how many. The rest must be given again.
+#[inline]
+pub fn answer_due<'d, 'a: 'd>(node: &Node, due: impl Iterator<Item = &'d mut Due<'a>>) -> usize {
+    let mut answered = 0;
+    let requests = due.map(|Due { method, token, messages, reply }| {
+        (Request { method: *method, token, bytes: messages.ready().next().unwrap_or_default() }, reply)
+    });
+    answer_each(
+        node,
+        &node.serving(),
+        requests,
+        |_| (),
+        |reply, result, out| {
+            let (now, bytes) = (Instant::now(), take_bytes(out));
+            answered += 1;
+            let result = result.and_then(|()| reply.check_deadline(now)).and_then(|()| reply.send_only(bytes));
+            reply.end(result, now);
+        },
+    );
+    answered
 }
 
 async fn await_request(

@@ -1,47 +1,130 @@
-//! The operators' calls that replace and list an account's campaigns. Both block.
+//! The operators' calls that replace, change and list an account's campaigns. All of them block.
+
+use std::collections::BTreeSet;
 
 use tonic::Status;
 
-use super::proto::{self, CampaignState, ListCampaignsResponse, SetCampaignsRequest, SetCampaignsResponse};
+use super::proto::{self, *};
+use crate::ingest::Config;
 use crate::model::Day;
 use crate::node::Node;
-use crate::query::campaigns::{Book, Campaign, CampaignSet, Matcher};
+use crate::query::campaigns::{Book, Campaign, CampaignSet, EditError, Listed, MAX_CAMPAIGNS, Roster};
+use crate::store::Store;
 
 /// With more, the answer to a set that was saved could be too large for its caller to take.
 const HINDERED_SHOWN: usize = 20;
 
-pub fn set(node: &Node, request: SetCampaignsRequest) -> Result<SetCampaignsResponse, Status> {
-    let SetCampaignsRequest { account, campaigns } = request;
-    if account.is_empty() {
-        return Err(Status::invalid_argument("the account is missing"));
-    }
-    let campaigns = campaigns.into_iter().map(|proto::Campaign { id, target }| Campaign { id, target }).collect();
-    node.change(|loader, config| {
-        let set = CampaignSet::compile(campaigns, |feed| config.settings.sees(&account, feed))
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        Book::save(loader.store(), &account, set.campaigns()).map_err(|error| Status::unavailable(error.to_string()))
+pub fn set(
+    node: &Node,
+    SetCampaignsRequest { account, campaigns }: SetCampaignsRequest,
+) -> Result<SetCampaignsResponse, Status> {
+    change(node, &account, |store, config| Ok(Book::save(store, &account, &checked(campaigns, &account, config)?)?))?;
+    let serving = node.serving().clone();
+    let roster = serving.campaigns.roster(&account).map_err(Status::data_loss)?;
+    let (count, version) = (roster.map_or(0, Roster::count) as u32, serving.version);
+    Ok(SetCampaignsResponse {
+        count,
+        version,
+        ..hindered(roster.into_iter().flat_map(Roster::all), node.clock.today())
+    })
+}
+
+pub fn put(
+    node: &Node,
+    PutCampaignsRequest { account, campaigns }: PutCampaignsRequest,
+) -> Result<PutCampaignsResponse, Status> {
+    let ids = Vec::from_iter(campaigns.iter().map(|campaign| campaign.id.clone()));
+    change(node, &account, |store, config| {
+        let book = node.serving().campaigns.clone();
+        book.edit(store, &account, checked(campaigns, &account, config)?, &BTreeSet::new())
     })?;
-    let ListCampaignsResponse { mut campaigns, version } = list(node, &account)?;
-    let count = campaigns.len() as u32;
-    campaigns.retain(|campaign| !campaign.unavailable_segments.is_empty() || !campaign.paused.is_empty());
-    let paused = campaigns.iter().filter(|campaign| !campaign.paused.is_empty()).count() as u32;
-    let hindered = campaigns.len() as u32;
-    campaigns.truncate(HINDERED_SHOWN);
-    Ok(SetCampaignsResponse { count, version, paused, hindered, first_hindered: campaigns })
+    let serving = node.serving().clone();
+    let roster = serving.campaigns.roster(&account).map_err(Status::data_loss)?;
+    let SetCampaignsResponse { paused, hindered, first_hindered, .. } =
+        hindered(ids.iter().filter_map(|id| roster?.get(id)), node.clock.today());
+    let (count, version) = (roster.map_or(0, Roster::count) as u32, serving.version);
+    Ok(PutCampaignsResponse { count, version, paused, hindered, first_hindered })
+}
+
+pub fn delete(
+    node: &Node,
+    DeleteCampaignsRequest { account, ids }: DeleteCampaignsRequest,
+) -> Result<DeleteCampaignsResponse, Status> {
+    if ids.len() > MAX_CAMPAIGNS {
+        return Err(Status::invalid_argument(format!("this call takes at most {MAX_CAMPAIGNS} ids")));
+    }
+    let (ids, mut unknown_ids) = (BTreeSet::from_iter(ids), vec![]);
+    change(node, &account, |store, _| {
+        let book = node.serving().campaigns.clone();
+        let roster = book.roster(&account).ok().flatten();
+        unknown_ids.extend(ids.iter().filter(|id| roster.is_none_or(|roster| roster.get(id).is_none())).cloned());
+        book.edit(store, &account, vec![], &ids)
+    })?;
+    let serving = node.serving().clone();
+    let count = serving.campaigns.roster(&account).map_err(Status::data_loss)?.map_or(0, Roster::count) as u32;
+    let deleted = (ids.len() - unknown_ids.len()) as u32;
+    Ok(DeleteCampaignsResponse { count, version: serving.version, deleted, unknown_ids })
 }
 
 pub fn list(node: &Node, account: &str) -> Result<ListCampaignsResponse, Status> {
     let (serving, today) = (node.serving().clone(), node.clock.today());
-    let matcher = serving.campaigns.matcher(account).map_err(Status::data_loss)?;
-    let campaigns = matcher.into_iter().flat_map(|matcher| states(matcher, today)).collect();
+    let roster = serving.campaigns.roster(account).map_err(Status::data_loss)?;
+    let campaigns = roster.into_iter().flat_map(Roster::all).map(|listed| state(listed, today)).collect();
     Ok(ListCampaignsResponse { campaigns, version: serving.version })
 }
 
-fn states(matcher: &Matcher, today: Day) -> impl Iterator<Item = CampaignState> {
-    matcher.set().campaigns().iter().enumerate().map(move |(at, campaign)| CampaignState {
-        id: campaign.id.clone(),
-        target: campaign.target.clone(),
-        paused: matcher.why_paused(at, today).unwrap_or_default(),
-        unavailable_segments: matcher.unavailable(at, today),
+/// Makes a change to campaigns, while no other is made, and returns once it is published.
+fn change(
+    node: &Node,
+    account: &str,
+    work: impl FnOnce(&Store, &Config) -> Result<(), EditError>,
+) -> Result<(), Status> {
+    if account.is_empty() {
+        return Err(Status::invalid_argument("the account is missing"));
+    }
+    node.change(|loader, config| {
+        let _turn = node.editing_campaigns.lock();
+        work(loader.store(), config).map_err(|error| match error {
+            EditError::Refused(why) => Status::invalid_argument(why.to_string()),
+            EditError::Damaged(why) => Status::data_loss(why),
+            EditError::Unsaved(why) => Status::unavailable(why.to_string()),
+        })
     })
+}
+
+fn checked(campaigns: Vec<proto::Campaign>, account: &str, config: &Config) -> Result<Vec<Campaign>, EditError> {
+    let campaigns = campaigns.into_iter().map(Campaign::from).collect();
+    Ok(CampaignSet::compile(campaigns, |feed| config.settings.sees(account, feed))?.into_campaigns())
+}
+
+/// The part of an answer that tells which of these campaigns are paused, or name an unavailable segment.
+fn hindered<'a>(campaigns: impl Iterator<Item = Listed<'a>>, today: Day) -> SetCampaignsResponse {
+    let mut answer = SetCampaignsResponse::default();
+    let states = campaigns.map(|listed| state(listed, today));
+    for state in states.filter(|state| !state.unavailable_segments.is_empty() || !state.paused.is_empty()) {
+        answer.hindered += 1;
+        answer.paused += u32::from(!state.paused.is_empty());
+        if answer.first_hindered.len() < HINDERED_SHOWN {
+            answer.first_hindered.push(state);
+        }
+    }
+    answer
+}
+
+fn state(listed: Listed, today: Day) -> CampaignState {
+    let Campaign { id, target, match_anonymous } = listed.campaign().clone();
+    let (paused, unavailable_segments) = (listed.why_paused(today).unwrap_or_default(), listed.unavailable(today));
+    CampaignState { id, target, match_anonymous, paused, unavailable_segments }
+}
+
+impl From<proto::Campaign> for Campaign {
+    fn from(proto::Campaign { id, target, match_anonymous }: proto::Campaign) -> Campaign {
+        Campaign { id, target, match_anonymous }
+    }
+}
+
+impl From<Campaign> for proto::Campaign {
+    fn from(Campaign { id, target, match_anonymous }: Campaign) -> proto::Campaign {
+        proto::Campaign { id, target, match_anonymous }
+    }
 }

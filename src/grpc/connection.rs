@@ -1,9 +1,8 @@
-//! One connection, in one task. In each turn it reads what has come, sends what h2 has written, and answers the calls
+//! One HTTP/2 connection, in one task. In each turn it reads what has come, sends what h2 has written, and answers the calls
 //! that are due as one batch. No call has a task of its own, and one that comes whole has no future either.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -11,15 +10,13 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use tokio::io::AsyncReadExt;
 use tokio::time::{sleep, timeout};
 
-use super::answers::{Request, answer_each, take_bytes};
-use super::calls::{Door, Due, Services, Waiting};
-use super::head::Method;
-use super::reply::Unsent;
-use super::room::{Holder, LARGE_BYTES};
-use super::socket::{Io, Socket};
+use super::calls::{Door, Due, Services, Waiting, answer_due};
+use super::head::{MAX_HEADER_BYTES, Method};
+use super::reply::{Outlet, Unsent};
+use super::requests::Body;
+use super::socket::{GRACE_TIME, GREETING_TIME, Socket};
 use crate::node::Phase;
 
 const MAX_CALLS: u32 = 1024;
@@ -27,13 +24,8 @@ const MAX_CALLS: u32 = 1024;
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// Stalled streams cannot use it all up. h2 also closes a connection whose unread small frames cost half of this.
 const CONNECTION_WINDOW_BYTES: u32 = (MAX_CALLS + 1) * STREAM_WINDOW_BYTES;
-const MAX_HEADER_BYTES: u32 = 16 << 10;
-/// How long a new connection has for each of its TLS and HTTP/2 handshakes.
-pub const GREETING_TIME: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const PING_TIME: Duration = Duration::from_secs(20);
-/// After GOAWAY, how long streams have to end by themselves, and calls that are on their way have to arrive.
-const GRACE_TIME: Duration = Duration::from_secs(1);
 /// The size of each of the frames that `graceful_shutdown` writes: GOAWAY, and then PING.
 const FAREWELL_FRAME_BYTES: usize = 17;
 
@@ -46,8 +38,6 @@ struct Connection<'a> {
     /// Each has a waker of its own, so a turn does not poll them all.
     alarms: FuturesUnordered<BoxFuture<'a, Alarm>>,
     stage: Stage,
-    /// The socket's counts of bytes read and written, when the connection last counted as getting on.
-    moved_at: (u64, u64),
 }
 
 enum Alarm {
@@ -68,9 +58,8 @@ enum Stage {
     Closing { ping: Vec<u8> },
 }
 
-/// Serves until the connection closes. It is told to reconnect after `age`.
-pub async fn serve(io: Pin<Box<dyn Io>>, services: &Services, age: Duration) {
-    let mut socket = Socket::new(io);
+/// Serves until the connection closes, and returns whether it did so in order. It is told to reconnect after `age`.
+pub async fn serve(socket: Socket, services: &Services, age: Duration) -> bool {
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_CALLS)
         .max_local_error_reset_streams(Some(MAX_CALLS as usize))
@@ -80,11 +69,12 @@ pub async fn serve(io: Pin<Box<dyn Io>>, services: &Services, age: Duration) {
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .handshake(socket.clone());
-    let Ok(Ok(mut h2)) = timeout(GREETING_TIME, in_turns(&socket, handshake)).await else {
-        return tracing::debug!("a connection did not begin HTTP/2");
+    let Ok(Ok(mut h2)) = timeout(GREETING_TIME, socket.in_turns(handshake)).await else {
+        tracing::debug!("a connection did not begin HTTP/2");
+        return false;
     };
-    let (holder, mut phase, pings) = (Holder::new(services.room.clone()), services.node.phase(), h2.ping_pong());
-    let door = Door { services, holder: holder.clone(), is_ending: Default::default() };
+    let door = Door::new(services);
+    let (holder, mut phase, pings) = (door.holder.clone(), services.node.phase(), h2.ping_pong());
     let retire = async move {
         _ = timeout(age, phase.wait_for(|phase| *phase == Phase::Closing)).await;
         Alarm::Retire
@@ -96,17 +86,9 @@ pub async fn serve(io: Pin<Box<dyn Io>>, services: &Services, age: Duration) {
         }
     };
     let alarms = FuturesUnordered::from_iter([Box::pin(retire) as BoxFuture<_>, Box::pin(abort)]);
-    let (due, waiting, moved_at) = Default::default();
-    let mut connection =
-        Connection { h2, socket: socket.clone(), door, due, waiting, alarms, stage: Stage::Open, moved_at };
-    let has_closed_in_order = poll_fn(|context| connection.take_turn(context)).await;
-    drop(connection);
-    if has_closed_in_order {
-        // A socket that is closed with bytes unread is reset, and the client could then lose its last answers.
-        let (watched, mut rest) = (socket.clone(), [0; 512]);
-        let drain = async { while socket.read(&mut rest).await.is_ok_and(|count| count > 0) {} };
-        _ = timeout(GRACE_TIME, in_turns(&watched, drain)).await;
-    }
+    let (due, waiting) = Default::default();
+    let mut connection = Connection { h2, socket, door, due, waiting, alarms, stage: Stage::Open };
+    poll_fn(|context| connection.take_turn(context)).await
 }
 
 impl<'a> Connection<'a> {
@@ -123,7 +105,8 @@ impl<'a> Connection<'a> {
         }
         let mut now = None;
         while let Poll::Ready(call) = self.h2.poll_accept(context) {
-            let Some(Ok(call)) = call else { return Poll::Ready(true) };
+            let Some(Ok((request, response))) = call else { return Poll::Ready(true) };
+            let call = (request.map(Body::Http2), Outlet::Http2(response));
             let now = *now.get_or_insert_with(Instant::now);
             self.waiting.extend(self.door.take(context, call, now, |due| self.due.push_back(due)));
         }
@@ -145,12 +128,15 @@ impl<'a> Connection<'a> {
             self.put_off_bulky_calls(context);
         }
         if !self.due.is_empty() {
-            self.answer_due();
-            if !self.due.is_empty() {
+            let answered = answer_due(&self.door.services.node, self.due.iter_mut());
+            self.due.drain(..answered);
+            if self.due.is_empty() {
+                self.due.shrink_to(64);
+            } else {
                 context.waker().wake_by_ref();
             }
         }
-        self.settle();
+        self.socket.lock().settle(&self.door.holder, self.waiting.len() + self.due.len());
         Poll::Pending
     }
 
@@ -165,40 +151,6 @@ impl<'a> Connection<'a> {
                 self.due.push_back(due);
             }
         }
-    }
-
-    fn answer_due(&mut self) {
-        let (node, mut answered) = (&self.door.services.node, 0);
-        let requests = self.due.iter_mut().map(|Due { method, token, messages, reply }| {
-            (Request { method: *method, token, bytes: messages.ready().next().unwrap_or_default() }, reply)
-        });
-        answer_each(
-            node,
-            &node.serving(),
-            requests,
-            |_| (),
-            |reply, result, out| {
-                let (now, bytes) = (Instant::now(), take_bytes(out));
-                answered += 1;
-                let result = result.and_then(|()| reply.check_deadline(now)).and_then(|()| reply.send_only(bytes));
-                reply.end(result, now);
-            },
-        );
-        self.due.drain(..answered);
-        if self.due.is_empty() {
-            self.due.shrink_to(64);
-        }
-    }
-
-    /// Tells the room what the connection holds. While answers are unread, only reading them counts as progress.
-    fn settle(&mut self) {
-        let (socket, holder) = (self.socket.lock(), &self.door.holder);
-        let read = if holder.has_unsent_answers() { 0 } else { socket.read_bytes - self.moved_at.0 };
-        let has_moved = read + socket.written_bytes - self.moved_at.1 >= LARGE_BYTES as u64;
-        if has_moved {
-            self.moved_at = (socket.read_bytes, socket.written_bytes);
-        }
-        holder.settle(socket.held_bytes(), self.waiting.len() + self.due.len(), has_moved);
     }
 
     fn go_on_closing(&mut self, context: &mut Context) {
@@ -244,24 +196,6 @@ impl<'a> Connection<'a> {
         // Moving the waiting calls to a new set has each polled again, so that streams see the flag.
         self.waiting = std::mem::take(&mut self.waiting).into_iter().collect();
     }
-}
-
-impl Drop for Connection<'_> {
-    fn drop(&mut self) {
-        self.door.holder.leave();
-    }
-}
-
-/// Drives what reads from the socket before or after the connection's own turns.
-async fn in_turns<T>(socket: &Socket, work: impl Future<Output = T>) -> T {
-    let mut work = std::pin::pin!(work);
-    poll_fn(|context| {
-        socket.lock().begin_turn();
-        let result = work.as_mut().poll(context);
-        _ = socket.lock().poll_send(context);
-        result
-    })
-    .await
 }
 
 /// It ends when a PING goes unanswered.

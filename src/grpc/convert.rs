@@ -54,7 +54,7 @@ impl From<Unanswered> for Status {
     fn from(why: Unanswered) -> Status {
         let code = match why {
             Unanswered::Denied(Denied::Unauthenticated) => Code::Unauthenticated,
-            Unanswered::Denied(Denied::OtherAccount | Denied::NotAdmin | Denied::NotWriter) => Code::PermissionDenied,
+            Unanswered::Denied(_) => Code::PermissionDenied,
             Unanswered::Loading | Unanswered::Unconfirmed => Code::Unavailable,
             Unanswered::NoAccount => Code::NotFound,
             Unanswered::Unwritten(refusal) => return refusal.into(),

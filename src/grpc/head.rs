@@ -1,4 +1,4 @@
-//! What a call's path and headers say: who handles it, with which token, compression and deadline.
+//! What a call's path and headers say: who handles it, with which token, format, compression and deadline.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use crate::access::{Need, bearer};
 use crate::settings::TokenHash;
 
 pub const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 20;
+pub const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// Room for a batch of the longest ids.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// Health and reflection need no token, so their callers must not be able to make the server hold much.
@@ -37,7 +38,7 @@ pub enum Method {
 }
 
 /// Every call that needs a token, the commonest first.
-pub const CALLS: [(&str, Handler); 20] = [
+pub const CALLS: [(&str, Handler); 22] = [
     ("LookupService/Lookup", Handler::Direct(Method::Lookup)),
     ("LookupService/IsMember", Handler::Direct(Method::IsMember)),
     ("LookupService/Match", Handler::Direct(Method::Match)),
@@ -49,6 +50,8 @@ pub const CALLS: [(&str, Handler); 20] = [
     ("AudienceService/Reach", Handler::Audience),
     ("AudienceService/ListSegments", Handler::Audience),
     ("AdminService/SetCampaigns", Handler::Admin),
+    ("AdminService/PutCampaigns", Handler::Admin),
+    ("AdminService/DeleteCampaigns", Handler::Admin),
     ("AdminService/ListCampaigns", Handler::Admin),
     ("AdminService/Reload", Handler::Admin),
     ("AdminService/Status", Handler::Admin),
@@ -72,6 +75,22 @@ pub struct Head {
     pub token: Option<TokenHash>,
     pub encoding: Encoding,
     pub timeout: Option<Duration>,
+    pub content_type: ContentType,
+    /// The length of its body, or 0 if it does not say.
+    pub body_bytes: usize,
+    /// A browser has sent it for a web page.
+    pub has_origin: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ContentType {
+    #[default]
+    None,
+    Grpc,
+    ConnectStream,
+    Proto,
+    Json,
+    Other,
 }
 
 impl Handler {
@@ -108,7 +127,7 @@ impl Handler {
 }
 
 impl Head {
-    /// A call has few headers, so one pass over them is quicker than hashing three names.
+    /// A call has few headers, so one pass over them is quicker than hashing each name.
     #[inline]
     pub fn read(headers: &HeaderMap) -> Head {
         let mut head = Head::default();
@@ -116,9 +135,18 @@ impl Head {
             match (name.as_str(), value.as_bytes()) {
                 ("authorization", value) => head.token = head.token.or_else(|| bearer(value)),
                 ("grpc-timeout", value) => head.timeout = timeout(value),
-                ("grpc-encoding", b"identity") => head.encoding = Encoding::Identity,
-                ("grpc-encoding", b"gzip") => head.encoding = Encoding::Gzip,
-                ("grpc-encoding", _) => head.encoding = Encoding::Unknown,
+                ("connect-timeout-ms", value) => head.timeout = number(value).map(Duration::from_millis),
+                ("grpc-encoding" | "content-encoding" | "connect-content-encoding", value) => {
+                    head.encoding = match value {
+                        b"identity" => Encoding::Identity,
+                        b"gzip" => Encoding::Gzip,
+                        _ => Encoding::Unknown,
+                    }
+                }
+                ("content-type", b"application/grpc") => head.content_type = ContentType::Grpc,
+                ("content-type", value) => head.content_type = content_type(value),
+                ("content-length", value) => head.body_bytes = number(value).unwrap_or(0) as usize,
+                ("origin", _) => head.has_origin = true,
                 _ => {}
             }
         }
@@ -126,10 +154,29 @@ impl Head {
     }
 }
 
+fn content_type(value: &[u8]) -> ContentType {
+    let name = value.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
+    let known = [
+        ("application/json", ContentType::Json),
+        ("application/grpc+proto", ContentType::Grpc),
+        ("application/grpc", ContentType::Grpc),
+        ("application/proto", ContentType::Proto),
+        ("application/connect+proto", ContentType::ConnectStream),
+    ];
+    known
+        .into_iter()
+        .find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()))
+        .map_or(ContentType::Other, |found| found.1)
+}
+
+fn number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
 /// Reads digits and a unit, as in `250m`. Anything else sets no deadline.
 fn timeout(value: &[u8]) -> Option<Duration> {
     let (unit, digits) = value.split_last()?;
-    let count = u64::from(str::from_utf8(digits).ok()?.parse::<u32>().ok()?);
+    let count = number(digits).filter(|count| *count <= u32::MAX.into())?;
     Some(match unit {
         b'H' => Duration::from_secs(count * 3600),
         b'M' => Duration::from_secs(count * 60),

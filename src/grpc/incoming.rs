@@ -12,9 +12,9 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::accepted;
 use super::calls::Services;
-use super::connection::{self, GREETING_TIME};
-use super::socket::Io;
+use super::socket::{GREETING_TIME, Io};
 use crate::system::{cores, wake_promptly};
 
 const MAX_CONNECTIONS: u32 = 4096;
@@ -69,7 +69,7 @@ impl Threads {
             lane.runtime.spawn(async move {
                 let tls = services.node.setup().tls.clone().map(TlsAcceptor::from);
                 match timeout(GREETING_TIME, greet(socket, tls)).await.map_err(io::Error::from).flatten() {
-                    Ok(io) => connection::serve(io, &services, age).await,
+                    Ok(io) => accepted::serve(io, &services, age).await,
                     Err(error) => tracing::debug!(%error, "a handshake failed"),
                 }
                 drop(held);

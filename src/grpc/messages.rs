@@ -10,12 +10,13 @@ use flate2::bufread::GzDecoder;
 use tonic::Status;
 
 use super::room::{Charge, LARGE_BYTES};
+use super::wire::write_framed;
 
 pub const PREFIX_BYTES: usize = 5;
 /// No more messages are made ready while this many bytes of them are.
 const READY_BYTES: usize = 64 << 10;
 
-/// What a call's `grpc-encoding` header says.
+/// What a call's headers say of its compression.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {
     #[default]
@@ -23,6 +24,9 @@ pub enum Encoding {
     Gzip,
     Unknown,
 }
+
+/// Appends the protobuf of a request that came bare: as a whole body, with no prefix, and perhaps in another format.
+pub type Translation = Box<dyn FnOnce(&[u8], &mut Vec<u8>) -> Result<(), Status> + Send>;
 
 pub struct Messages {
     bytes: Vec<u8>,
@@ -47,6 +51,28 @@ impl Messages {
             self.forget_taken();
         }
         self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Takes room for a bare request, which is said to have this many bytes, or for as much of it as has come.
+    pub fn await_bare(&mut self, announced_bytes: usize) -> Result<(), Status> {
+        let len = announced_bytes.max(self.bytes.len());
+        if len > self.max_bytes {
+            return Err(self.too_long());
+        }
+        self.reserve(len, len)?;
+        self.charge.try_set(self.bytes.capacity())
+    }
+
+    /// Turns a bare request that has all come into one message.
+    pub fn end_bare(&mut self, translation: Translation) -> Result<(), Status> {
+        let body = match self.encoding {
+            Encoding::Identity => std::mem::take(&mut self.bytes),
+            Encoding::Gzip => self.inflated(&self.bytes, vec![])?,
+            Encoding::Unknown => return Err(only_gzip()),
+        };
+        self.bytes = Vec::with_capacity(PREFIX_BYTES + body.len());
+        write_framed(&mut self.bytes, |out| translation(&body, out))?;
+        self.charge.try_set(self.bytes.capacity())
     }
 
     /// Makes whole messages ready. A faulty one is an error only once those before it have been taken.
@@ -128,21 +154,24 @@ impl Messages {
     fn inflate_next(&mut self, flag: u8, packed_len: usize) -> Result<usize, Status> {
         match (flag, self.encoding) {
             (1, Encoding::Gzip) => {}
-            (1, Encoding::Unknown) => return Err(Status::unimplemented("requests may be compressed only with gzip")),
+            (1, Encoding::Unknown) => return Err(only_gzip()),
             _ => return Err(Status::internal("a request is marked as compressed, but no grpc-encoding says how")),
         }
         self.forget_taken();
         let end = self.ready_end + PREFIX_BYTES + packed_len;
-        let (mut plain, packed) = (vec![0; PREFIX_BYTES], &self.bytes[self.ready_end + PREFIX_BYTES..end]);
-        let read = GzDecoder::new(packed).take(self.max_bytes as u64 + 1).read_to_end(&mut plain);
-        let len = read.map_err(|error| Status::invalid_argument(format!("the request's gzip is corrupt: {error}")))?;
-        if len > self.max_bytes {
-            return Err(self.too_long());
-        }
+        let mut plain = self.inflated(&self.bytes[self.ready_end + PREFIX_BYTES..end], vec![0; PREFIX_BYTES])?;
+        let len = plain.len() - PREFIX_BYTES;
         plain[1..PREFIX_BYTES].copy_from_slice(&(len as u32).to_be_bytes());
         self.reserve(self.bytes.len() + plain.len() - (end - self.ready_end), len)?;
         self.bytes.splice(self.ready_end..end, plain);
         Ok(self.ready_end + PREFIX_BYTES + len)
+    }
+
+    /// Appends to `plain` what some gzip holds, unless that is too long for a request.
+    fn inflated(&self, packed: &[u8], mut plain: Vec<u8>) -> Result<Vec<u8>, Status> {
+        let read = GzDecoder::new(packed).take(self.max_bytes as u64 + 1).read_to_end(&mut plain);
+        let len = read.map_err(|error| Status::invalid_argument(format!("the request's gzip is corrupt: {error}")))?;
+        if len > self.max_bytes { Err(self.too_long()) } else { Ok(plain) }
     }
 
     #[inline]
@@ -166,6 +195,10 @@ impl Messages {
     fn too_long(&self) -> Status {
         Status::out_of_range(format!("this call takes requests of at most {} bytes", self.max_bytes))
     }
+}
+
+fn only_gzip() -> Status {
+    Status::unimplemented("requests may be compressed only with gzip")
 }
 
 #[inline(always)]

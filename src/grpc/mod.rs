@@ -1,6 +1,8 @@
-//! The gRPC door and its clients. Connections are served straight on h2, which is also where lookups are answered.
+//! The port that ad servers call, and its clients. gRPC is served straight on h2, which is also where lookups are
+//! answered. JSON and OpenRTB, which may also come over HTTP/1.1, are turned into the same calls.
 //! tonic has the other services and the clients, and is known nowhere else.
 
+mod accepted;
 mod admin;
 mod answers;
 mod audiences;
@@ -12,9 +14,13 @@ mod connection;
 mod convert;
 mod generated;
 mod head;
+mod http1;
 mod incoming;
+pub mod json;
 mod messages;
+mod openrtb;
 pub mod proto;
+mod protocol;
 mod reply;
 mod requests;
 mod room;
@@ -24,8 +30,8 @@ mod stream;
 mod wire;
 mod writes;
 
+pub use accepted::serve as serve_connection;
 pub use admin::MAX_ERASE_IDS;
 pub use calls::Services;
-pub use connection::serve as serve_connection;
 pub use head::MAX_ADMIN_REQUEST_BYTES;
 pub use server::serve;

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use bytes::Buf;
 use h2::SendStream;
 use h2::server::SendResponse;
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use tokio::sync::oneshot;
 use tokio::time::{Sleep, sleep_until};
-use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::{Code, Status};
 
+use super::protocol::{Protocol, end_of_stream, error_json, http_status};
 use super::requests::{Requests, gone};
 use super::room::Charge;
 use crate::metrics::Calls;
@@ -27,9 +28,12 @@ const MAX_SPARE_HEADERS: usize = 12;
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 pub struct Reply<'a> {
-    response: SendResponse<Unsent>,
+    outlet: Outlet,
+    pub protocol: Protocol,
     /// It is there once the response's headers have been sent.
     body: Option<SendStream<Unsent>>,
+    /// A bare answer waits here for the call's status, which goes before it.
+    bare: Option<Box<Unsent>>,
     /// The request's emptied headers, to be used again for the response's.
     spare: HeaderMap,
     /// Health and reflection are not counted.
@@ -42,7 +46,14 @@ pub struct Reply<'a> {
     pub is_ending: Option<Arc<AtomicBool>>,
 }
 
-/// Framed messages that h2 has yet to write.
+pub enum Outlet {
+    Http2(SendResponse<Unsent>),
+    /// It takes one whole response.
+    Http1(Option<oneshot::Sender<http::Response<Unsent>>>),
+}
+
+/// Bytes of an answer that have yet to be written.
+#[derive(Default)]
 pub struct Unsent {
     bytes: Vec<u8>,
     written: usize,
@@ -52,7 +63,7 @@ pub struct Unsent {
 impl<'a> Reply<'a> {
     #[inline]
     pub fn new(
-        response: SendResponse<Unsent>,
+        outlet: Outlet,
         mut spare: HeaderMap,
         started: Instant,
         timeout: Option<Duration>,
@@ -62,7 +73,19 @@ impl<'a> Reply<'a> {
         if spare.capacity() > MAX_SPARE_HEADERS {
             spare = HeaderMap::new();
         }
-        Reply { response, body: None, spare, calls: None, started, timeout, timer: None, charge, is_ending: None }
+        Reply {
+            outlet,
+            protocol: Protocol::Grpc,
+            body: None,
+            bare: None,
+            spare,
+            calls: None,
+            started,
+            timeout,
+            timer: None,
+            charge,
+            is_ending: None,
+        }
     }
 
     #[inline]
@@ -77,9 +100,10 @@ impl<'a> Reply<'a> {
             if let Poll::Ready(result) = work.as_mut().poll(context) {
                 return Poll::Ready(result);
             }
-            let reset = match &mut self.body {
-                Some(body) => body.poll_reset(context),
-                None => self.response.poll_reset(context),
+            let reset = match (&mut self.body, &mut self.outlet) {
+                (Some(body), _) => body.poll_reset(context),
+                (None, Outlet::Http2(response)) => response.poll_reset(context),
+                (None, Outlet::Http1(_)) => Poll::Pending,
             };
             if reset.is_ready() { Poll::Ready(Err(gone())) } else { self.poll_stop(context).map(Err) }
         })
@@ -122,43 +146,60 @@ impl<'a> Reply<'a> {
     /// Sends some of a stream's framed messages.
     #[inline]
     pub fn send(&mut self, bytes: Vec<u8>) -> Result<(), Status> {
-        let mut charge = self.charge.another();
-        charge.set(bytes.capacity() + ANSWER_OVERHEAD_BYTES);
-        self.open()?.send_data(Unsent { bytes, written: 0, _charge: charge }, false).map_err(|_| gone())
+        let bytes = self.in_protocol(bytes);
+        self.hand_over(self.charged(bytes))
     }
 
     /// Sends a unary call's framed answer, unless it is large and there is no room for it.
     #[inline]
     pub fn send_only(&mut self, bytes: Vec<u8>) -> Result<(), Status> {
-        let mut charge = std::mem::take(&mut self.charge).into_answer();
+        let (bytes, mut charge) = (self.in_protocol(bytes), std::mem::take(&mut self.charge).into_answer());
         charge.try_set(bytes.capacity() + ANSWER_OVERHEAD_BYTES)?;
-        self.open()?.send_data(Unsent { bytes, written: 0, _charge: charge }, false).map_err(|_| gone())
+        self.hand_over(Unsent { bytes, written: 0, _charge: charge })
     }
 
     /// Sends the call's status, and counts the call.
     #[inline]
     pub fn end(&mut self, result: Result<(), Status>, now: Instant) {
-        let (took, mut trailers) = (now - self.started, HeaderMap::with_capacity(1));
-        let code = match result {
-            Ok(()) => {
-                trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0"));
-                Code::Ok
+        let failure = result.err().map(|status| self.true_cause(status, now));
+        let code = failure.as_ref().map_or(Code::Ok, Status::code);
+        // Sending fails only if the client has gone.
+        match self.protocol {
+            Protocol::Grpc => self.end_grpc(failure),
+            Protocol::ConnectStream => {
+                let last = self.charged(end_of_stream(failure.as_ref()));
+                _ = self.open().map(|body| body.send_data(last, true));
             }
-            Err(status) => {
-                let status = self.true_cause(status, now);
-                let _ = status.add_header(&mut trailers);
-                status.code()
-            }
-        };
-        // These fail only if the client has gone.
-        if let Some(body) = &mut self.body {
-            let _ = body.send_trailers(trailers);
-        } else {
-            trailers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-            let _ = self.response.send_response(response(trailers), true);
+            _ => self.end_bare(http_status(code), failure),
         }
         if let Some(calls) = self.calls {
-            calls.record(code as usize, took, 1);
+            calls.record(code as usize, now - self.started, 1);
+        }
+    }
+
+    /// Sends a whole response: the answer that waits, or else the failure in JSON.
+    #[inline(never)]
+    pub fn end_bare(&mut self, status: StatusCode, failure: Option<Status>) {
+        let mut response = self.response(failure.is_some());
+        let body = match failure {
+            Some(failure) => self.charged(error_json(&failure)),
+            None => *self.bare.take().unwrap_or_default(),
+        };
+        *response.status_mut() = status;
+        match status {
+            StatusCode::METHOD_NOT_ALLOWED => {
+                _ = response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"))
+            }
+            StatusCode::UNAUTHORIZED => {
+                _ = response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            _ => {}
+        }
+        match &mut self.outlet {
+            Outlet::Http2(outlet) => {
+                _ = outlet.send_response(response, false).map(|mut stream| stream.send_data(body, true))
+            }
+            Outlet::Http1(outlet) => _ = outlet.take().map(|outlet| outlet.send(response.map(|()| body))),
         }
     }
 
@@ -172,9 +213,60 @@ impl<'a> Reply<'a> {
     #[inline]
     pub fn open(&mut self) -> Result<&mut SendStream<Unsent>, Status> {
         if self.body.is_none() {
-            self.body = self.response.send_response(response(std::mem::take(&mut self.spare)), false).ok();
+            let response = self.response(false);
+            if let Outlet::Http2(outlet) = &mut self.outlet {
+                self.body = outlet.send_response(response, false).ok();
+            }
         }
         self.body.as_mut().ok_or_else(gone)
+    }
+
+    #[inline]
+    fn end_grpc(&mut self, failure: Option<Status>) {
+        let mut trailers = HeaderMap::with_capacity(1);
+        match failure {
+            None => _ = trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0")),
+            Some(status) => _ = status.add_header(&mut trailers),
+        }
+        if let Some(body) = &mut self.body {
+            _ = body.send_trailers(trailers);
+            return;
+        }
+        trailers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        self.spare = trailers;
+        let response = self.response(true);
+        if let Outlet::Http2(outlet) = &mut self.outlet {
+            _ = outlet.send_response(response, true);
+        }
+    }
+
+    #[inline]
+    fn in_protocol(&self, framed: Vec<u8>) -> Vec<u8> {
+        if self.protocol.is_bare() { self.protocol.body(framed) } else { framed }
+    }
+
+    #[inline]
+    fn charged(&self, bytes: Vec<u8>) -> Unsent {
+        let mut charge = self.charge.another();
+        charge.set(bytes.capacity() + ANSWER_OVERHEAD_BYTES);
+        Unsent { bytes, written: 0, _charge: charge }
+    }
+
+    #[inline]
+    fn hand_over(&mut self, answer: Unsent) -> Result<(), Status> {
+        if self.protocol.is_bare() {
+            self.bare = Some(Box::new(answer));
+            return Ok(());
+        }
+        self.open()?.send_data(answer, false).map_err(|_| gone())
+    }
+
+    #[inline]
+    fn response(&mut self, is_failure: bool) -> http::Response<()> {
+        let mut response = http::Response::new(());
+        *response.headers_mut() = std::mem::take(&mut self.spare);
+        response.headers_mut().insert(CONTENT_TYPE, self.protocol.content_type(is_failure));
+        response
     }
 }
 
@@ -193,14 +285,6 @@ impl Buf for Unsent {
     fn advance(&mut self, count: usize) {
         self.written += count;
     }
-}
-
-#[inline]
-fn response(mut headers: HeaderMap) -> http::Response<()> {
-    let mut response = http::Response::new(());
-    headers.insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
-    *response.headers_mut() = headers;
-    response
 }
 
 fn too_late() -> Status {

@@ -1,14 +1,22 @@
-//! The socket as h2 sees it. h2 flushes after every frame of more than a few hundred bytes, and each flush would be a
+//! The socket as h2 and hyper see it. h2 flushes after every frame of more than a few hundred bytes, and each flush would be a
 //! system call. So what it writes is gathered, and its connection sends all of a turn's answers in one call.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::room::{Holder, LARGE_BYTES};
+
+/// How long a new connection has for each of its handshakes.
+pub const GREETING_TIME: Duration = Duration::from_secs(10);
+/// When a connection is to close: how long streams have to end by themselves, and calls that are on their way have to arrive.
+pub const GRACE_TIME: Duration = Duration::from_secs(1);
 /// Past this, h2 waits for the socket.
 const FULL_BYTES: usize = 256 << 10;
 /// Past this, other connections have their turn. It also keeps one turn's frames within h2's budget for small ones.
@@ -23,6 +31,8 @@ pub struct Socket(Arc<Mutex<Buffered>>);
 
 pub struct Buffered {
     io: Pin<Box<dyn Io>>,
+    /// What was read to tell the protocol, and has yet to be passed on.
+    first_bytes: Vec<u8>,
     outbox: Vec<u8>,
     /// How much of the outbox has been sent.
     sent: usize,
@@ -37,14 +47,17 @@ pub struct Buffered {
     allowance: usize,
     /// The socket has nothing more for this turn, and will wake the task when it has.
     is_drained: bool,
-    pub read_bytes: u64,
-    pub written_bytes: u64,
+    read_bytes: u64,
+    written_bytes: u64,
+    /// Those two counts, when the connection last counted as getting on.
+    moved_at: (u64, u64),
 }
 
 impl Socket {
-    pub fn new(io: Pin<Box<dyn Io>>) -> Socket {
+    pub fn new(io: Pin<Box<dyn Io>>, first_bytes: Vec<u8>) -> Socket {
         Socket(Arc::new(Mutex::new(Buffered {
             io,
+            first_bytes,
             outbox: vec![],
             sent: 0,
             last_outbox_bytes: 0,
@@ -55,12 +68,25 @@ impl Socket {
             is_drained: false,
             read_bytes: 0,
             written_bytes: 0,
+            moved_at: (0, 0),
         })))
     }
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Buffered> {
         self.0.lock()
+    }
+
+    /// Drives what reads from the socket before or after a connection's own turns.
+    pub async fn in_turns<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        poll_fn(|context| {
+            self.lock().begin_turn();
+            let result = work.as_mut().poll(context);
+            _ = self.lock().poll_send(context);
+            result
+        })
+        .await
     }
 }
 
@@ -103,8 +129,19 @@ impl Buffered {
         Poll::Ready(Ok(()))
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.outbox.capacity()
+    pub fn moved_bytes(&self) -> u64 {
+        self.read_bytes + self.written_bytes
+    }
+
+    /// Tells the room what the connection holds. While answers are unread, only reading them counts as progress.
+    #[inline]
+    pub fn settle(&mut self, holder: &Arc<Holder>, open_calls: usize) {
+        let read = if holder.has_unsent_answers() { 0 } else { self.read_bytes - self.moved_at.0 };
+        let has_moved = read + self.written_bytes - self.moved_at.1 >= LARGE_BYTES as u64;
+        if has_moved {
+            self.moved_at = (self.read_bytes, self.written_bytes);
+        }
+        holder.settle(self.outbox.capacity(), open_calls, has_moved);
     }
 
     /// The outbox, if it ends with a whole frame. Its start may have been sent already.
@@ -116,6 +153,11 @@ impl Buffered {
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let mut socket = self.lock();
+        if !socket.first_bytes.is_empty() {
+            let count = socket.first_bytes.len().min(buffer.remaining());
+            buffer.put_slice(socket.first_bytes.drain(..count).as_slice());
+            return Poll::Ready(Ok(()));
+        }
         if socket.is_drained {
             return Poll::Pending;
         }

@@ -3,14 +3,27 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
 
-use crate::answer::Limit;
+use crate::answer::{Limit, Signals};
 use crate::model::{SegmentNo, write_varint};
 
 /// The fields that every lookup request numbers alike.
-const ACCOUNT: u32 = 1;
-const IDS: u32 = 2;
+pub const ACCOUNT: u32 = 1;
+pub const IDS: u32 = 2;
 const SEGMENTS: u32 = 3;
 const DICTIONARY: u32 = 4;
+pub const PRIVACY: u32 = 5;
+pub const INCLUDE_SEGMENTS: u32 = 6;
+/// The fields of `Privacy`.
+pub const LMT: u32 = 1;
+pub const COPPA: u32 = 2;
+pub const GDPR: u32 = 3;
+pub const TCF: u32 = 4;
+pub const GPP: u32 = 5;
+pub const GPP_SID: u32 = 6;
+pub const US_PRIVACY: u32 = 7;
+pub const GPC: u32 = 8;
+/// It is added to the number of a field that is a varint. No field's number is so high.
+pub const NUMBER: u32 = 1 << 30;
 
 /// A request of any lookup call. One value is reused from request to request, so that its vectors are.
 #[derive(Default)]
@@ -19,7 +32,14 @@ pub struct Question<'a> {
     pub ids: Vec<&'a [u8]>,
     pub segments: Vec<&'a str>,
     pub dictionary: &'a [u8],
+    /// A bid whose two sets of signals differ has a `Privacy` for each, and both are heeded.
+    pub privacy: Vec<&'a [u8]>,
+    pub includes_segments: bool,
 }
+
+/// The fields of a message that is known to be whole.
+#[derive(Clone)]
+pub struct Fields<'a>(&'a [u8]);
 
 impl<'a> Question<'a> {
     #[inline(always)]
@@ -28,6 +48,8 @@ impl<'a> Question<'a> {
         self.ids.clear();
         self.segments.clear();
         self.dictionary = &[];
+        self.privacy.clear();
+        self.includes_segments = false;
         while !bytes.is_empty() {
             match take_field(&mut bytes).ok_or_else(malformed)? {
                 (IDS, value) => {
@@ -41,6 +63,9 @@ impl<'a> Question<'a> {
                     Limit::SEGMENTS.check(self.segments.len())?;
                 }
                 (DICTIONARY, value) => self.dictionary = value,
+                (PRIVACY, _) if self.privacy.len() == 2 => return Err(malformed()),
+                (PRIVACY, value) => self.privacy.push(value),
+                (key, value) if key == INCLUDE_SEGMENTS | NUMBER => self.includes_segments = is_true(value),
                 _ => {}
             }
         }
@@ -48,12 +73,59 @@ impl<'a> Question<'a> {
     }
 }
 
+impl<'a> Iterator for Fields<'a> {
+    type Item = (u32, &'a [u8]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.0.is_empty() { None } else { take_field(&mut self.0) }
+    }
+}
+
+#[inline(always)]
+pub fn fields(message: &[u8]) -> Fields<'_> {
+    Fields(message)
+}
+
+/// The varints that a field has: one, or several that are packed.
+#[inline(always)]
+pub fn numbers(mut bytes: &[u8]) -> impl Iterator<Item = u64> {
+    std::iter::from_fn(move || if bytes.is_empty() { None } else { decode_varint(&mut bytes).ok() })
+}
+
+/// Reads a `Privacy`.
+pub fn signals(mut bytes: &[u8]) -> Result<Signals<'_>, Status> {
+    let mut signals = Signals::default();
+    while !bytes.is_empty() {
+        let (key, value) = take_field(&mut bytes).ok_or_else(malformed)?;
+        match (key & !NUMBER, key & NUMBER != 0) {
+            (LMT, true) => signals.lmt = is_true(value),
+            (COPPA, true) => signals.coppa = is_true(value),
+            (GDPR, true) => signals.gdpr = is_true(value),
+            (GPC, true) => signals.gpc = is_true(value),
+            (TCF, false) => signals.tcf = value,
+            (GPP, false) => signals.gpp = value,
+            (US_PRIVACY, false) => signals.us_privacy = value,
+            (GPP_SID, _) => numbers(value).for_each(|id| signals.gpp_sid.insert(id)),
+            // A signal that was sent must not be passed over.
+            (LMT..=GPC, _) => return Err(malformed()),
+            _ => {}
+        }
+    }
+    Ok(signals)
+}
+
+fn is_true(varint: &[u8]) -> bool {
+    numbers(varint).any(|number| number != 0)
+}
+
 #[cold]
 pub fn malformed() -> Status {
     Status::invalid_argument("the request is not valid protobuf")
 }
 
-/// The next field's number and bytes. A field that has no length comes as number 0.
+/// The next field's number and bytes. A varint's number comes with [`NUMBER`] added, and any other field that has no
+/// length comes as number 0.
 #[inline(always)]
 pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     // Nearly every field has one byte of key and one of length.
@@ -65,6 +137,11 @@ pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
         return Some((u32::from(key >> 3), value));
     }
     let (field, wire_type) = decode_key(bytes).ok()?;
+    if wire_type == WireType::Varint {
+        let start = *bytes;
+        decode_varint(bytes).ok()?;
+        return Some((field | NUMBER, &start[..start.len() - bytes.len()]));
+    }
     if wire_type != WireType::LengthDelimited {
         return skip_field(wire_type, field, bytes, DecodeContext::default()).ok().map(|()| (0, &[][..]));
     }
@@ -180,7 +257,8 @@ mod tests {
     #[test]
     fn a_cut_request_is_refused_or_read_but_never_panics() {
         let ids = vec!["cookie:a".into(), "nonsense".into()];
-        let bytes = IsMemberRequest { account: "1".into(), ids, segments: vec!["f:1".into()] }.encode_to_vec();
+        let bytes =
+            IsMemberRequest { account: "1".into(), ids, segments: vec!["f:1".into()], privacy: None }.encode_to_vec();
         let mut whole = Question::default();
         whole.read(&bytes, Limit::LISTENER_IDS).unwrap();
         assert_eq!((whole.account, whole.ids[1], &whole.segments[..]), ("1", &b"nonsense"[..], &["f:1"][..]));

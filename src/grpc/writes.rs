@@ -2,12 +2,11 @@
 
 use std::future::poll_fn;
 
-use prost::encoding::decode_varint;
 use tonic::Status;
 
 use super::reply::Reply;
 use super::requests::Requests;
-use super::wire::{malformed, take_field, write_framed, write_nested, write_number, write_text};
+use super::wire::{NUMBER, malformed, numbers, take_field, write_framed, write_nested, write_number, write_text};
 use crate::answer::{WriteQueue, Writing};
 use crate::node::{Node, Serving};
 use crate::settings::TokenHash;
@@ -18,7 +17,7 @@ const CHANGES: u32 = 2;
 const ID: u32 = 1;
 const ADD: u32 = 2;
 const REMOVE: u32 = 3;
-const TTL_S: u32 = 4;
+const TTL_S: u32 = 4 | NUMBER;
 
 pub async fn serve(
     node: &Node,
@@ -58,16 +57,12 @@ fn read<'a>(serving: &'a Serving, token: Option<TokenHash>, request: &[u8]) -> R
     while !rest.is_empty() {
         let (CHANGES, mut change) = take_field(&mut rest).ok_or_else(malformed)? else { continue };
         let (mut id, mut ttl_s) = (&[][..], 0);
-        while let Some((&key, after_key)) = change.split_first() {
-            if u32::from(key) == TTL_S << 3 {
-                change = after_key;
-                ttl_s = decode_varint(&mut change).map_err(|_| malformed())?.try_into().unwrap_or(u32::MAX);
-                continue;
-            }
+        while !change.is_empty() {
             match take_field(&mut change).ok_or_else(malformed)? {
                 (ID, value) => id = value,
                 (ADD, value) => adds.push(text(value)?),
                 (REMOVE, value) => removals.push(text(value)?),
+                (TTL_S, value) => ttl_s = numbers(value).sum::<u64>().try_into().unwrap_or(u32::MAX),
                 _ => {}
             }
         }

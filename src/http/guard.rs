@@ -1,18 +1,16 @@
 //! Who may read the status: an admin, or with no clients set, a browser that asked for this machine by name.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
-use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::access::{Need, bearer, hash_token};
+use crate::access::{Need, bearer, hash_token, is_loopback};
 use crate::settings::TokenHash;
 use crate::status::Monitor;
 
@@ -27,7 +25,7 @@ pub async fn admins_only(State(monitor): State<Arc<Monitor>>, request: Request, 
         return (StatusCode::UNAUTHORIZED, challenge, words).into_response();
     }
     // Any site can point its own name at 127.0.0.1 and have a browser read from it, but the Host then gives it away.
-    if lets_in(None) && !headers.get(HOST).is_none_or(is_loopback) {
+    if lets_in(None) && !headers.get(HOST).is_none_or(|host| is_loopback(host.as_bytes())) {
         let words = "with no clients set, the status is served only to localhost or a loopback address\n";
         return (StatusCode::FORBIDDEN, words).into_response();
     }
@@ -40,11 +38,4 @@ fn basic(header: &HeaderValue) -> Option<TokenHash> {
         header.to_str().ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Basic"))?;
     let pair = BASE64_STANDARD.decode(encoded.trim()).ok()?;
     Some(hash_token(pair[memchr::memchr(b':', &pair)? + 1..].trim_ascii()))
-}
-
-fn is_loopback(host: &HeaderValue) -> bool {
-    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
-        let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
-        authority.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
-    })
 }

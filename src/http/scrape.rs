@@ -26,6 +26,7 @@ struct Scrape {
     summary: Summary,
     feeds: Vec<FeedStatus>,
     changes: u64,
+    restrictions: Vec<(&'static str, u64)>,
     /// By method and code.
     calls: Vec<([(&'static str, &'static str); 2], Latency)>,
     /// By account, id type and result.
@@ -37,7 +38,8 @@ pub async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<Response, Re
     let text = monitor.summary(move |summary, feeds| {
         let (mut registry, mut text) = (Registry::with_prefix("segmentd"), String::new());
         let (calls, ids) = (calls(&node.metrics), ids(&node.metrics));
-        registry.register_collector(Box::new(Scrape { summary, feeds, changes: node.metrics.changes(), calls, ids }));
+        let (changes, restrictions) = (node.metrics.changes(), node.metrics.restrictions());
+        registry.register_collector(Box::new(Scrape { summary, feeds, changes, restrictions, calls, ids }));
         encode(&mut text, &registry).map(|()| text)
     });
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text.await.map_err(failed)?.map_err(failed)?).into_response())
@@ -109,7 +111,7 @@ impl Scrape {
     }
 
     fn traffic(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let mut family = out.encode_descriptor("calls", "gRPC calls that ended.", None, MetricType::Counter)?;
+        let mut family = out.encode_descriptor("calls", "Calls that ended.", None, MetricType::Counter)?;
         for (labels, latency) in &self.calls {
             family.encode_family(labels)?.encode_counter::<NoLabelSet, u64, u64>(&latency.count(), None)?;
         }
@@ -123,6 +125,11 @@ impl Scrape {
         let help = "Changes in writes that were acknowledged.";
         out.encode_descriptor("changes", help, None, MetricType::Counter)?
             .encode_counter::<NoLabelSet, u64, u64>(&self.changes, None)?;
+        let help = "Answers about a listener who is not to be targeted, by cause.";
+        let mut family = out.encode_descriptor("restrictions", help, None, MetricType::Counter)?;
+        for (cause, count) in &self.restrictions {
+            family.encode_family(&[("cause", *cause)])?.encode_counter::<NoLabelSet, u64, u64>(count, None)?;
+        }
         let help = "Ids looked up, by whether their listener had a segment.";
         let mut family = out.encode_descriptor("ids", help, None, MetricType::Counter)?;
         for ((account, id_type, result), count) in &self.ids {

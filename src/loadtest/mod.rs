@@ -74,7 +74,7 @@ impl Plan<'_> {
             Call::Lookup => Question::Lookup(LookupRequest { account, ids, ..Default::default() }),
             Call::StreamLookup => Question::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
             Call::BatchLookup => Question::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
-            Call::Match => Question::Match(MatchRequest { account, ids }),
+            Call::Match => Question::Match(MatchRequest { account, ids, ..Default::default() }),
             Call::Write => {
                 let change = |(id, listener)| {
                     let (segment, ttl_s) = events::draw(workload, listener, rng);
@@ -88,7 +88,7 @@ impl Plan<'_> {
             Call::IsMember => {
                 let segments =
                     workload.questions(listeners[0]).map(|(rank, _)| workload.segment_name(&self.feed, rank));
-                Question::IsMember(IsMemberRequest { account, ids, segments: segments.into() })
+                Question::IsMember(IsMemberRequest { account, ids, segments: segments.into(), privacy: None })
             }
         }
     }

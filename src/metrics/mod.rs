@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::model::IdType;
+use crate::model::{IdType, Restriction};
 
 /// The upper bounds of the latency histogram's buckets, in microseconds. One more has no bound.
 pub const LATENCY_BOUNDS_US: [u64; 12] =
@@ -41,6 +41,7 @@ pub struct Metrics {
     calls: Mutex<BTreeMap<&'static str, Arc<Calls>>>,
     hits: Mutex<BTreeMap<String, Arc<Hits>>>,
     changes: AtomicU64,
+    restrictions: Counters<{ Restriction::NAMES.len() }>,
 }
 
 /// One method's calls.
@@ -88,6 +89,15 @@ impl Metrics {
 
     pub fn changes(&self) -> u64 {
         self.changes.load(Relaxed)
+    }
+
+    pub fn count_restriction(&self, cause: Restriction) {
+        self.restrictions.mine()[cause as usize].fetch_add(1, Relaxed);
+    }
+
+    /// Each cause by name, with how many answers have had it.
+    pub fn restrictions(&self) -> Vec<(&'static str, u64)> {
+        Restriction::NAMES.into_iter().zip(self.restrictions.sums()).collect()
     }
 
     pub fn all_calls(&self) -> BTreeMap<&'static str, Arc<Calls>> {

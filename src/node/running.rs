@@ -22,6 +22,8 @@ use crate::store::{Log, Store, StoreError, Write, Wrote};
 pub struct Node {
     pub clock: Clock,
     pub metrics: Arc<Metrics>,
+    /// Held from when an account's campaigns are read for a change until that is saved.
+    pub editing_campaigns: Mutex<()>,
     role: Role,
     config_path: Option<PathBuf>,
     exposure: Exposure,
@@ -64,6 +66,7 @@ impl Node {
             exposure,
             settings_error: Mutex::default(),
             writing: Mutex::default(),
+            editing_campaigns: Mutex::default(),
             has_started: AtomicBool::new(false),
             phase: watch::Sender::new(Phase::Starting),
         });

@@ -25,6 +25,8 @@ pub struct Settings {
     pub clients: BTreeMap<String, Client>,
     feeds: BTreeMap<Pattern, FeedOverrides>,
     pub groundtruth: GroundTruth,
+    pub privacy: Privacy,
+    pub openrtb: OpenRtb,
     pub tls: Option<Tls>,
     pub memory: Memory,
     /// `accounts` and `feeds`, indexed on first use.
@@ -97,6 +99,19 @@ pub struct GroundTruth {
     pub places: Option<PathBuf>,
     pub countries: Vec<String>,
     pub tcf_vendor_id: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Privacy {
+    pub tcf_vendor_id: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OpenRtb {
+    /// The type of the ids from each source, which is in lower case.
+    pub eids: BTreeMap<String, IdType>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -177,7 +192,7 @@ impl Settings {
     pub fn parse(text: &str) -> Result<Settings, SettingsError> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         // The parser's own message quotes the line, which may hold a token that was pasted in place of its hash.
-        let settings: Settings = toml::from_str(&text).map_err(|error| {
+        let mut settings: Settings = toml::from_str(&text).map_err(|error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             let setting = text.lines().nth(line - 1).unwrap_or_default();
             SettingsError(match setting.split_once('=').map(|(key, _)| key.trim()) {
@@ -187,6 +202,10 @@ impl Settings {
             })
         })?;
         settings.validate().map_err(SettingsError)?;
+        let Settings { groundtruth, privacy, openrtb, .. } = &mut settings;
+        groundtruth.tcf_vendor_id = groundtruth.tcf_vendor_id.or(privacy.tcf_vendor_id);
+        openrtb.eids =
+            openrtb.eids.iter().map(|(source, id_type)| (source.to_ascii_lowercase(), id_type.clone())).collect();
         Ok(settings)
     }
 
@@ -248,6 +267,9 @@ impl Settings {
         if self.history_days == 0 {
             return Err("history_days must be at least 1, or a wrong clock could erase data for good".into());
         }
+        if self.privacy.tcf_vendor_id == Some(0) {
+            return Err("privacy.tcf_vendor_id is 0, but vendor ids start at 1".into());
+        }
         if self.memory.sort_mib == 0 || self.memory.events_mib == 0 {
             return Err("memory.sort_mib and memory.events_mib must be at least 1".into());
         }
@@ -290,6 +312,8 @@ impl Default for Settings {
             clients: BTreeMap::new(),
             feeds: BTreeMap::new(),
             groundtruth: GroundTruth::default(),
+            privacy: Privacy::default(),
+            openrtb: OpenRtb::default(),
             tls: None,
             memory: Memory::default(),
             contracts: OnceLock::new(),
@@ -349,6 +373,13 @@ mod tests {
         let settings = Settings::parse("[accounts.1]\nfeeds = ['liveramp/shoes']").unwrap();
         assert!(settings.sees("1", "liveramp/shoes") && !settings.sees("1", "triton/Acme/1"));
         assert!(settings.sees("2", "triton/Acme/2") && !settings.sees("2", "liveramp/shoes"));
+    }
+
+    #[test]
+    fn pings_are_checked_for_the_same_vendor_as_requests_unless_another_is_set() {
+        let of_pings =
+            |more| Settings::parse(&format!("privacy.tcf_vendor_id = 7\n{more}")).unwrap().groundtruth.tcf_vendor_id;
+        assert_eq!(["", "groundtruth.tcf_vendor_id = 8"].map(of_pings), [Some(7), Some(8)]);
     }
 
     #[test]

@@ -22,9 +22,9 @@ pub struct PausedCampaign {
 
 /// The accounts whose campaigns can be read, those with the most paused first.
 pub(super) fn by_account(book: &Book, today: Day) -> Vec<AccountCampaigns> {
-    let counts = book.accounts().filter_map(|(account, matcher)| {
-        let matcher = matcher.ok()?;
-        let (campaigns, paused) = (matcher.set().campaigns().len() as u64, matcher.all_paused(today).count() as u64);
+    let counts = book.accounts().filter_map(|(account, roster)| {
+        let roster = roster.ok()?;
+        let (campaigns, paused) = (roster.count() as u64, roster.all_paused(today).count() as u64);
         Some(AccountCampaigns { account: account.to_owned(), campaigns, paused })
     });
     let mut counts: Vec<_> = counts.collect();
@@ -33,13 +33,13 @@ pub(super) fn by_account(book: &Book, today: Day) -> Vec<AccountCampaigns> {
 }
 
 pub(super) fn paused(book: &Book, today: Day, search: &Search) -> impl Iterator<Item = PausedCampaign> {
-    let all = book.accounts().flat_map(move |(account, matcher)| {
-        let paused = matcher.into_iter().flat_map(move |matcher| matcher.all_paused(today));
+    let all = book.accounts().flat_map(move |(account, roster)| {
+        let paused = roster.into_iter().flat_map(move |roster| roster.all_paused(today));
         paused.map(|(campaign, reason)| PausedCampaign { account: account.to_owned(), id: campaign.id.clone(), reason })
     });
     all.filter(|paused| search.finds(&[&paused.account, &paused.id, &paused.reason]))
 }
 
 pub(super) fn errors(book: &Book) -> impl Iterator<Item = String> {
-    book.accounts().filter_map(|(account, matcher)| Some(format!("{account}: {}", matcher.err()?)))
+    book.accounts().filter_map(|(account, roster)| Some(format!("{account}: {}", roster.err()?)))
 }

@@ -117,8 +117,8 @@ impl Concerns {
     }
 
     pub fn add_campaigns(&mut self, book: &Book, today: Day) {
-        for (account, matcher) in book.accounts() {
-            let mut paused = matcher.into_iter().flat_map(|matcher| matcher.all_paused(today));
+        for (account, roster) in book.accounts() {
+            let mut paused = roster.into_iter().flat_map(|roster| roster.all_paused(today));
             if let Some((first, why)) = paused.next() {
                 let others =
                     Some(paused.count()).filter(|count| *count > 0).map(|count| format!(", with {count} more"));

@@ -175,22 +175,27 @@ impl Store {
         })
     }
 
-    /// Replaces a layer's body, or removes the layer.
-    pub fn set_layer(&self, name: &str, body: Option<&[u8]>) -> Result<()> {
+    /// Replaces each layer's body, or removes the layer, in one commit.
+    pub fn set_layers(&self, layers: &[(String, Option<&[u8]>)]) -> Result<()> {
         let (_turn, folder) = (self.turn(LAYERS), self.folder(LAYERS));
-        let old = self.view().layers.get(name).map(|layer| layer.file.clone());
-        let file = body.map(|body| folder.write(FileKind::Layer, body)).transpose()?;
-        let committed = folder.sync(&file).and_then(|()| {
+        let old =
+            Vec::from_iter(layers.iter().filter_map(|(name, _)| Some(self.view().layers.get(name)?.file.clone())));
+        let written = layers.iter().map(|(_, body)| body.map(|body| folder.write(FileKind::Layer, body)).transpose());
+        let files = written.collect::<Result<Vec<_>>>()?;
+        let committed = folder.sync(files.iter().flatten()).and_then(|()| {
             self.commit(Commit::Change, |view| {
-                view.set_layer(name, file.clone().map(|file| Layer::open(&self.data, file)).transpose()?);
-                view.write_layer_page(&self.folder(PAGES), name)
+                for ((name, _), file) in layers.iter().zip(&files) {
+                    view.set_layer(name, file.clone().map(|file| Layer::open(&self.data, file)).transpose()?);
+                    view.write_layer_page(&self.folder(PAGES), name)?;
+                }
+                Ok(())
             })
         });
         // Two accounts may have the same body, and so share its file.
         let view = self.view();
         let is_unused = |file: &&Stored| view.layers.values().all(|layer| layer.file != **file);
         if self.is_synced() {
-            old.iter().chain(&file).filter(is_unused).for_each(|file| folder.discard(&file.name));
+            old.iter().chain(files.iter().flatten()).filter(is_unused).for_each(|file| folder.discard(&file.name));
         }
         committed
     }

@@ -83,6 +83,13 @@ fn refusal(server: &mut Server, token: &str, call: &str) -> Option<Code> {
         grpc.unary(client.request(question(ACCOUNT, &[])), path.parse().unwrap(), codec).await
     });
     let code = outcome.err().map_or(Code::Ok, |status| status.code());
+    if !call.ends_with("/StreamLookup") {
+        let request =
+            if call.starts_with("Lookup") || call.starts_with("Audience") { r#"{"account": "12345"}"# } else { "{}" };
+        let status = crate::bid_time::post(server, &format!("/segmentd.v1.{call}"), request).status;
+        let is_refused = [Code::Unauthenticated, Code::PermissionDenied].map(|refusal| code == refusal);
+        assert_eq!([status == 401, status == 403], is_refused, "{call} as JSON");
+    }
     assert!(![Code::Unimplemented, Code::Internal, Code::Unknown].contains(&code), "{call}: {code:?}");
     if call.ends_with("/StreamLookup") && code == Code::Ok {
         let answer = Stream::open(server).ask(ACCOUNT, &gaid(ANN)).unwrap();
@@ -175,7 +182,7 @@ fn a_scan_rereads_tokens_and_contracts_for_open_streams_and_keeps_faulty_ones_ou
 }
 
 /// Writes NAME-ca.pem, and a certificate for loopback that it has signed as `file`.pem and `file`.key.
-fn certify(site: &Site, name: &str, file: &str) {
+pub fn certify(site: &Site, name: &str, file: &str) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, name);

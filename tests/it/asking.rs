@@ -62,7 +62,8 @@ pub fn each(client: &Client, account: &str, ids: &[String]) -> anyhow::Result<Ve
 }
 
 pub fn is_member(client: &Client, ids: &[String], segments: &[String]) -> anyhow::Result<IsMemberResponse> {
-    let request = IsMemberRequest { account: ACCOUNT.into(), ids: ids.into(), segments: segments.into() };
+    let request =
+        IsMemberRequest { account: ACCOUNT.into(), ids: ids.into(), segments: segments.into(), privacy: None };
     client.wait(client.lookups().is_member(client.request(request)))
 }
 

@@ -70,7 +70,7 @@ fn campaigns_are_set_whole_matched_priced_and_kept() {
     let server = site.serve();
     assert_eq!([ANN, BOB, CAT].map(|id| matched(&server, id)), ["c0", "c1,c2", "c2"]);
     server.client().erase(vec![format!("gaid:{ANN}")]).unwrap();
-    assert_eq!(matched(&server, ANN), "c2");
+    assert_eq!(matched(&server, ANN), "");
     set(&site, &server, &["NOT a:404"; 25]).assert(0, "25 campaigns, 25 paused").assert(0, "5 more like these");
     set(&site, &server, &[""; 0]).assert(0, "0 campaigns");
     assert_eq!(matched(&server, BOB), "");
@@ -267,11 +267,16 @@ fn match_fees_and_reach_equal_the_naive_evaluators() {
         for (listener, id_type) in (0..200).zip(TYPES.into_iter().cycle()) {
             let has = |name: &str| has(id_type, listener, name);
             let expected: Vec<_> = (naives.iter().enumerate())
+                .filter(|_| listener % 7 != 0)
                 .filter(|(_, naive)| naive.negated().into_iter().all(served) && naive.holds(&has))
                 .map(|(n, naive)| (format!("c{n}"), naive.used(&has, &price)))
                 .map(|(id, used)| (id, Naive::fee(&used, &price), used))
                 .collect();
-            let request = MatchRequest { account: ACCOUNT.into(), ids: vec![format!("{id_type}:{}", uuid(listener))] };
+            let request = MatchRequest {
+                account: ACCOUNT.into(),
+                ids: vec![format!("{id_type}:{}", uuid(listener))],
+                ..Default::default()
+            };
             let answer = client.wait(client.lookups().r#match(request)).unwrap();
             let found: Vec<(_, _, BTreeSet<_>)> = (answer.campaigns.iter())
                 .map(|one| (one.campaign_id.clone(), one.cpm_micros, one.segments_used.iter().map(|s| &**s).collect()))

@@ -48,6 +48,35 @@ fn grpcurl_finds_the_calls_by_reflection() {
 }
 
 #[test]
+fn buf_curl_calls_over_connect_with_reflection_or_the_proto_file() {
+    let Some(buf) = on_path(&["buf"]) else { return };
+    let (site, server) = serve();
+    let (request, header) = (
+        json!({"account": ACCOUNT, "ids": [format!("gaid:{ANN}")]}).to_string(),
+        format!("Authorization: Bearer {TOKEN}"),
+    );
+    let url = format!("http://{}/segmentd.v1.LookupService/Lookup", server.grpc);
+    for way in [&["--http2-prior-knowledge"][..], &["--schema", concat!(env!("CARGO_MANIFEST_DIR"), "/proto")]] {
+        let ask = |more: &[&str]| {
+            run(isolated(&buf).env("HOME", site.path("")).arg("curl").args(way).args(more).args(["-d", &request, &url]))
+        };
+        assert_eq!(ask(&["-H", &header]).json()["feeds"], json!([{"feed": FEED, "segmentIds": ["111"]}]));
+        assert!(ask(&[]).stderr.contains("unauthenticated"));
+    }
+}
+
+#[test]
+fn the_node_example_prints_a_bids_segments_or_serves_an_untargeted_ad() {
+    let Some(node) = on_path(&["node"]) else { return };
+    try_example(|| {
+        let mut command = isolated(&node);
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/bid.mjs"));
+        command.stdin(std::fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/bid_time/bid.json")).unwrap());
+        command
+    });
+}
+
+#[test]
 fn the_python_example_prints_a_listeners_segments_or_serves_an_untargeted_ad() {
     let Some(python) = python_with("grpc, grpc_tools") else { return };
     try_example(|| {

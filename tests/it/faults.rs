@@ -311,7 +311,7 @@ fn a_damaged_file_of_any_kind_is_named_and_never_served() {
     let store = Store::open(&site.data(), Environment::Prod, Clock::default(), Tuning::default()).unwrap();
     store.log().snapshot().unwrap();
     store.log().erase(&[Key(7)]).unwrap();
-    store.set_layer("notes", Some(b"some other layer's bytes")).unwrap();
+    store.set_layers(&[("notes".into(), Some(b"some other layer's bytes"))]).unwrap();
     drop(store);
     let (restore, mut unserved) = (backup(&site), BTreeSet::new());
     let is_in = |file: &Path, folder: &str| file.starts_with(site.data().join(feed_folder(folder)));

@@ -14,6 +14,8 @@ use segmentd::formats::text::Text;
 use segmentd::model::{Day, Environment, Id, IdType, Kind, SegmentIds, Tally, dollars, is_segment_id};
 use segmentd::query::expression::{Expression, Terms};
 
+use crate::bid_time::strings::{GPP_OF_TWO_STATES, GPP_WITH_GPC, TC_FOR_VENDOR};
+
 const ROUNDS: u64 = 300;
 const PIECES: [&str; 28] = [
     ",",
@@ -177,6 +179,13 @@ fn every_ping_is_accounted_for() {
             assert!(not_kept + pings.sightings.len() as u64 <= pings.tally.rows && pings.tally.rows <= pings.lines);
         }
     });
+}
+
+#[test]
+fn consent_strings_and_bids_give_what_their_readers_promise() {
+    let json = r#"{"account": "1", "ids": ["ip:1.2.3.4"], "privacy": {"gppSid": [7, "8"], "lmt": true}}"#;
+    let samples = [include_str!("bid_time/bid.json"), json, TC_FOR_VENDOR, GPP_WITH_GPC, GPP_OF_TWO_STATES];
+    fuzz(&samples, crate::bid_time::readers::read_as_each);
 }
 
 #[test]

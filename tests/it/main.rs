@@ -3,6 +3,7 @@
 mod access;
 mod asking;
 mod attention;
+mod bid_time;
 mod bucket;
 mod calls;
 mod campaigns;

@@ -111,7 +111,11 @@ fn frames(step: u8, choice: u8, bytes: &[u8], calls: &mut Vec<Call>) -> Vec<u8> 
         let ids = Vec::from_iter(bytes.iter().map(|byte| IDS[usize::from(byte % 4)].to_owned()));
         let dictionary = if choice.is_multiple_of(2) { SERVER.2.clone() } else { vec![] };
         let segments = IsMemberRequest { segments: vec![format!("{ACCOUNT}:{}", choice % 4)], ..Default::default() };
-        [LookupRequest { account: ACCOUNT.into(), ids, dictionary }.encode_to_vec(), segments.encode_to_vec()].concat()
+        [
+            LookupRequest { account: ACCOUNT.into(), ids, dictionary, privacy: None }.encode_to_vec(),
+            segments.encode_to_vec(),
+        ]
+        .concat()
     };
     match step % 16 {
         0..=3 => {

@@ -122,9 +122,11 @@ fn the_demo_serves_all_kinds_of_feed_and_the_commands_that_it_prints_work() {
     assert_eq!(demo.lookup(&text("account"), &["email:Listener0@example.com"]), ["own/customers:subscribers"]);
 
     for command in demo.printed["commands"].as_array().unwrap().iter().map(|command| command.as_str().unwrap()) {
-        if !command.starts_with("grpcurl") || on_path(&["grpcurl"]).is_some() {
+        let program = command.split(' ').next().unwrap();
+        if !program.ends_with("curl") || on_path(&[program]).is_some() {
             let ran = run(Command::new("sh").args(["-c", command]).env_remove("SEGMENTD_TOKEN"));
             assert!(ran.code == 0 && !ran.stdout.trim().is_empty(), "{command}: {ran:?}");
+            assert!(!command.starts_with("curl") || ran.stdout.contains("triton/"), "{command}: {ran:?}");
         }
     }
     let inbox = text("inbox");

@@ -1,13 +1,6 @@
-//! Reads from an IAB TCF v2 string whether one vendor may build audiences from a person's precise location.
-//!
-//! ```text
-//! bit 0      6         42        132      138                140                152        213
-//!     version | created | updated… | policy | service-specific… | special features | purposes… | vendors' consent |
-//!     vendors' interest | publisher restrictions
-//! ```
-//!
-//! Further segments follow after dots. The first three bits of each give its type.
+//! What a ping's TC string must say: that one vendor may build audiences from a person's precise location.
 
+use crate::formats::privacy::tcf::{self, Consent};
 use crate::model::{Cause, Kind};
 
 pub const NO_CONSENT_STRING: Cause = Cause::new(
@@ -36,118 +29,12 @@ pub const RESTRICTED: Cause = Cause::new(
     "leave out this publisher's users, or have the publisher lift the restriction",
 );
 
-const POLICY_VERSION_AT: usize = 132;
-const SERVICE_SPECIFIC_AT: usize = 138;
-/// A string made from 2023-10-01 needs policy version 4, and one made from 2026-03-01 the Disclosed Vendors segment.
-/// Times are in tenths of a second.
-const POLICY_4_FROM: usize = 16_961_184_000;
-const DISCLOSURE_FROM: usize = 17_723_232_000;
-const DISCLOSED_VENDORS: usize = 1;
-const SPECIAL_FEATURES_AT: usize = 140;
-const PURPOSES_AT: usize = 152;
-const VENDORS_AT: usize = 213;
-/// Storing on a device, building an advertising profile, and using one.
-const PURPOSES: [usize; 3] = [1, 3, 4];
-const PRECISE_LOCATION: usize = 1;
-/// The one kind of restriction that leaves consent as a legal basis.
-const REQUIRE_CONSENT: usize = 1;
-
 pub fn check(tc_string: &[u8], vendor: u16) -> Result<(), Cause> {
-    let core = &tc_string[..memchr::memchr2(b'.', b'=', tc_string).unwrap_or(tc_string.len())];
-    let vendor = usize::from(vendor);
-    let mut bits = Bits { text: core, at: 0 };
-    if !core.iter().all(|&letter| sextet(letter).is_some()) || bits.take(6)? != 2 {
-        return Err(UNREADABLE);
-    }
-    let mut consented = bits.flag(SPECIAL_FEATURES_AT + PRECISE_LOCATION - 1)?;
-    for purpose in PURPOSES {
-        consented &= bits.flag(PURPOSES_AT + purpose - 1)?;
-    }
-    bits.at = VENDORS_AT;
-    consented &= bits.vendors_have(vendor)?;
-    let _legitimate_interest = bits.vendors_have(vendor)?;
-    let restricted = bits.restrictions_bar(vendor, &PURPOSES)?;
-    match (consented, restricted) {
-        _ if !is_valid(tc_string, Bits { text: core, at: 6 })? => Err(INVALID),
-        (false, _) => Err(REFUSED),
-        (true, true) => Err(RESTRICTED),
-        (true, false) => Ok(()),
-    }
-}
-
-/// `core` stands after the version.
-fn is_valid(tc_string: &[u8], mut core: Bits) -> Result<bool, Cause> {
-    let made = core.take(36)?.max(core.take(36)?);
-    core.at = POLICY_VERSION_AT;
-    let is_policy_current = core.take(6)? >= 4 || made < POLICY_4_FROM;
-    let discloses = |text| {
-        let mut segment = Bits { text, at: 0 };
-        segment.take(3) == Ok(DISCLOSED_VENDORS) && segment.vendors_have(1).is_ok()
-    };
-    let is_disclosed = made < DISCLOSURE_FROM || tc_string.split(|byte| *byte == b'.').skip(1).any(discloses);
-    Ok(core.flag(SERVICE_SPECIFIC_AT)? && is_policy_current && is_disclosed)
-}
-
-/// A cursor over base64 text. Ranges are compared and never expanded, so the work is bounded by the text's length.
-struct Bits<'a> {
-    text: &'a [u8],
-    at: usize,
-}
-
-impl Bits<'_> {
-    fn flag(&self, at: usize) -> Result<bool, Cause> {
-        let sextet = self.text.get(at / 6).copied().and_then(sextet).ok_or(UNREADABLE)?;
-        Ok((sextet >> (5 - at % 6)) & 1 == 1)
-    }
-
-    fn take(&mut self, count: usize) -> Result<usize, Cause> {
-        self.at += count;
-        (self.at - count..self.at).try_fold(0, |value, at| Ok((value << 1) | usize::from(self.flag(at)?)))
-    }
-
-    fn vendors_have(&mut self, vendor: usize) -> Result<bool, Cause> {
-        let max_vendor = self.take(16)?;
-        if self.take(1)? == 1 {
-            return self.ranges_have(vendor);
-        }
-        let has = (1..=max_vendor).contains(&vendor) && self.flag(self.at + vendor - 1)?;
-        self.at += max_vendor;
-        Ok(has)
-    }
-
-    fn ranges_have(&mut self, vendor: usize) -> Result<bool, Cause> {
-        let mut has = false;
-        for _ in 0..self.take(12)? {
-            let (is_range, first) = (self.take(1)? == 1, self.take(16)?);
-            let last = if is_range { self.take(16)? } else { first };
-            if last < first {
-                return Err(UNREADABLE);
-            }
-            has |= (first..=last).contains(&vendor);
-        }
-        Ok(has)
-    }
-
-    fn restrictions_bar(&mut self, vendor: usize, purposes: &[usize]) -> Result<bool, Cause> {
-        let mut barred = false;
-        for _ in 0..self.take(12)? {
-            let (purpose, kind) = (self.take(6)?, self.take(2)?);
-            barred |= self.ranges_have(vendor)? && purposes.contains(&purpose) && kind != REQUIRE_CONSENT;
-        }
-        Ok(barred)
-    }
-}
-
-/// The value of a letter in either base64 alphabet.
-#[inline]
-fn sextet(letter: u8) -> Option<u8> {
-    match letter {
-        b'A'..=b'Z' => Some(letter - b'A'),
-        b'a'..=b'z' => Some(letter - b'a' + 26),
-        b'0'..=b'9' => Some(letter - b'0' + 52),
-        b'-' | b'+' => Some(62),
-        b'_' | b'/' => Some(63),
-        _ => None,
+    match tcf::read(tc_string, vendor).ok_or(UNREADABLE)? {
+        Consent { is_valid: false, .. } => Err(INVALID),
+        Consent { is_given: false, .. } | Consent { has_precise_location: false, .. } => Err(REFUSED),
+        Consent { is_barred: true, .. } => Err(RESTRICTED),
+        _ => Ok(()),
     }
 }
 
@@ -156,6 +43,7 @@ pub mod tests {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
     use super::*;
+    use crate::formats::privacy::tcf::{DISCLOSURE_FROM, POLICY_4_FROM};
 
     /// A TC string in which vendors 120 to 125 have consent. A restriction is a purpose, a kind and a vendor.
     pub fn tc_string(features: &str, purposes: &str, restrictions: &[(u8, u8, u16)]) -> String {
@@ -215,27 +103,5 @@ pub mod tests {
         for other in ["Y29uc2VudF9zdHJpbmc=", "BOEFEAyOEFEAyAHABDENAI4AAAB9vABAASA", "1YNN", "${GDPR_CONSENT}"] {
             assert_eq!(check(other.as_bytes(), 123), Err(UNREADABLE), "{other}");
         }
-    }
-
-    /// The strings are from bug reports against the IAB's own libraries, iabtcf-es and iabgpp-es.
-    #[test]
-    fn published_strings_restrict_the_vendors_that_their_authors_meant() {
-        let barred = |text: &str, purposes: &[usize]| -> Vec<usize> {
-            let bars = |&vendor: &usize| {
-                let mut bits = Bits { text: text.as_bytes(), at: VENDORS_AT };
-                bits.vendors_have(vendor).and(bits.vendors_have(vendor)).unwrap();
-                bits.restrictions_bar(vendor, purposes).unwrap()
-            };
-            (1..1400).filter(bars).collect()
-        };
-        let all: Vec<usize> = (1..=24).collect();
-        let first = "COwWHt-OwWHt-DNACOENAXCAANDAAEkAAAAAFpQBQABAAGgAQABIBXgFpAK_ABAK-ACCAAwAIAAk";
-        assert_eq!(barred(first, &all), [8, 9]);
-        let second = "COutSEYOutSEYDNAFAENATDAAKlAAKlAAAhoAAAAAABggAMAAgAICQAYADAASHAAgAHAAA";
-        assert_eq!([1, 2, 3].map(|purpose| barred(second, &[purpose])), [(2..=8).collect(), vec![], vec![7]]);
-        // Its restriction on purpose 2 only requires consent. One bit makes that a ban.
-        assert_eq!(barred(&second.replace("AICQAY", "AICAAY"), &[2]), [6, 7, 8, 9]);
-        let third = "CP_r3oAP_r3oAEsAAAENA3EAAP_gAAAAAAAAAPgAAAAIAAAAQgAGAAIKOAAA";
-        assert_eq!(barred(third, &[2]), (1..=1308).collect::<Vec<_>>());
     }
 }

@@ -1,41 +1,49 @@
-//! Every account's campaigns: how they are stored, and their matchers for one view.
+//! Every account's campaigns: how they are stored, and their rosters for one view.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use rpds::RedBlackTreeMapSync;
 
-use super::matcher::Matcher;
-use super::set::{Campaign, CampaignSet, read_campaigns};
+use super::changes::{Changes, Stored};
+use super::page::Page;
+use super::roster::{Overlay, Roster};
+use super::set::{Campaign, CampaignError, CampaignSet, read_campaigns};
 use crate::model::{Day, is_events_feed};
 use crate::query::Directory;
-use crate::query::binding::{Binding, Supply};
+use crate::query::binding::Supply;
 use crate::settings::Settings;
 use crate::store::{OptOuts, Store, StoreError};
 
-/// An account's campaigns are one layer of the store, named this and then the account.
-const LAYER_PREFIX: &str = "campaigns/";
+/// An account's main list and the changes to it are layers of the store, named these and then the account.
+const MAIN_PREFIX: &str = "campaigns/";
+const CHANGES_PREFIX: &str = "campaign-changes/";
 
-/// Clones share their pages.
+/// Clones share their rosters.
 #[derive(Clone, Default)]
 pub struct Book {
-    pages: RedBlackTreeMapSync<String, Result<Page, String>>,
+    /// An error says why an account's campaigns are damaged.
+    rosters: RedBlackTreeMapSync<String, Result<Roster, String>>,
     /// The day on which all of it was last made.
     day: Day,
 }
 
-/// A matcher, with what it was made from.
-struct Page {
-    body: Bytes,
-    supplies: Vec<Supply>,
-    matcher: Arc<Matcher>,
+#[derive(Debug, thiserror::Error)]
+pub enum EditError {
+    #[error(transparent)]
+    Refused(#[from] CampaignError),
+    #[error("{0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Unsaved(#[from] StoreError),
 }
 
 impl Book {
     /// The book for a directory in which anything may have changed.
     pub fn with_all(self, directory: &Directory, settings: &Settings, today: Day) -> Book {
-        Book { day: today, ..self.with_changes(directory, settings, today, [], directory.view.layers.keys()) }
+        let accounts = directory.view.layers.keys().filter_map(|name| name.strip_prefix(MAIN_PREFIX));
+        Book { day: today, ..self.with_changes(directory, settings, today, accounts, []) }
     }
 
     /// It must be made again on each new day.
@@ -45,7 +53,8 @@ impl Book {
 
     /// Whether it must be made again because a segment or an id type may have lost its last listener to an opt-out.
     pub fn is_undermined(&self, opt_outs: &OptOuts) -> bool {
-        self.pages.values().flatten().flat_map(|page| &page.supplies).any(|supply| supply.is_undermined(opt_outs))
+        let pages = self.rosters.values().flatten().flat_map(Roster::pages);
+        pages.flat_map(|page| &page.supplies).any(|supply| supply.is_undermined(opt_outs))
     }
 
     /// The book for a directory in which these accounts' feeds, and these layers, have changed. It compiles and binds
@@ -58,18 +67,20 @@ impl Book {
         accounts: impl IntoIterator<Item = &'a str>,
         layers: impl IntoIterator<Item = &'a String>,
     ) -> Book {
-        for account in accounts.into_iter().chain(layers.into_iter().filter_map(|name| name.strip_prefix(LAYER_PREFIX)))
-        {
-            let Some(layer) = directory.view.layers.get(&format!("{LAYER_PREFIX}{account}")) else {
-                self.pages.remove_mut(account);
-                continue;
-            };
-            let earlier = self.pages.get(account).and_then(|page| page.as_ref().ok());
+        let account_of = |layer: &'a String| layer.strip_prefix(MAIN_PREFIX).or(layer.strip_prefix(CHANGES_PREFIX));
+        let resupplied = BTreeSet::from_iter(accounts);
+        for &account in resupplied.union(&layers.into_iter().filter_map(account_of).collect()) {
             let supplies =
                 |set: &CampaignSet| Supply::of(set.terms(), &set.excluded, directory.account(account), settings, today);
-            let page = layer.body.clone().and_then(|body| Page::new(body, earlier, supplies));
+            let kept = |page: &Arc<Page>| match resupplied.contains(account) {
+                true => page.with_supplies(supplies(page.set())),
+                false => page.clone(),
+            };
             let damaged = |why| format!("the account's campaigns are damaged, so set them again: {why}");
-            self.pages.insert_mut(account.to_owned(), page.map_err(damaged));
+            match self.read(directory, account, kept, supplies).map_err(damaged).transpose() {
+                Some(roster) => self.rosters.insert_mut(account.to_owned(), roster),
+                None => _ = self.rosters.remove_mut(account),
+            }
         }
         self
     }
@@ -77,59 +88,90 @@ impl Book {
     /// Binds again the campaigns that name any of these events feeds. It scans no table, so writes can wait for it.
     pub fn take_events(&mut self, directory: &Directory, settings: &Settings, feeds: &[String]) {
         for account in BTreeSet::from_iter(feeds.iter().flat_map(|feed| settings.viewers(feed))) {
-            let Some(Ok(earlier)) = self.pages.get(account) else { continue };
-            let terms = earlier.matcher.set().terms();
-            if feeds.iter().all(|feed| terms.feed_place(feed).is_none()) {
-                continue;
-            }
-            let kept = |place: usize| (!is_events_feed(&terms.feeds()[place])).then(|| earlier.supplies[place].clone());
-            let supplies = |set: &CampaignSet| {
-                Supply::of_some(terms, &set.excluded, directory.account(account), settings, self.day, kept)
-            };
-            let page = Page::new(earlier.body.clone(), Some(earlier), supplies);
-            self.pages.insert_mut(account.to_owned(), page);
+            let Some(Ok(earlier)) = self.rosters.get(account) else { continue };
+            let roster = earlier.map(|page| {
+                let (terms, excluded) = (page.set().terms(), &page.set().excluded);
+                if feeds.iter().all(|feed| terms.feed_place(feed).is_none()) {
+                    return page.clone();
+                }
+                let kept =
+                    |place: usize| (!is_events_feed(&terms.feeds()[place])).then(|| page.supplies[place].clone());
+                page.with_supplies(Supply::of_some(
+                    terms,
+                    excluded,
+                    directory.account(account),
+                    settings,
+                    self.day,
+                    kept,
+                ))
+            });
+            self.rosters.insert_mut(account.to_owned(), Ok(roster));
         }
     }
 
     /// Replaces an account's campaigns durably.
     pub fn save(store: &Store, account: &str, campaigns: &[Campaign]) -> Result<(), StoreError> {
         let body = serde_json::to_vec(campaigns).expect("campaigns are plain text");
-        store.set_layer(&format!("{LAYER_PREFIX}{account}"), (!campaigns.is_empty()).then_some(&body))
+        let main = (format!("{MAIN_PREFIX}{account}"), (!campaigns.is_empty()).then_some(&body[..]));
+        store.set_layers(&[main, (format!("{CHANGES_PREFIX}{account}"), None)])
+    }
+
+    /// Durably puts some campaigns that have been checked, and deletes others. The book must be of the store's newest
+    /// view, and nobody else may change the account's campaigns meanwhile.
+    pub fn edit(
+        &self,
+        store: &Store,
+        account: &str,
+        put: Vec<Campaign>,
+        delete: &BTreeSet<String>,
+    ) -> Result<(), EditError> {
+        let Some(Roster { main, changed }) = self.roster(account).map_err(|why| EditError::Damaged(why.into()))? else {
+            return Ok(Book::save(store, account, &put)?);
+        };
+        let changes = changed.as_ref().map(|(_, overlay)| overlay.changes.clone()).unwrap_or_default();
+        match changes.edited(main.set(), main.body.len(), put, delete)? {
+            Stored::Changes(body) => store.set_layers(&[(format!("{CHANGES_PREFIX}{account}"), Some(&body))])?,
+            Stored::Whole(campaigns) => Book::save(store, account, &campaigns)?,
+        }
+        Ok(())
     }
 
     /// `None` if the account has no campaigns, and an error if they are damaged.
     #[inline]
-    pub fn matcher(&self, account: &str) -> Result<Option<&Matcher>, &str> {
-        self.pages.get(account).map(matcher).transpose()
+    pub fn roster(&self, account: &str) -> Result<Option<&Roster>, &str> {
+        self.rosters.get(account).map(|roster| roster.as_ref().map_err(String::as_str)).transpose()
     }
 
-    /// Each account that has campaigns, by name, with their matcher or why they are damaged.
-    pub fn accounts(&self) -> impl Iterator<Item = (&str, Result<&Matcher, &str>)> {
-        self.pages.iter().map(|(account, page)| (account.as_str(), matcher(page)))
+    /// Each account that has campaigns, by name, with their roster or why they are damaged.
+    pub fn accounts(&self) -> impl Iterator<Item = (&str, Result<&Roster, &str>)> {
+        self.rosters.iter().map(|(account, roster)| (account.as_str(), roster.as_ref().map_err(String::as_str)))
     }
-}
 
-impl Page {
-    fn new(
-        body: Bytes,
-        earlier: Option<&Page>,
+    /// Reads an account's layers. A page whose layer has not changed goes through `kept`, and is not compiled again.
+    fn read(
+        &self,
+        directory: &Directory,
+        account: &str,
+        kept: impl Fn(&Arc<Page>) -> Arc<Page>,
         supplies: impl Fn(&CampaignSet) -> Vec<Supply>,
-    ) -> Result<Page, String> {
-        let earlier = earlier.filter(|earlier| std::ptr::eq(&*earlier.body, &*body));
-        // A contract that has ended since pauses campaigns; it does not spoil the set.
-        let compile = || CampaignSet::compile(read_campaigns(&*body)?, |_| true).map(Arc::new);
-        let set = earlier.map_or_else(compile, |earlier| Ok(earlier.matcher.set().clone()));
-        let set = set.map_err(|error| error.to_string())?;
-        let supplies = supplies(&set);
-        let matcher = match earlier.filter(|earlier| earlier.supplies == supplies) {
-            Some(earlier) => earlier.matcher.clone(),
-            None => Arc::new(Matcher::new(set.clone(), Binding::to(set.terms(), &supplies))),
+    ) -> Result<Option<Roster>, Box<dyn Error>> {
+        let body = |prefix| {
+            directory.view.layers.get(&format!("{prefix}{account}")).map(|layer| layer.body.clone()).transpose()
         };
-        Ok(Page { body, supplies, matcher })
+        let Some(main_body) = body(MAIN_PREFIX)? else { return Ok(None) };
+        let earlier = self.roster(account).ok().flatten().filter(|earlier| earlier.main.is_of(&main_body));
+        let main = match earlier {
+            Some(earlier) => kept(&earlier.main),
+            None => Page::new(&main_body, read_campaigns(&*main_body)?, &supplies)?,
+        };
+        let changed = match (body(CHANGES_PREFIX)?, earlier.and_then(|earlier| earlier.changed.as_ref())) {
+            (None, _) => None,
+            (Some(body), Some((page, overlay))) if page.is_of(&body) => Some((kept(page), overlay.clone())),
+            (Some(body), _) => {
+                let changes: Changes = serde_json::from_slice(&body)?;
+                Some((Page::new(&body, changes.put.clone(), &supplies)?, Overlay::new(changes, &main)))
+            }
+        };
+        Ok(Some(Roster { main, changed }))
     }
-}
-
-#[inline]
-fn matcher(page: &Result<Page, String>) -> Result<&Matcher, &str> {
-    page.as_ref().map(|page| &*page.matcher).map_err(String::as_str)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fee::{Bill, Price};
 use super::index::OpenGates;
-use super::set::{Campaign, CampaignSet};
+use super::set::CampaignSet;
 use crate::model::{Day, Id, SegmentNo};
 use crate::query::binding::Binding;
 use crate::query::expression::TermNo;
@@ -17,6 +17,8 @@ pub struct Matcher {
     /// For each campaign, the first day on which it is paused.
     pauses: Vec<Day>,
     standing: Vec<Standing>,
+    /// Those of them that ask to match anonymous listeners.
+    anonymous: Vec<usize>,
 }
 
 /// A campaign that targets the listener.
@@ -61,18 +63,15 @@ impl Matcher {
             let (cpm_micros, used) = nobody.bill.charge(target, &nobody.members, &prices)?;
             Some(Standing { campaign, cpm_micros, used: used.into() })
         });
-        Matcher { standing: standing.collect(), set, binding, prices, pauses }
+        let standing = Vec::from_iter(standing);
+        let campaigns = standing.iter().map(|standing| standing.campaign as usize);
+        let anonymous = campaigns.filter(|campaign| set.campaigns()[*campaign].match_anonymous).collect();
+        Matcher { standing, anonymous, set, binding, prices, pauses }
     }
 
     #[inline]
     pub fn set(&self) -> &Arc<CampaignSet> {
         &self.set
-    }
-
-    /// Each campaign that is paused today, for all or for some id type, with why in words.
-    pub fn all_paused(&self, today: Day) -> impl Iterator<Item = (&Campaign, String)> {
-        let campaigns = self.set.campaigns().iter().enumerate();
-        campaigns.filter_map(move |(at, campaign)| Some((campaign, self.why_paused(at, today)?)))
     }
 
     pub fn why_paused(&self, campaign: usize, today: Day) -> Option<String> {
@@ -94,6 +93,8 @@ impl Matcher {
 
     /// Hands `sink` each campaign that targets the listener with these ids and terms, in the order of the set. One that
     /// excludes from a feed in which a type of these ids has wholly expired is left out.
+    ///
+    /// Nothing is known of a listener with no ids, so only campaigns that ask for that match them, and at no fee.
     #[inline]
     pub fn matches_listener(
         &self,
@@ -103,6 +104,10 @@ impl Matcher {
         scratch: &mut Scratch,
         mut sink: impl FnMut(Match),
     ) {
+        if ids.is_empty() {
+            let running = self.anonymous.iter().filter(|campaign| today < self.pauses[**campaign]);
+            return running.for_each(|&campaign| sink(Match { campaign, cpm_micros: 0, used: &[] }));
+        }
         let feeds = self.binding.expired_for(ids, today);
         self.matches(terms, today, scratch, |found| {
             let mut has_lapsed = false;
@@ -116,7 +121,19 @@ impl Matcher {
         });
     }
 
-    /// Like [`Matcher::matches_listener`], but without the rule on id types.
+    /// Sets `fees` to the highest price among `used` in each feed, with the feed's place.
+    #[inline]
+    pub fn fees_by_feed(&self, used: &[TermNo], fees: &mut Vec<(usize, u64)>) {
+        fees.clear();
+        for Price { cpm_micros, feed } in used.iter().map(|term| self.prices[term.index()]) {
+            match fees.iter_mut().rfind(|fee| fee.0 == feed) {
+                Some(fee) => fee.1 = fee.1.max(cpm_micros),
+                None => fees.push((feed, cpm_micros)),
+            }
+        }
+    }
+
+    /// Like [`Matcher::matches_listener`], but without the rules on ids.
     pub fn matches(&self, terms: &[TermNo], today: Day, scratch: &mut Scratch, mut sink: impl FnMut(Match)) {
         scratch.enter(&self.set, terms);
         let Scratch { members, open, candidates, bill } = scratch;

@@ -15,17 +15,22 @@ pub const MAX_CAMPAIGNS: usize = 100_000;
 const MAX_ID_BYTES: usize = 256;
 
 /// Other fields are refused: one such as `"exclude"` or `"paused"` must not be ignored in silence.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a campaign with an id and a target")]
 pub struct Campaign {
     pub id: String,
     pub target: String,
+    /// It may also match a listener who is restricted or has no usable id, if its target holds with no segments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub match_anonymous: bool,
 }
 
 /// One account's campaigns, compiled. It knows nothing of the store.
 #[derive(Debug)]
 pub struct CampaignSet {
     campaigns: Vec<Campaign>,
+    /// Their places, in the order of their ids.
+    by_id: Vec<u32>,
     pub(super) targets: Vec<Expression>,
     pub(super) index: Index,
     /// The terms that are under a NOT in some target.
@@ -41,6 +46,8 @@ pub enum CampaignError {
     Read(io::Error),
     #[error("there are {0} campaigns, and an account may have {MAX_CAMPAIGNS}")]
     TooMany(usize),
+    #[error("an account's campaigns may take at most 64 MiB")]
+    TooLarge,
     #[error(
         "campaign number {0}: an id is text of 1 to {MAX_ID_BYTES} bytes, with no tab, line break or other control"
     )]
@@ -69,7 +76,7 @@ impl CampaignSet {
         let mut ids = AHashSet::with_capacity(campaigns.len());
         let mut targets = Vec::with_capacity(campaigns.len());
         let mut terms = Terms::default();
-        for (number, Campaign { id, target }) in (1..).zip(&campaigns) {
+        for (number, Campaign { id, target, .. }) in (1..).zip(&campaigns) {
             if !(1..=MAX_ID_BYTES).contains(&id.len()) || !is_text(id.as_bytes()) {
                 return Err(CampaignError::BadId(number));
             }
@@ -85,13 +92,25 @@ impl CampaignSet {
         }
         let index = Index::new(&targets, &terms);
         let excluded = targets.iter().flat_map(|target| target.tree().negated()).collect();
-        Ok(CampaignSet { campaigns, targets, index, excluded, terms })
+        let mut by_id = Vec::from_iter(0..campaigns.len() as u32);
+        by_id.sort_unstable_by_key(|place| &campaigns[*place as usize].id);
+        Ok(CampaignSet { campaigns, by_id, targets, index, excluded, terms })
     }
 
     /// In the order that they were given.
     #[inline]
     pub fn campaigns(&self) -> &[Campaign] {
         &self.campaigns
+    }
+
+    pub fn into_campaigns(self) -> Vec<Campaign> {
+        self.campaigns
+    }
+
+    /// Where the campaign of this id is among them.
+    pub fn place(&self, id: &str) -> Option<usize> {
+        let found = self.by_id.binary_search_by_key(&id, |place| &self.campaigns[*place as usize].id);
+        Some(self.by_id[found.ok()?] as usize)
     }
 
     #[inline]

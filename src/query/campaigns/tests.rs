@@ -15,7 +15,10 @@ const TODAY: Day = Day(100);
 type Offers = BTreeMap<String, Result<Offer, Unavailable>>;
 
 fn campaigns(targets: &[impl AsRef<str>]) -> Vec<Campaign> {
-    (0..).zip(targets).map(|(n, target)| Campaign { id: format!("c{n}"), target: target.as_ref().into() }).collect()
+    (0..)
+        .zip(targets)
+        .map(|(n, target)| Campaign { id: format!("c{n}"), target: target.as_ref().into(), match_anonymous: false })
+        .collect()
 }
 
 fn priced(cents: &[(&str, u64)]) -> Offers {
@@ -68,10 +71,10 @@ fn a_campaign_pauses_on_the_day_that_its_exclusion_expires() {
     let on = |day| {
         let mut found = Vec::new();
         matcher.matches(&[], day, &mut Scratch::default(), |one| found.push(one.campaign));
-        (found, matcher.all_paused(day).map(|(campaign, _)| &*campaign.id).collect::<Vec<_>>())
+        (found, Vec::from_iter((0..3).filter(|at| matcher.why_paused(*at, day).is_some())))
     };
-    assert_eq!(on(TODAY), (vec![0, 2], vec!["c1"]));
-    assert_eq!(on(TODAY.plus(1)), (vec![], vec!["c0", "c1", "c2"]));
+    assert_eq!(on(TODAY), (vec![0, 2], vec![1]));
+    assert_eq!(on(TODAY.plus(1)), (vec![], vec![0, 1, 2]));
 }
 
 #[test]
@@ -135,7 +138,9 @@ fn random_campaigns_match_and_cost_what_the_naive_evaluator_says() {
 #[test]
 fn one_faulty_campaign_refuses_the_set_by_name() {
     let refusal = |campaigns| CampaignSet::compile(campaigns, |feed| feed == "a").unwrap_err().to_string();
-    let with_id = |id: &str| [campaigns(&["a:1"]), vec![Campaign { id: id.into(), target: "a:2".into() }]].concat();
+    let with_id = |id: &str| {
+        [campaigns(&["a:1"]), vec![Campaign { id: id.into(), target: "a:2".into(), match_anonymous: false }]].concat()
+    };
     assert!(refusal(campaigns(&["a:1", "a:1 AND"])).starts_with(r#"campaign "c1": at character 8, the end: expected"#));
     assert_eq!(refusal(campaigns(&["a:1", "NOT b:1"])), r#"campaign "c1": "b" is not a feed that the account sees"#);
     assert_eq!(refusal(with_id("c0")), r#"campaign "c0": the id is used more than once"#);

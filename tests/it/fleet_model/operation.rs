@@ -71,7 +71,7 @@ pub fn call(node: &Node, operation: Operation, paths: &[String]) -> Outcome {
         Operation::Rebuild(feed) => node.change(|loader, config| loader.rebuild(config, feed, false)).map(drop),
         Operation::Drop(feed) => node.change(|loader, config| loader.drop_feed(config, feed)).map(drop),
         Operation::SetLayer(body) => node.change(|loader, _| {
-            let saved = loader.store().set_layer(LAYER, Some(body.to_string().as_bytes()));
+            let saved = loader.store().set_layers(&[(LAYER.into(), Some(body.to_string().as_bytes()))]);
             saved.map_err(|error| Refusal::Failed(error.to_string()))
         }),
     };

@@ -11,7 +11,7 @@ use segmentd::ingest::{Config, Loader, Refusal};
 use segmentd::model::Second;
 use segmentd::model::{Clock, Day, Environment, Id, IdType, Report};
 use segmentd::node::{Node, Setup};
-use segmentd::query::campaigns::{Book, Campaign};
+use segmentd::query::campaigns::{Book, Campaign, Candidate};
 use segmentd::settings::Settings;
 use segmentd::store::{Store, Tuning};
 
@@ -51,7 +51,11 @@ fn campaigns_pause_and_match_by_the_data_in_effect_however_it_came_to_be() {
         println!("seed {seed}");
         let (mut random, mut world) = (Rng::with_seed(seed), World::new());
         world.deliver(&mut random);
-        let campaign = |segment| Campaign { id: format!("{segment}"), target: format!("NOT {SHOES}:{segment}") };
+        let campaign = |segment| Campaign {
+            id: format!("{segment}"),
+            target: format!("NOT {SHOES}:{segment}"),
+            match_anonymous: false,
+        };
         Book::save(world.node().store(), SHOES, &SEGMENTS.map(campaign)).unwrap();
         for _ in 0..50 {
             world.undergo(&mut random);
@@ -143,26 +147,29 @@ impl World {
             _ => "runs",
         });
 
-        let matcher = serving.campaigns.matcher(SHOES).unwrap().unwrap();
-        let paused = Vec::from_iter((0..SEGMENTS.len()).map(|campaign| matcher.why_paused(campaign, today).is_some()));
+        let roster = serving.campaigns.roster(SHOES).unwrap().unwrap();
+        let paused = Vec::from_iter(roster.all().map(|campaign| campaign.why_paused(today).is_some()));
         assert_eq!(paused, standings.map(|standing| standing != "runs"), "{standings:?}");
         for (id_type, listener) in everyone() {
-            let (ids, mut terms, mut matched) = ([id(id_type, listener)], vec![], vec![]);
+            let (ids, mut candidate, mut matched) = ([id(id_type, listener)], Candidate::default(), vec![]);
             serving.directory.account(SHOES).unwrap().lookup(
                 &ids,
                 Second::of_unix_s(today.start_unix_s()),
                 |feed, numbers| {
-                    matcher.find_terms(feed.name(), numbers, &mut terms);
+                    roster.find_terms(feed.name(), numbers, &mut candidate);
                 },
             );
-            matcher
-                .matches_listener(&ids, &terms, today, &mut Default::default(), |found| matched.push(found.campaign));
+            roster.matches(&ids, today, &mut candidate, |found| matched.push(found.campaign_id().to_owned()));
             let matches = |&at: &usize| {
                 !matches!(standings[at], "expired" | "empty")
                     && !has_expired(id_type)
                     && !is_member(id_type, listener, SEGMENTS[at])
             };
-            assert_eq!(matched, Vec::from_iter((0..SEGMENTS.len()).filter(matches)), "{id_type} {listener}");
+            assert_eq!(
+                matched,
+                Vec::from_iter((0..SEGMENTS.len()).filter(matches).map(|at| SEGMENTS[at].to_string())),
+                "{id_type} {listener}"
+            );
         }
         standings
     }

@@ -79,7 +79,7 @@ fn a_loaders_disk() -> Story {
     site.deliver(&shoes("aaid", 1), rows(3, "a"));
     story.step("a|a|a ", || assert!(server.scan(&config).errors.is_empty()));
     story.step("|a|a ", || server.store().log().erase(&[key(0)]).unwrap());
-    story.step("|a|a layer", || server.store().set_layer("campaigns/1", Some(b"layer")).unwrap());
+    story.step("|a|a layer", || server.store().set_layers(&[("campaigns/1".into(), Some(b"layer"))]).unwrap());
     site.deliver(&shoes("aaid", 2), rows(3, "b"));
     story.step("|a,b|a,b layer", || assert!(server.scan(&config).errors.is_empty()));
     story.step("|a,b|a,b layer", || server.store().log().snapshot().unwrap());

@@ -1,0 +1,39 @@
+//! Why a listener is not to be targeted.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restriction {
+    Lmt,
+    Coppa,
+    UsPrivacy,
+    Gpp,
+    Gpc,
+    Tcf,
+    TcfMissing,
+    NoTcfVendorId,
+    UnreadableUsPrivacy,
+    UnreadableGpp,
+    UnreadableTcf,
+    Erased,
+}
+
+impl Restriction {
+    /// In the order of the variants. Answers and metrics have these, so they never change.
+    pub const NAMES: [&str; 12] = [
+        "lmt",
+        "coppa",
+        "us_privacy",
+        "gpp",
+        "gpc",
+        "tcf",
+        "tcf_missing",
+        "no_tcf_vendor_id",
+        "unreadable_us_privacy",
+        "unreadable_gpp",
+        "unreadable_tcf",
+        "erased",
+    ];
+
+    pub fn name(self) -> &'static str {
+        Restriction::NAMES[self as usize]
+    }
+}
