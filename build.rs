@@ -12,6 +12,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // The command line prints these as they are.
     let printed = [
         "ExplainedSegment",
+        "ExportResponse",
+        "IgnoredId",
+        "CampaignVerdict",
+        "TermValue",
+        "EraseReceipt",
         "MatchResponse",
         "CampaignMatch",
         "FeedFee",

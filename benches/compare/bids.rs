@@ -81,7 +81,7 @@ async fn signals(figures: &mut Figures, server: &Server, truth: &Truth, time: Du
     figures.add("A streamed lookup with no privacy, CPU ns", plain);
     let gpp = Privacy { gpp: strings::GPP_ALLOWS.into(), gpp_sid: vec![7], ..Privacy::default() };
     figures.add(report::GPP_COST, cost(Some(gpp)).await? - plain);
-    let tcf = Privacy { gdpr: true, tcf: strings::TC_FOR_MANY.into(), ..Privacy::default() };
+    let tcf = Privacy { gdpr: Some(true), tcf: strings::TC_FOR_MANY.into(), ..Privacy::default() };
     figures.add(report::TC_COST, cost(Some(tcf)).await? - plain);
     Ok(())
 }

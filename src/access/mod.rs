@@ -23,6 +23,8 @@ pub struct Exposure {
 #[derive(Default)]
 pub struct Policy {
     clients: Vec<Client>,
+    /// Of each of those.
+    names: Vec<String>,
     exposure: Exposure,
 }
 
@@ -74,7 +76,11 @@ impl Policy {
                     .into(),
             ));
         }
-        Ok(Policy { clients: settings.clients.values().cloned().collect(), exposure })
+        Ok(Policy {
+            clients: settings.clients.values().cloned().collect(),
+            names: settings.clients.keys().cloned().collect(),
+            exposure,
+        })
     }
 
     /// Compares with every hash, in a time that does not depend on where they differ.
@@ -95,7 +101,13 @@ impl Policy {
     }
 }
 
-impl Caller<'_> {
+impl<'a> Caller<'a> {
+    /// Its name in the settings, or empty if it gave no known token.
+    pub fn name(self) -> &'a str {
+        let mut named = self.policy.clients.iter().zip(&self.policy.names);
+        named.find(|(client, _)| self.client.is_some_and(|own| std::ptr::eq(own, *client))).map_or("", |(_, name)| name)
+    }
+
     /// Keeps web pages from using what is open without a token. A browser names the page's origin in every POST. A site
     /// that has pointed its own name at this machine also gives itself away by the `host` that it asks for.
     pub fn may_come_from(self, has_origin: bool, host: Option<&[u8]>) -> Result<(), Denied> {
@@ -109,7 +121,7 @@ impl Caller<'_> {
 
     #[inline]
     pub fn may(self, need: Need) -> Result<(), Denied> {
-        let Policy { clients, exposure } = self.policy;
+        let Policy { clients, exposure, .. } = self.policy;
         // A mesh's sidecar reaches loopback too, so the flag closes what having no clients would leave open.
         let is_open = match need {
             _ if !exposure.allow_anonymous => clients.is_empty(),

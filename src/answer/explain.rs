@@ -1,68 +1,85 @@
-//! All that the store has on a listener, for a person who asks why an answer is what it is.
+//! What an account's feeds have on a listener, for a person who asks why an answer is what it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::explained::Explained;
+use super::privacy::Signals;
 use super::round::{Asked, Round};
 use super::unanswered::Unanswered;
-use crate::model::{Second, Segment};
+use super::verdict::Verdict;
+use crate::model::Restriction;
+use crate::node::Node;
 use crate::settings::TokenHash;
+use crate::store::Store;
 
-pub struct Explanation<'a> {
+/// A question about one listener.
+#[derive(Clone, Copy, Default)]
+pub struct Inquiry<'q> {
+    pub token: Option<TokenHash>,
+    pub account: &'q str,
+    pub ids: &'q [&'q [u8]],
+    pub signals: &'q [Signals<'q>],
+    /// The campaign whose match or miss is to be explained, or empty.
+    pub campaign_id: &'q str,
+}
+
+pub struct Explanation {
     /// By feed and id. A listener who has opted out has none.
-    pub segments: Vec<Explained<'a>>,
+    pub segments: Vec<Explained>,
     pub is_erased: bool,
+    pub restriction: Option<Restriction>,
+    pub verdict: Option<Verdict>,
+    pub unavailable_feeds: Vec<String>,
+    pub version: u64,
 }
 
-pub struct Explained<'a> {
-    pub feed: &'a str,
-    pub segment_id: &'a str,
-    pub record: Option<&'a Segment>,
-    pub cpm_micros: u64,
-    /// It is served before this.
-    pub expiry: Second,
-    pub hidden: Option<Hidden>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Hidden {
-    #[error("expired")]
-    Expired,
-    #[error("inactive in the taxonomy")]
-    Inactive,
-    #[error("missing from the taxonomy")]
-    Unknown,
+impl Inquiry<'_> {
+    /// It reads files of history, so it may wait for the disk.
+    pub fn explain(&self, node: &Node) -> Result<Explanation, Unanswered> {
+        loop {
+            let serving = node.serving().clone();
+            let mut round = Round::new(&serving, &node.clock, 1);
+            let mut asked = round.ask(round.account_in_full(self.token, self.account)?, self.ids)?;
+            self.signals.iter().for_each(|signals| round.heed(signals, &mut asked));
+            let is_erased = round.lookups.is_erased(&asked.listener);
+            let segments = if is_erased { vec![] } else { round.stored(&asked, node.store()) };
+            let verdict = (!self.campaign_id.is_empty()).then(|| round.judge(&asked, self.campaign_id, &segments));
+            round.forget_hits();
+            if !round.is_overtaken() {
+                return Ok(Explanation {
+                    segments,
+                    is_erased,
+                    restriction: round.restriction(&asked),
+                    verdict: verdict.transpose()?,
+                    unavailable_feeds: asked.account().unavailable.clone(),
+                    version: serving.version,
+                });
+            }
+        }
+    }
 }
 
 impl<'a> Round<'a> {
-    /// Names and prices are more than an anonymous lookup is given, so it checks the token again.
-    pub fn explain(&mut self, token: Option<TokenHash>, asked: &Asked<'a>) -> Result<Explanation<'a>, Unanswered> {
-        self.account_in_full(token, &asked.account().name)?;
-        let (feeds, is_erased) = (&asked.account().holdings.feeds, self.lookups.is_erased(&asked.listener));
-        let mut newest = BTreeMap::new();
-        if !is_erased {
-            self.lookups.for_each_stored(&asked.listener, |place, number, expiry| {
-                let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
-                *known = expiry.max(*known);
-            });
+    fn stored(&mut self, asked: &Asked<'a>, store: &Store) -> Vec<Explained> {
+        let (feeds, mut newest) = (&asked.account().holdings.feeds, BTreeMap::new());
+        self.lookups.for_each_stored(&asked.listener, |place, number, expiry| {
+            let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
+            *known = expiry.max(*known);
+        });
+        let (places, mut sources) = (BTreeSet::from_iter(newest.keys().map(|(place, _)| *place)), BTreeMap::new());
+        for (place, id_type, key) in self.lookups.probed(&asked.listener).filter(|(place, ..)| places.contains(place)) {
+            for mention in store.mentions(&feeds[place], id_type, &[key]) {
+                let known = sources.entry((place, feeds[place].catalog.ids.id(mention.segment))).or_insert(None);
+                *known = mention.run.filter(|run| !run.withdrawn).map(|run| (mention.day, &run.order)).max(*known);
+            }
         }
-        let segments = newest.into_iter().map(|((place, segment_id), expiry)| {
-            let feed = &feeds[place];
-            let record = feed.catalog.taxonomy.get(segment_id);
-            let hidden = match record {
-                _ if expiry <= self.now => Some(Hidden::Expired),
-                _ if feed.served.serves_id(segment_id) => None,
-                Some(_) => Some(Hidden::Inactive),
-                None => Some(Hidden::Unknown),
-            };
+        let explained = newest.into_iter().map(|(of, expiry)| {
+            let delivery = sources.get(&of).copied().flatten().map_or("", |(_, order)| &order.path);
             Explained {
-                feed: feed.name(),
-                segment_id,
-                record,
-                cpm_micros: feed.pricing.cpm_micros(record),
-                expiry,
-                hidden,
+                delivery: delivery.into(),
+                ..Explained::new((&feeds[of.0], feeds[of.0].pricing), of.1, expiry, self.now)
             }
         });
-        Ok(Explanation { segments: segments.collect(), is_erased })
+        explained.collect()
     }
 }

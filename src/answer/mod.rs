@@ -3,18 +3,26 @@
 //!
 //! It knows no wire format. A door reads a request, asks a [`Round`] or fills a [`Writing`], and writes down what it is handed.
 
+mod audiences;
 mod explain;
+mod explained;
+mod export;
 mod membership;
 mod privacy;
 mod round;
 mod unanswered;
+mod verdict;
 mod write_queue;
 mod writing;
 
-pub use explain::{Explained, Explanation, Hidden};
+pub use audiences::{AudienceSize, Audiences, Listing};
+pub use explain::{Explanation, Inquiry};
+pub use explained::Explained;
+pub use export::{Export, erasure};
 pub use membership::Membership;
 pub use privacy::Signals;
 pub use round::{Asked, Matched, Numbering, Round, Segments, admit};
 pub use unanswered::{Limit, MAX_CHANGES, Unanswered};
+pub use verdict::Verdict;
 pub use write_queue::WriteQueue;
 pub use writing::{MAX_TTL_S, Writing};

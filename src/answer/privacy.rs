@@ -1,6 +1,6 @@
 //! Decides from a request's privacy signals whether its listener may be targeted. When in doubt, they may not.
 
-use crate::formats::privacy::gpp::{self, OptOuts, TCF_CANADA, TCF_EU, US_PRIVACY};
+use crate::formats::privacy::gpp::{self, NO_SECTION, OptOuts, TCF_CANADA, TCF_EU, US_PRIVACY};
 use crate::formats::privacy::tcf::{self, Consent};
 use crate::model::Restriction;
 
@@ -13,7 +13,8 @@ pub struct Signals<'a> {
     pub lmt: bool,
     pub coppa: bool,
     pub gpc: bool,
-    pub gdpr: bool,
+    /// If it is not known, the GDPR applies where there is a TC string.
+    pub gdpr: Option<bool>,
     pub tcf: &'a [u8],
     pub gpp: &'a [u8],
     pub gpp_sid: Sections,
@@ -38,7 +39,8 @@ impl Signals<'_> {
             require(!has_opted_out, Restriction::UsPrivacy)?;
         }
         let tcf_section = self.check_gpp()?;
-        if !self.gdpr && !self.gpp_sid.has(TCF_EU) && !self.gpp_sid.has(OLD_TCF_EU) {
+        let has_tc_string = !self.tcf.is_empty() || (!tcf_section.is_empty() && self.gpp_sid.is_empty());
+        if !self.gdpr.unwrap_or(has_tc_string) && !self.gpp_sid.has(TCF_EU) && !self.gpp_sid.has(OLD_TCF_EU) {
             return Ok(());
         }
         // Where there are two TC strings, both must give consent.
@@ -81,9 +83,14 @@ impl Signals<'_> {
 }
 
 impl Sections {
-    /// No section has the id 0, which platforms send while they do not know which applies.
+    /// Platforms send 0 while they do not know which applies, and 3 and 4 are GPP's own parts. None of these is a law's.
     pub fn insert(&mut self, id: u64) {
-        self.0 |= u64::from(id != 0) << id.min(63);
+        match id {
+            0 | 3 | 4 => {}
+            // Bit 0 is no section's, and keeps the set from being empty.
+            _ if id as u32 == NO_SECTION => self.0 |= 1,
+            _ => self.0 |= 1 << id.min(63),
+        }
     }
 
     fn remove(&mut self, id: usize) {

@@ -253,7 +253,7 @@ impl<'a> Round<'a> {
     }
 
     #[inline(always)]
-    fn restriction(&self, asked: &Asked) -> Option<Restriction> {
+    pub(super) fn restriction(&self, asked: &Asked) -> Option<Restriction> {
         asked.restriction.or_else(|| self.lookups.is_erased(&asked.listener).then_some(Restriction::Erased))
     }
 
@@ -267,6 +267,11 @@ impl<'a> Round<'a> {
             return Err(Unanswered::Unconfirmed);
         }
         self.serving.directory.account(name).ok_or(Unanswered::NoAccount)
+    }
+
+    /// Keeps a person's question out of the counts of hits.
+    pub(super) fn forget_hits(&mut self) {
+        self.tally = None;
     }
 
     fn add_tally(&mut self) {

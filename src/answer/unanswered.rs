@@ -16,6 +16,12 @@ pub enum Unanswered {
     Unconfirmed,
     #[error("the account sees no feed: it owns none that has been loaded, and has no contract for one")]
     NoAccount,
+    #[error("the account has no campaign of that id")]
+    NoCampaign,
+    #[error("the caller has gone")]
+    GivenUp,
+    #[error("the count could not be made: {0}")]
+    Uncounted(String),
     #[error("this call takes at most {} {}", .0.most, .0.what)]
     TooMany(Limit),
     #[error("{0}")]

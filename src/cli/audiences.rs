@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use indicatif::HumanCount;
 
-use super::lookup::damaged_feeds;
+use super::explain::damaged_feeds;
 use super::options::ForAccount;
 use super::output::{exit, table};
 use crate::grpc::proto::*;

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::lookup::{Signals, damaged_feeds, restriction, segment_lines, warn_of_ignored};
+use super::explain::{damaged_feeds, verdict, warn_of_ignored};
+use super::lookup::{Signals, restriction, segment_lines};
 use super::options::ForAccount;
 use super::output::{counted, exit, table};
 use crate::grpc::MAX_ADMIN_REQUEST_BYTES;
@@ -52,6 +53,12 @@ pub struct Match {
     /// Also show the listener's segments
     #[arg(long)]
     include_segments: bool,
+    /// Show each term's value, and why the campaign does or does not match
+    #[arg(long, requires = "campaign", conflicts_with = "include_segments")]
+    explain: bool,
+    /// The campaign to explain
+    #[arg(long, value_name = "CAMPAIGN_ID", requires = "explain", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    campaign: Option<String>,
     #[command(flatten)]
     signals: Signals,
     #[command(flatten)]
@@ -72,9 +79,19 @@ impl Campaigns {
 
 impl Match {
     pub fn run(self) -> Result<ExitCode> {
-        let Match { ids, include_segments, signals, asking: ForAccount { account, output, target } } = self;
+        let Match { ids, include_segments, campaign, signals, asking: ForAccount { account, output, target }, .. } =
+            self;
         warn_of_ignored(&ids);
         let client = target.connect()?;
+        if let Some(campaign_id) = campaign {
+            let request = ExplainRequest { account, ids, privacy: signals.into(), campaign_id };
+            let answer = client.wait(client.lookups().explain(client.request(request)))?;
+            let found = answer.campaign.context("the server's release explains no campaign")?;
+            output.print(&found, |found| {
+                verdict(found).into_iter().chain(damaged_feeds(&answer.unavailable_feeds)).collect()
+            })?;
+            return Ok(exit(!answer.ignored.is_empty() || !answer.unavailable_feeds.is_empty()));
+        }
         let request = MatchRequest { account, ids, privacy: signals.into(), include_segments };
         let answer = client.wait(client.lookups().r#match(client.request(request)))?;
         output.print(&answer, |answer| {

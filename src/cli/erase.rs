@@ -14,6 +14,7 @@ use crate::formats::exported::unquoted;
 use crate::formats::text::Chunk;
 use crate::grpc::MAX_ERASE_IDS;
 use crate::grpc::client::{Client, Target};
+use crate::grpc::proto::EraseReceipt;
 use crate::model::{Cause, Finding, Id, IdError, IdType, Kind, Tally};
 
 const SEVERAL: &str = "the line has more than one cell";
@@ -45,6 +46,7 @@ struct Outcome {
     version: u64,
     unreadable: u64,
     findings: Vec<Finding>,
+    receipt: Option<EraseReceipt>,
 }
 
 struct Eraser {
@@ -61,14 +63,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.ids.iter().zip(1..).try_for_each(|(id, number)| eraser.take(id.as_bytes(), number))?;
     let read = args.file.iter().try_for_each(|path| eraser.read(path).with_context(|| path.display().to_string()));
     let sent = eraser.send();
-    read.and(sent).with_context(|| {
-        format!("stopped after erasing {}; it is safe to run again", counted(eraser.outcome.erased, "id"))
+    read.and(sent).map_err(|error| match eraser.outcome.erased {
+        // Running it again would only be refused again.
+        0 if !format!("{error:#}").contains("UNAVAILABLE") => error.context("nobody is erased"),
+        erased => error.context(format!("stopped after erasing {}; it is safe to run again", counted(erased, "id"))),
     })?;
     let outcome =
         Outcome { unreadable: eraser.tally.count(Kind::Bad), findings: eraser.tally.findings, ..eraser.outcome };
     args.output.print(&outcome, |outcome| {
         let mut lines = vec![format!("Erased {}.", counted(outcome.erased - outcome.doubtful, "id"))];
         lines.extend(outcome.found.map(|found| format!("Found in some feed: {}.", counted(found, "id"))));
+        lines.extend(outcome.receipt.iter().flat_map(receipt));
         lines.extend(outcome.findings.iter().map(report::finding));
         lines.extend((outcome.unreadable > 0).then(|| format!("The bad ones are NOT erased: {REMEDY}.")));
         let doubtful = counted(outcome.doubtful, "doubtful id");
@@ -79,6 +84,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         lines
     })?;
     Ok(exit(outcome.unreadable > 0 || outcome.doubtful > 0 || (outcome.erased == 0 && !outcome.findings.is_empty())))
+}
+
+fn receipt(EraseReceipt { time, caller, found, gone_by, ip_addresses }: &EraseReceipt) -> Vec<String> {
+    let mut lines = Vec::from_iter(found.iter().map(|(feed, count)| format!("  {feed}: {}", counted(*count, "id"))));
+    let by = if caller.is_empty() { String::new() } else { format!(", for the client {caller}") };
+    lines.push(format!("Recorded at {time}{by}. Their entries leave the disk by the end of {gone_by}, UTC."));
+    if *ip_addresses > 0 {
+        lines.push(
+            "An erased IP address silences everyone behind it: every request that has it gets no segments.".into(),
+        );
+    }
+    lines
 }
 
 impl Eraser {
@@ -127,6 +144,12 @@ impl Eraser {
         outcome.found = answer.found.map(|found| found + outcome.found.unwrap_or(0));
         outcome.doubtful += answer.doubtful.len() as u64;
         outcome.version = answer.version;
+        if let Some(mut receipt) = answer.receipt {
+            let earlier = outcome.receipt.take().unwrap_or_default();
+            receipt.ip_addresses += earlier.ip_addresses;
+            earlier.found.into_iter().for_each(|(feed, count)| *receipt.found.entry(feed).or_default() += count);
+            outcome.receipt = Some(receipt);
+        }
         for doubt in answer.doubtful {
             self.tally.note_words(Kind::Warning, &doubt.cause, CHECK, lines[doubt.index as usize], b"");
         }

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::output::{Output, exit, table};
+use super::explain::{damaged_feeds, segments, warn_of_ignored};
+use super::output::{Output, exit};
 use crate::grpc::client::Target;
 use crate::grpc::proto::{ExplainResponse, FeedSegments, LookupRequest, LookupResponse, Privacy};
-use crate::model::{Id, dollars, is_events_feed};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,9 +41,9 @@ pub struct Signals {
     /// Global Privacy Control is on
     #[arg(long)]
     gpc: bool,
-    /// The GDPR applies
-    #[arg(long)]
-    gdpr: bool,
+    /// The GDPR applies. Without this, it does where there is a TC string
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    gdpr: Option<bool>,
     /// A TC string
     #[arg(long, value_name = "STRING", default_value = "", hide_default_value = true)]
     tcf: String,
@@ -90,16 +90,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(exit(!answer.unavailable_feeds.is_empty()))
 }
 
-pub fn warn_of_ignored(ids: &[String]) {
-    for (id, number) in ids.iter().zip(1..) {
-        Id::parse(id.as_bytes()).err().iter().for_each(|cause| eprintln!("id {number} is ignored: {cause}"));
-    }
-}
-
-pub fn damaged_feeds(feeds: &[String]) -> impl Iterator<Item = String> {
-    feeds.iter().map(|feed| format!("{feed} is damaged, and missing from this answer."))
-}
-
 pub fn restriction(cause: &str) -> Option<String> {
     (!cause.is_empty()).then(|| format!("The listener is restricted, and not to be targeted: {cause}."))
 }
@@ -121,21 +111,5 @@ fn explanation(answer: &ExplainResponse) -> Vec<String> {
             if answer.erased { "the listener has opted out" } else { "none of the account's feeds has these ids" };
         return vec![format!("No segments: {why}.")];
     }
-    let rows = answer.segments.iter().map(|segment| {
-        let state = if segment.hidden.is_empty() { "served".into() } else { format!("hidden: {}", segment.hidden) };
-        let price = if segment.name.is_empty() && segment.cpm_micros == 0 {
-            String::new()
-        } else {
-            dollars(segment.cpm_micros)
-        };
-        vec![
-            segment.feed.clone(),
-            segment.segment_id.clone(),
-            segment.name.clone(),
-            price,
-            if is_events_feed(&segment.feed) { segment.expires.clone() } else { segment.served_through.clone() },
-            state,
-        ]
-    });
-    table(&["Feed", "Segment", "Name", ">CPM", "Through", "State"], rows)
+    segments(&answer.segments)
 }

@@ -5,6 +5,7 @@ mod campaigns;
 mod check;
 mod demo;
 mod erase;
+mod explain;
 pub mod generate;
 mod load;
 pub mod loadtest;
@@ -63,7 +64,7 @@ enum Command {
     Status(status::Args),
     /// Ask a server which campaigns target a listener, and at what data fee
     Match(campaigns::Match),
-    /// Replace or list an account's campaigns
+    /// Change or list an account's campaigns
     #[command(subcommand)]
     Campaigns(campaigns::Campaigns),
     /// Count the ids that match an expression
@@ -82,6 +83,8 @@ enum Command {
     Drop(operate::DropFeed),
     /// Opt listeners out for good
     Erase(erase::Args),
+    /// Show all that a server holds on a listener
+    Export(explain::Export),
     /// Check every stored file of a data folder
     Verify(verify::Args),
     /// Make a token for a client, and the settings that let it in
@@ -127,6 +130,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Rebuild(args) => args.run(),
         Command::Drop(args) => args.run(),
         Command::Erase(args) => erase::run(args),
+        Command::Export(args) => args.run(),
         Command::Verify(args) => verify::run(args),
         Command::Token(args) => token::run(args),
         Command::Generate(args) => generate::run(args),

@@ -122,7 +122,10 @@ fn campaigns(status: &Status) -> Vec<String> {
     let paused = status.paused_campaigns.iter();
     let paused =
         paused.map(|PausedCampaign { account, id, reason }| format!("{:<13}{id} of {account}: {reason}", "PAUSED"));
-    accounts.chain(more(status.omitted.campaigns)).chain(paused).chain(more(status.omitted.paused_campaigns)).collect()
+    let running = status.running_campaigns.iter();
+    let running = running.map(|one| format!("{:<13}{} of {}: {}", "RUNNING", one.id, one.account, one.target));
+    let listed = paused.chain(running).chain(more(status.omitted.paused_campaigns + status.omitted.running_campaigns));
+    accounts.chain(more(status.omitted.campaigns)).chain(listed).collect()
 }
 
 fn more(count: usize) -> Option<String> {

@@ -3,14 +3,11 @@
 //! Senders on 2.5 put under `ext` what 2.6 has as fields, and some send both. Flags come as numbers, text or booleans.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::exported::flag;
-use super::privacy::gpp;
+use super::json_members::Json;
+use super::privacy::gpp::NO_SECTION;
 use crate::model::IdType;
 
 const MAX_DEPTH: usize = 64;
@@ -28,17 +25,24 @@ const IFA_TYPES: [(&str, &[&str]); 7] = [
     ("lgudid", &["lgudid", "webos"]),
     ("amazon_advertising_id", &["afai", "fire"]),
 ];
-/// In `gpp_sid`, -1 says that no section applies. So does the id of GPP's own header.
-const NO_SECTION: u32 = 3;
+/// One more than a listener may have, so that a bid with too many is refused as any request is.
+const MOST_IDS: usize = 65;
+/// No section has this id.
+const UNKNOWN_SECTION: u32 = 999;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+/// The members of a bid that are read. Each pair has a field as 2.6 has it, and as 2.5 has it under `ext`.
+#[derive(Debug)]
 pub struct Bid<'a> {
-    device: Option<Device<'a>>,
-    user: Option<User<'a>>,
-    regs: Option<Regs<'a>>,
-    /// Only OpenRTB 3 has it.
-    openrtb: Option<IgnoredAny>,
+    /// `ifa`, `ifa_type`, `os`, `ip` and `ipv6`.
+    device_ids: [Json<'a>; 5],
+    cookies: [Json<'a>; 2],
+    eids: [Json<'a>; 2],
+    lmt: Json<'a>,
+    atts: Json<'a>,
+    country: Json<'a>,
+    consent: [Json<'a>; 2],
+    /// `coppa`, `gdpr`, `gpc`, `us_privacy`, `gpp` and `gpp_sid`.
+    regs: [[Json<'a>; 2]; 6],
 }
 
 /// What a bid says of privacy.
@@ -47,177 +51,122 @@ pub struct Privacy<'a> {
     pub lmt: bool,
     pub coppa: bool,
     pub gpc: bool,
-    pub gdpr: bool,
+    pub gdpr: Option<bool>,
     pub tcf: Cow<'a, str>,
     pub gpp: Cow<'a, str>,
     pub gpp_sid: Vec<u32>,
     pub us_privacy: Cow<'a, str>,
 }
 
-/// Any JSON value. A null is none.
-type Value<'a> = Option<&'a RawValue>;
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Device<'a> {
-    ifa: Value<'a>,
-    os: Value<'a>,
-    ip: Value<'a>,
-    ipv6: Value<'a>,
-    lmt: Value<'a>,
-    geo: Option<Geo<'a>>,
-    ext: Option<DeviceExt<'a>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct DeviceExt<'a> {
-    ifa_type: Value<'a>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Geo<'a> {
-    country: Value<'a>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct User<'a> {
-    id: Value<'a>,
-    buyeruid: Value<'a>,
-    consent: Value<'a>,
-    eids: Option<Vec<Eid<'a>>>,
-    ext: Option<Box<User<'a>>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Eid<'a> {
-    source: Value<'a>,
-    uids: Option<Vec<Uid<'a>>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Uid<'a> {
-    id: Value<'a>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Regs<'a> {
-    coppa: Value<'a>,
-    gdpr: Value<'a>,
-    gpc: Value<'a>,
-    us_privacy: Value<'a>,
-    gpp: Value<'a>,
-    gpp_sid: Value<'a>,
-    ext: Option<Box<Regs<'a>>>,
-}
-
 impl<'a> Bid<'a> {
-    pub fn read(body: &'a [u8]) -> Result<Bid<'a>, String> {
-        let text = str::from_utf8(body).map_err(|_| "it is not UTF-8")?.trim_start_matches('\u{feff}');
-        if !text.trim_start().starts_with('{') {
+    /// An object that may hold a signal must be readable. Whatever else is odd is passed over.
+    pub fn read(text: &'a str) -> Result<Bid<'a>, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        if !text.trim_ascii_start().starts_with('{') {
             return Err("it is not a JSON object".into());
         }
-        if is_too_deep(body) {
+        if is_too_deep(text.as_bytes()) {
             return Err(format!("it is nested more than {MAX_DEPTH} deep"));
         }
-        match serde_json::from_str(text).map_err(|error| error.to_string())? {
-            Bid { openrtb: Some(_), .. } => Err("it is of OpenRTB 3, and only 2.5 and 2.6 are read".into()),
-            bid => Ok(bid),
+        let [device, user, regs, newer] = Json(text).members(["device", "user", "regs", "openrtb"])?;
+        if newer != Json::default() {
+            return Err("it is of OpenRTB 3, and only 2.5 and 2.6 are read".into());
         }
+        let within = |path: &'static str| move |why| format!("in {path}, {why}");
+        let [ifa, os, ip, ipv6, lmt, geo, ext] =
+            device.members(["ifa", "os", "ip", "ipv6", "lmt", "geo", "ext"]).map_err(within("device"))?;
+        let [ifa_type, atts] = ext.members(["ifa_type", "atts"]).map_err(within("device.ext"))?;
+        let [country] = geo.members(["country"]).map_err(within("device.geo"))?;
+        let [id, buyeruid, consent, eids, ext] =
+            user.members(["id", "buyeruid", "consent", "eids", "ext"]).map_err(within("user"))?;
+        let [older_consent, older_eids] = ext.members(["consent", "eids"]).map_err(within("user.ext"))?;
+        let names = ["coppa", "gdpr", "gpc", "us_privacy", "gpp", "gpp_sid", "ext"];
+        let [regs @ .., ext] = regs.members(names).map_err(within("regs"))?;
+        let older_regs = ext.members(names).map_err(within("regs.ext"))?;
+        Ok(Bid {
+            device_ids: [ifa, ifa_type, os, ip, ipv6],
+            cookies: [id, buyeruid],
+            eids: [eids, older_eids],
+            lmt,
+            atts,
+            country,
+            consent: [consent, older_consent],
+            regs: std::array::from_fn(|at| [regs[at], older_regs[at]]),
+        })
     }
 
-    /// Visits each of its ids with the name of its type. `eid_types` is by source, in lower case.
-    pub fn for_each_id(&self, eid_types: &BTreeMap<String, IdType>, mut visit: impl FnMut(&str, &str)) {
-        let mut offer = |id_type: &str, value| match text(value) {
-            value if value.is_empty() => {}
-            value => visit(id_type, &value),
+    /// Each of its ids once, with the name of its type. `eid_types` is by source, in lower case.
+    pub fn ids(&self, eid_types: &'a BTreeMap<String, IdType>) -> Vec<(&'a str, Cow<'a, str>)> {
+        let mut ids = Vec::with_capacity(8);
+        let mut offer = |id_type: &'a str, value: Json<'a>| {
+            let id = (id_type, value.text());
+            if value.is_text_or_number() && !id.1.is_empty() && ids.len() < MOST_IDS && !ids.contains(&id) {
+                ids.push(id);
+            }
         };
-        if let Some(Device { ifa, os, ip, ipv6, ext, .. }) = &self.device {
-            let ifa_type = ext.iter().map(|ext| ext.ifa_type).chain([*os]).find_map(|name| ifa_type(&text(name)));
-            offer(ifa_type.unwrap_or("maid"), *ifa);
-            // Partners send a TV's id under its own type, or as a mobile one.
-            if ifa_type.is_some_and(|id_type| !matches!(id_type, "gaid" | "idfa")) {
-                offer("maid", *ifa);
-            }
-            offer("ip", *ip);
-            offer("ip", *ipv6);
+        let [ifa, named_type, os, ip, ipv6] = self.device_ids;
+        let id_type = [named_type, os].into_iter().find_map(|name| ifa_type(&name.text())).unwrap_or("maid");
+        offer(id_type, ifa);
+        // Partners send a TV's id under its own type, or as a mobile one.
+        if !matches!(id_type, "gaid" | "idfa") && IdType::Maid.key(ifa.text().as_bytes()).is_ok() {
+            offer("maid", ifa);
         }
-        if let Some(user) = &self.user {
-            offer("cookie", user.id);
-            offer("cookie", user.buyeruid);
-            let eids =
-                [Some(user), user.ext.as_deref()].into_iter().flatten().flat_map(|user| user.eids.iter().flatten());
-            for eid in eids.filter(|_| !eid_types.is_empty()) {
-                if let Some(id_type) = eid_types.get(&text(eid.source).to_ascii_lowercase()) {
-                    eid.uids.iter().flatten().for_each(|uid| offer(id_type.name(), uid.id));
+        offer("ip", ip);
+        offer("ip", ipv6);
+        self.cookies.into_iter().for_each(|cookie| offer("cookie", cookie));
+        for eids in self.eids.into_iter().filter(|_| !eid_types.is_empty()) {
+            eids.for_each(|eid| {
+                let [source, uids] = eid.members(["source", "uids"]).unwrap_or_default();
+                if let Some(id_type) = eid_types.get(&source.text().to_ascii_lowercase()) {
+                    uids.for_each(|uid| offer(id_type.name(), uid.members(["id"]).map_or(uid, |[id]| id)));
                 }
-            }
+            });
         }
+        ids
     }
 
     /// Its signals as 2.6 has them, and also as 2.5 has them if that differs. Each is filled in from the other.
     pub fn privacy(&self) -> (Privacy<'a>, Option<Privacy<'a>>) {
-        let regs = [self.regs.as_ref(), self.regs.as_ref().and_then(|regs| regs.ext.as_deref())];
-        let users = [self.user.as_ref(), self.user.as_ref().and_then(|user| user.ext.as_deref())];
-        let of_regs = |field: fn(&Regs<'a>) -> Value<'a>| regs.map(|regs| regs.and_then(field));
-        let any_set = |values: [Value; 2]| values.into_iter().filter_map(is_set).max();
-        let (gdpr, device) = (any_set(of_regs(|regs| regs.gdpr)), self.device.as_ref());
+        let [coppa, gdpr, gpc, us_privacy, gpp, gpp_sid] = self.regs;
+        let any_set = |values: [Json; 2]| values.into_iter().filter_map(is_set).max();
+        // Apple's App Tracking Transparency is 1 if it is restricted, and 2 if it is denied.
+        let lmt = is_set(self.lmt) == Some(true) || matches!(&*self.atts.text(), "1" | "2");
+        let gdpr = any_set(gdpr).or_else(|| is_under_gdpr(self.country.text().trim()).then_some(true));
         let read = |preferred: usize| {
-            let either = |values: [Value<'a>; 2]| match text(values[preferred]) {
-                found if found.is_empty() => text(values[1 - preferred]),
+            let either = |values: [Json<'a>; 2]| match values[preferred].text() {
+                found if found.is_empty() => values[1 - preferred].text(),
                 found => found,
             };
-            let (tcf, gpp) = (either(users.map(|user| user?.consent)), either(of_regs(|regs| regs.gpp)));
-            let gpp_sid = section_ids(&either(of_regs(|regs| regs.gpp_sid)));
-            let seems_under_gdpr = || {
-                let country = text(device.and_then(|device| device.geo.as_ref()?.country));
-                let mut has_section = false;
-                gpp::for_each_section(gpp.as_bytes(), |id, _| has_section |= id == gpp::TCF_EU && gpp_sid.is_empty());
-                !tcf.is_empty() || has_section || is_under_gdpr(country.trim())
-            };
             Privacy {
-                lmt: is_set(device.and_then(|device| device.lmt)) == Some(true),
-                coppa: any_set(of_regs(|regs| regs.coppa)) == Some(true),
-                gpc: any_set(of_regs(|regs| regs.gpc)) == Some(true),
-                gdpr: gdpr.unwrap_or_else(seems_under_gdpr),
-                us_privacy: either(of_regs(|regs| regs.us_privacy)),
-                tcf,
-                gpp,
-                gpp_sid,
+                lmt,
+                coppa: any_set(coppa) == Some(true),
+                gpc: any_set(gpc) == Some(true),
+                gdpr,
+                tcf: either(self.consent),
+                gpp: either(gpp),
+                gpp_sid: section_ids(&either(gpp_sid)),
+                us_privacy: either(us_privacy),
             }
         };
-        let (first, has_ext) = (read(0), regs[1].is_some() || users[1].is_some());
-        let second = has_ext.then(|| read(1)).filter(|second| *second != first);
+        let has_older = [self.consent, us_privacy, gpp, gpp_sid].iter().any(|[_, older]| *older != Json::default());
+        let first = read(0);
+        let second = has_older.then(|| read(1)).filter(|second| *second != first);
         (first, second)
     }
 }
 
-/// A string's text, or any other value's JSON.
-fn text(value: Value<'_>) -> Cow<'_, str> {
-    let json = value.map_or("", RawValue::get);
-    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(inner) if inner.contains('\\') => serde_json::from_str(json).map_or(inner.into(), Cow::Owned),
-        inner => inner.unwrap_or(json).into(),
-    }
-}
-
 /// It is `None` if the flag is not there. One that cannot be read counts as set, since every flag restricts.
-fn is_set(value: Value) -> Option<bool> {
-    Some(text(value)).filter(|text| !text.is_empty()).map(|text| flag(text.trim().as_bytes()).unwrap_or(true))
+fn is_set(value: Json) -> Option<bool> {
+    Some(value.text()).filter(|text| !text.is_empty()).map(|text| flag(text.trim().as_bytes()).unwrap_or(true))
 }
 
 /// They come as a list of numbers or of texts, or as one text with commas. What cannot be read names an unknown section.
 fn section_ids(text: &str) -> Vec<u32> {
     let items = text.split(|c: char| "[],\"".contains(c) || c.is_whitespace()).filter(|item| !item.is_empty());
-    let mut ids =
-        Vec::from_iter(items.map(|item| if item == "-1" { NO_SECTION } else { item.parse().unwrap_or(u32::MAX) }));
-    ids.retain(|id| *id != 0);
-    ids
+    let id = |item: &str| if item == "-1" { NO_SECTION } else { item.parse().unwrap_or(UNKNOWN_SECTION) };
+    BTreeSet::from_iter(items.map(id).map(|id| if id == NO_SECTION { id } else { id.min(UNKNOWN_SECTION) }))
+        .into_iter()
+        .collect()
 }
 
 fn ifa_type(name: &str) -> Option<&'static str> {
@@ -254,19 +203,41 @@ mod tests {
     use super::*;
 
     fn ids(json: &str) -> String {
-        let (mut found, types) = (vec![], BTreeMap::from([("liveramp.com".into(), IdType::Other("ramp_id".into()))]));
-        Bid::read(json.as_bytes())
-            .unwrap()
-            .for_each_id(&types, |id_type, value| found.push(format!("{id_type}:{value}")));
-        found.join(" ")
+        let types = BTreeMap::from([("liveramp.com".into(), IdType::Other("ramp_id".into()))]);
+        let found = Bid::read(json).unwrap().ids(&types);
+        Vec::from_iter(found.iter().map(|(id_type, value)| format!("{id_type}:{value}"))).join(" ")
+    }
+
+    #[test]
+    fn what_is_odd_is_passed_over_unless_it_may_hide_a_signal() {
+        let eid = r#"{"source": "liveramp.com", "uids": ["a", {"id": "a"}, {"id": {}}, null]}"#;
+        for (user, expected) in [
+            (r#""id": {}, "buyeruid": false, "eids": {}, "ext": """#.into(), ""),
+            (r#""id": "a", "id": "a""#.into(), "cookie:a"),
+            (format!(r#""eids": [null, 1, {eid}], "ext": {{"eids": [{eid}]}}"#), "ramp_id:a"),
+        ] {
+            assert_eq!(ids(&format!(r#"{{"device": {{"geo": ""}}, "user": {{{user}}}}}"#)), expected);
+        }
+        for (bid, why) in [
+            (r#"{"regs": {"ext": [{"gdpr": 1}]}}"#, "in regs.ext, it is not a JSON object"),
+            (r#"{"user": "secret"}"#, "in user, it is not a JSON object"),
+            (r#"{"device": {"lmt": 1, "lmt": 0}}"#, "in device, lmt has two values"),
+        ] {
+            assert!(Bid::read(bid).unwrap_err().starts_with(why), "{bid}");
+        }
     }
 
     #[test]
     fn an_ifa_is_typed_by_its_os_and_an_eid_by_its_source() {
-        let cases = [("Android 15", "gaid:a"), ("iOS", "idfa:a"), ("Roku OS", "rida:a maid:a"), ("é", "maid:a")];
+        let cases = [("Android 15", "gaid:a"), ("iOS", "idfa:a"), ("Roku OS", "rida:a"), ("é", "maid:a")];
         for (os, expected) in cases {
             assert_eq!(ids(&format!(r#"{{"device": {{"ifa": "a", "os": "{os}", "ip": ""}}}}"#)), expected);
         }
+        let uuid = "90468516-427e-453b-b8f7-fee93c539f76";
+        assert_eq!(
+            ids(&format!(r#"{{"device": {{"ifa": "{uuid}", "os": "Roku"}}}}"#)),
+            format!("rida:{uuid} maid:{uuid}")
+        );
         let eids =
             r#"[{"source": "LiveRamp.com", "uids": [{"id": "x\/y"}]}, {"source": "other", "uids": [{"id": "z"}]}]"#;
         for user in [format!(r#""eids": {eids}, "ext": []"#), format!(r#""ext": {{"id": "no", "eids": {eids}}}"#)] {
@@ -278,7 +249,7 @@ mod tests {
     fn only_brackets_outside_strings_count_as_depth() {
         let nested =
             |depth| format!(r#"{{"a": "\"{}", "imp": {}{}}}"#, "[".repeat(99), "[".repeat(depth), "]".repeat(depth));
-        assert!(Bid::read(nested(63).as_bytes()).is_ok());
-        assert!(Bid::read(nested(64).as_bytes()).unwrap_err().contains("nested"));
+        assert!(Bid::read(&nested(63)).is_ok());
+        assert!(Bid::read(&nested(64)).unwrap_err().contains("nested"));
     }
 }

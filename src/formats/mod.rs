@@ -8,6 +8,7 @@ pub mod exported;
 pub mod first_lines;
 pub mod groundtruth;
 pub mod id_shape;
+mod json_members;
 pub mod layout;
 pub mod listeners;
 pub mod own;

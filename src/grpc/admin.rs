@@ -1,16 +1,16 @@
 //! The operators' calls. Their tokens have been checked. Each runs to its end even if its caller goes away.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-use super::answers::ignored;
 use super::campaigns;
 use super::convert::deliveries;
+use super::explain::{export, ignored};
 use super::proto::admin_service_server::AdminService;
 use super::proto::*;
-use crate::ingest::{Config, Ledger, Loader, Refusal};
+use crate::answer::erasure;
+use crate::ingest::{Config, Loader, Refusal};
 use crate::model::{IdType, Report, is_events_feed};
 use crate::node::Node;
 use crate::query::erasure::Erasure;
@@ -90,16 +90,26 @@ impl AdminService for Admin {
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
-        let EraseRequest { ids } = request.into_inner();
+        let (token, EraseRequest { ids }) = (request.extensions().get().copied(), request.into_inner());
         if ids.len() > MAX_ERASE_IDS {
             return Err(Status::invalid_argument(format!("this call takes at most {MAX_ERASE_IDS} ids")));
         }
         let erase = move |node: &Node| {
-            let Erasure { keys, ids: erased, found, doubts } = erasure(node, &ids);
+            let Erasure { keys, ids: erased, found, found_by_feed, ip_addresses, doubts } =
+                erasure(&node.serving().clone(), &ids);
             let doubtful =
                 doubts.into_iter().map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.into() });
             let version = node.erase(&keys)?;
+            let (now, setup) = (node.clock.now(), node.setup());
+            let receipt = EraseReceipt {
+                time: now.to_string(),
+                caller: setup.policy.identify(token).name().into(),
+                found: found_by_feed,
+                gone_by: node.role().clears_by(now.day()).to_string(),
+                ip_addresses,
+            };
             Ok(EraseResponse {
+                receipt: Some(receipt),
                 erased,
                 version,
                 ignored: ignored(&ids),
@@ -109,14 +119,10 @@ impl AdminService for Admin {
         };
         self.blocking(erase).await.map(Response::new)
     }
-}
 
-/// A held delivery may be released later, so its id type counts as one that a feed has.
-fn erasure(node: &Node, ids: &[String]) -> Erasure {
-    let feeds = Vec::from_iter(node.serving().directory.feeds().cloned());
-    let ledgers = Vec::from_iter(feeds.iter().map(|feed| Ledger::of(feed)));
-    let delivered: BTreeSet<_> = ledgers.iter().flat_map(|ledger| ledger.other_id_types()).collect();
-    Erasure::of(ids, &feeds, &delivered.into_iter().cloned().collect(), &node.setup().config.settings)
+    async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {
+        self.blocking(move |node| export(node, &request.get_ref().ids)).await.map(Response::new)
+    }
 }
 
 impl Admin {

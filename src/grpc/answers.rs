@@ -2,15 +2,13 @@
 
 use std::cell::RefCell;
 
-use prost::Message;
 use tonic::Status;
 
 use super::head::Method;
-use super::proto::{ExplainResponse, ExplainedSegment, IgnoredId};
 use super::wire::{Question, signals, write_bytes, write_framed, write_nested, write_number, write_packed, write_text};
-use crate::answer::{Asked, Explanation, Limit, Matched, Membership, Numbering, Round, Segments};
+use crate::answer::{Asked, Limit, Matched, Membership, Numbering, Round, Segments};
 use crate::metrics::CODES;
-use crate::model::{Id, SegmentNo};
+use crate::model::SegmentNo;
 use crate::node::{Node, Serving};
 use crate::query::{Account, ServedFeed};
 use crate::settings::TokenHash;
@@ -127,12 +125,6 @@ pub fn write_failure(out: &mut Vec<u8>, status: &Status) {
     write_framed(out, |out| write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message())));
 }
 
-/// Those of a request's ids that cannot be read, with why.
-pub fn ignored(ids: &[impl AsRef<[u8]>]) -> Vec<IgnoredId> {
-    let causes = ids.iter().zip(0..).filter_map(|(id, index)| Some((index, Id::parse(id.as_ref()).err()?)));
-    causes.map(|(index, cause)| IgnoredId { index, cause: cause.to_string() }).collect()
-}
-
 impl<'r, 'a> Answerer<'r, 'a> {
     #[inline(always)]
     fn new(node: &'a Node, serving: &'a Serving, listeners: usize) -> Answerer<'r, 'a> {
@@ -176,7 +168,6 @@ impl<'r, 'a> Answerer<'r, 'a> {
         match (begun.request.method, &begun.asked) {
             (Method::BatchLookup, _) => self.batch(begun.request.token, account, out),
             (Method::IsMember, Some(asked)) => self.is_member(asked, out),
-            (Method::Explain, Some(asked)) => self.explain(*begun.request.token, asked, out),
             _ => write_dictionary(account, out),
         }
     }
@@ -295,28 +286,6 @@ impl<'r, 'a> Answerer<'r, 'a> {
         Ok(())
     }
 
-    fn explain(&mut self, token: Option<TokenHash>, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
-        let Explanation { segments, is_erased } = self.round.explain(token, asked)?;
-        let segments = segments.into_iter().map(|segment| ExplainedSegment {
-            feed: segment.feed.into(),
-            segment_id: segment.segment_id.into(),
-            name: segment.record.map(|record| record.name.clone()).unwrap_or_default(),
-            cpm_micros: segment.cpm_micros,
-            served_through: segment.expiry.day_before().to_string(),
-            expires: segment.expiry.to_string(),
-            hidden: segment.hidden.map(|why| why.to_string()).unwrap_or_default(),
-        });
-        let answer = ExplainResponse {
-            segments: segments.collect(),
-            version: self.round.serving.version,
-            ignored: ignored(&self.question.ids),
-            unavailable_feeds: asked.account().unavailable.clone(),
-            erased: is_erased,
-        };
-        out.extend(answer.encode_to_vec());
-        Ok(())
-    }
-
     /// Writes `feeds` and `numbers`, which are the same fields in a batch's listener and in a Lookup's answer.
     #[inline(always)]
     fn write_listener(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) {
@@ -391,10 +360,12 @@ fn check_size(out: &[u8], advice: &str) -> Result<(), Status> {
 mod tests {
     use std::sync::Arc;
 
+    use prost::Message;
+
     use super::*;
     use crate::grpc::proto::{BatchLookupRequest, BatchLookupResponse};
     use crate::ingest::{Config, Loader};
-    use crate::model::{Clock, Environment};
+    use crate::model::{Clock, Environment, Id};
     use crate::node::{Role, Setup};
     use crate::store::{Store, Write};
 

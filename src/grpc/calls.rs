@@ -11,6 +11,7 @@ use http::Version;
 use http::header::HOST;
 use http::request::Parts;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tonic::Status;
 use tonic::service::Routes;
 
@@ -21,7 +22,8 @@ use super::protocol::Protocol;
 use super::reply::{Outlet, Reply};
 use super::requests::{Body, Requests};
 use super::room::{Charge, Holder, Room};
-use super::{generated, stream, writes};
+use super::socket::GRACE_TIME;
+use super::{explain, generated, stream, writes};
 use crate::answer::{Unanswered, WriteQueue, admit};
 use crate::metrics::Calls;
 use crate::node::Node;
@@ -110,24 +112,23 @@ impl<'a> Door<'a> {
             Err((http_status, status)) => {
                 reply.protocol = Protocol::Proto;
                 reply.end_bare(http_status, Some(status));
-                return None;
+                return let_finish(body);
             }
         };
         let Some((handler, calls)) = route else {
             return refuse(reply, Status::unimplemented("segmentd has no such call"));
         };
         reply.calls = calls;
-        if let Err(denied) = sender {
-            return refuse(reply, denied.into());
-        }
-        if let Some(Err(denied)) = handler.need().map(|need| admit(&services.node.serving(), token, need)) {
-            return refuse(reply, denied.into());
+        let admitted = || handler.need().map_or(Ok(()), |need| admit(&services.node.serving(), token, need));
+        if let Err(denied) = sender.and_then(|()| admitted()) {
+            let finishing = if reply.protocol.is_bare() { let_finish(body) } else { None };
+            return refuse(reply, denied.into()).or(finishing);
         }
         let mut requests = Requests::new(body, Messages::new(head.encoding, handler.max_request_bytes(), charge));
         if reply.protocol.is_bare() {
             let translation =
                 reply.protocol.translation(parts.uri.path(), || services.node.setup().config.settings.clone());
-            if let Err(status) = requests.expect_bare(translation, head.body_bytes) {
+            if let Err(status) = translation.and_then(|turn| requests.expect_bare(turn, head.body_bytes)) {
                 return refuse(reply, status);
             }
         } else if matches!(handler, Handler::StreamLookup | Handler::Open) {
@@ -153,6 +154,11 @@ impl<'a> Door<'a> {
                     None
                 }))
             }
+            Handler::Explain => Some(Box::pin(async move {
+                let result = explain::serve(&services.node, token, requests, &mut reply).await;
+                reply.end(result, Instant::now());
+                None
+            })),
             Handler::Write => Some(Box::pin(async move {
                 let result = writes::serve(&services.node, &services.writes, token, requests, &mut reply).await;
                 reply.end(result, Instant::now());
@@ -222,6 +228,17 @@ pub fn answer_due<'d, 'a: 'd>(node: &Node, due: impl Iterator<Item = &'d mut Due
         },
     );
     answered
+}
+
+/// Gives a request that has been refused a moment to end. Its stream would otherwise be reset, and curl then reports
+/// that in place of the refusal.
+#[cold]
+fn let_finish<'a>(body: Body) -> Option<Waiting<'a>> {
+    let Body::Http2(mut body) = body else { return None };
+    Some(Box::pin(async move {
+        _ = timeout(GRACE_TIME, async { while let Some(Ok(_)) = body.data().await {} }).await;
+        None
+    }))
 }
 
 async fn await_request(

@@ -58,7 +58,11 @@ pub fn delete(
         let book = node.serving().campaigns.clone();
         let roster = book.roster(&account).ok().flatten();
         unknown_ids.extend(ids.iter().filter(|id| roster.is_none_or(|roster| roster.get(id).is_none())).cloned());
-        book.edit(store, &account, vec![], &ids)
+        if roster.is_some() && unknown_ids.len() == ids.len() {
+            Ok(())
+        } else {
+            book.edit(store, &account, vec![], &ids)
+        }
     })?;
     let serving = node.serving().clone();
     let count = serving.campaigns.roster(&account).map_err(Status::data_loss)?.map_or(0, Roster::count) as u32;

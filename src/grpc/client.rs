@@ -105,7 +105,11 @@ impl Client {
     }
 
     pub fn explain(&self, account: &str, ids: &[String]) -> Result<ExplainResponse> {
-        self.wait(self.lookups().explain(self.request(ExplainRequest { account: account.into(), ids: ids.into() })))
+        self.wait(self.lookups().explain(self.request(ExplainRequest {
+            account: account.into(),
+            ids: ids.into(),
+            ..Default::default()
+        })))
     }
 
     pub fn reload(&self) -> Result<Report> {

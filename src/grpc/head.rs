@@ -20,6 +20,7 @@ pub enum Handler {
     /// A unary call that is answered in its connection's turn.
     Direct(Method),
     StreamLookup,
+    Explain,
     Write,
     /// These three go to tonic's generated services. An audience call checks its account once it has read it.
     Audience,
@@ -33,19 +34,18 @@ pub enum Method {
     IsMember,
     Match,
     BatchLookup,
-    Explain,
     GetDictionary,
 }
 
 /// Every call that needs a token, the commonest first.
-pub const CALLS: [(&str, Handler); 22] = [
+pub const CALLS: [(&str, Handler); 23] = [
     ("LookupService/Lookup", Handler::Direct(Method::Lookup)),
     ("LookupService/IsMember", Handler::Direct(Method::IsMember)),
     ("LookupService/Match", Handler::Direct(Method::Match)),
     ("LookupService/BatchLookup", Handler::Direct(Method::BatchLookup)),
     ("LookupService/StreamLookup", Handler::StreamLookup),
     ("WriteService/Write", Handler::Write),
-    ("LookupService/Explain", Handler::Direct(Method::Explain)),
+    ("LookupService/Explain", Handler::Explain),
     ("LookupService/GetDictionary", Handler::Direct(Method::GetDictionary)),
     ("AudienceService/Reach", Handler::Audience),
     ("AudienceService/ListSegments", Handler::Audience),
@@ -61,6 +61,7 @@ pub const CALLS: [(&str, Handler); 22] = [
     ("AdminService/DropFeed", Handler::Admin),
     ("AdminService/DropIdType", Handler::Admin),
     ("AdminService/Erase", Handler::Admin),
+    ("AdminService/Export", Handler::Admin),
 ];
 
 const OPEN_PATHS: [&str; 4] = [
@@ -111,7 +112,7 @@ impl Handler {
             Handler::Open => None,
             Handler::Admin => Some(Need::Admin),
             Handler::Write => Some(Need::AnyWrite),
-            Handler::Direct(Method::Explain) => Some(Need::AnyAccount),
+            Handler::Explain => Some(Need::AnyAccount),
             _ => Some(Need::AnyLookup),
         }
     }

@@ -32,7 +32,8 @@ pub async fn serve(socket: Socket, services: &Services, age: Duration) -> bool {
     let (door, started, is_working) = (Door::new(services), Instant::now(), AtomicBool::new(false));
     let service = service_fn(|request| async {
         let mut response = answer(&door, request, &is_working).await?;
-        if started.elapsed() >= age || door.is_ending.load(Ordering::Relaxed) {
+        // A refusal may leave the body unread, and hyper then closes the connection without having said so.
+        if !response.status().is_success() || started.elapsed() >= age || door.is_ending.load(Ordering::Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok::<_, oneshot::error::RecvError>(response.map(Full::new))

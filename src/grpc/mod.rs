@@ -12,6 +12,7 @@ mod campaigns;
 pub mod client;
 mod connection;
 mod convert;
+mod explain;
 mod generated;
 mod head;
 mod http1;

@@ -1,9 +1,10 @@
 //! The OpenRTB door. A bid becomes a Match request, and Match's answer becomes what an ad server adds to its bid.
 
+use percent_encoding::percent_decode_str;
 use tonic::Status;
 
 use super::json::{end, write_number, write_string};
-use super::wire::{self, NUMBER, fields, numbers, write_bytes, write_nested, write_text};
+use super::wire::{self, NUMBER, fields, numbers, write_nested, write_text};
 use crate::formats::bid::{Bid, Privacy};
 use crate::model::write_varint;
 use crate::settings::Settings;
@@ -11,22 +12,36 @@ use crate::settings::Settings;
 /// The account follows this in a bid's path.
 pub const PATH: &str = "/openrtb/";
 
+/// It is held while the body comes, and no call is charged for it.
+const MAX_ACCOUNT_BYTES: usize = 512;
+
+pub fn account(path: &str) -> Result<String, Status> {
+    let account = percent_decode_str(path[PATH.len()..].trim_end_matches('/')).decode_utf8().ok();
+    let why = || format!("the path must end with an account, in at most {MAX_ACCOUNT_BYTES} bytes of UTF-8");
+    let account = account.filter(|account| (1..=MAX_ACCOUNT_BYTES).contains(&account.len()));
+    account.map(Into::into).ok_or_else(|| Status::invalid_argument(why()))
+}
+
 /// Appends the protobuf of a `MatchRequest`.
-pub fn read_request(account: &[u8], body: &[u8], settings: &Settings, out: &mut Vec<u8>) -> Result<(), String> {
-    let bid = Bid::read(body)?;
-    write_bytes(out, wire::ACCOUNT as u8, account);
-    bid.for_each_id(&settings.openrtb.eids, |id_type, value| {
+pub fn read_request(account: &str, body: &[u8], settings: &Settings, out: &mut Vec<u8>) -> Result<(), String> {
+    // A stray byte in a page's title must not cost the bid its answer.
+    let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+    let bid = Bid::read(&text)?;
+    write_text(out, wire::ACCOUNT as u8, account);
+    for (id_type, value) in bid.ids(&settings.openrtb.eids) {
         write_nested(out, wire::IDS as u8, |out| {
-            [id_type, ":", value].iter().for_each(|part| out.extend(part.bytes()))
+            [id_type, ":", &value].iter().for_each(|part| out.extend(part.bytes()))
         });
-    });
+    }
     wire::write_number(out, wire::INCLUDE_SEGMENTS as u8, 1);
     let (first, second) = bid.privacy();
     for Privacy { lmt, coppa, gpc, gdpr, tcf, gpp, gpp_sid, us_privacy } in [first].into_iter().chain(second) {
         write_nested(out, wire::PRIVACY as u8, |out| {
-            for (field, is_set) in [(wire::LMT, lmt), (wire::COPPA, coppa), (wire::GDPR, gdpr), (wire::GPC, gpc)] {
+            for (field, is_set) in [(wire::LMT, lmt), (wire::COPPA, coppa), (wire::GPC, gpc)] {
                 wire::write_number(out, field as u8, is_set.into());
             }
+            // It is written even when it is false, which is not the same as unknown.
+            out.extend(gdpr.into_iter().flat_map(|applies| [(wire::GDPR as u8) << 3, applies.into()]));
             for (field, text) in [(wire::TCF, tcf), (wire::GPP, gpp), (wire::US_PRIVACY, us_privacy)] {
                 write_text(out, field as u8, &text);
             }

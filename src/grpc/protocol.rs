@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
-use percent_encoding::percent_decode_str;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::{Code, Status};
 
@@ -69,15 +68,14 @@ impl Protocol {
     }
 
     /// For a bare request: what turns it into protobuf.
-    pub fn translation(self, path: &str, settings: impl FnOnce() -> Arc<Settings>) -> Translation {
-        match self {
+    pub fn translation(self, path: &str, settings: impl FnOnce() -> Arc<Settings>) -> Result<Translation, Status> {
+        Ok(match self {
             Protocol::Json(call) => Box::new(move |body, out| {
                 let refusal = |why| Status::invalid_argument(format!("the request's JSON cannot be read: {why:.300}"));
                 call.read_request(body, out).map_err(|error| refusal(error.to_string()))
             }),
             Protocol::Bid => {
-                let (account, settings) =
-                    (Vec::from_iter(percent_decode_str(&path[openrtb::PATH.len()..])), settings());
+                let (account, settings) = (openrtb::account(path)?, settings());
                 Box::new(move |body, out| {
                     openrtb::read_request(&account, body, &settings, out).map_err(openrtb::refusal)
                 })
@@ -86,7 +84,7 @@ impl Protocol {
                 out.extend_from_slice(body);
                 Ok(())
             }),
-        }
+        })
     }
 
     /// A bare answer's body, from gRPC's framed message.

@@ -10,13 +10,13 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::admin::Admin;
-use super::audiences::Audiences;
 use super::calls::Services;
 use super::head::MAX_ADMIN_REQUEST_BYTES;
 use super::incoming::Threads;
 use super::proto::admin_service_server::{self, AdminServiceServer};
 use super::proto::audience_service_server::{self, AudienceServiceServer};
 use super::proto::{DESCRIPTORS, lookup_service_server, write_service_server};
+use crate::answer::Audiences;
 use crate::node::Phase;
 use crate::status::Monitor;
 

@@ -101,7 +101,7 @@ pub fn signals(mut bytes: &[u8]) -> Result<Signals<'_>, Status> {
         match (key & !NUMBER, key & NUMBER != 0) {
             (LMT, true) => signals.lmt = is_true(value),
             (COPPA, true) => signals.coppa = is_true(value),
-            (GDPR, true) => signals.gdpr = is_true(value),
+            (GDPR, true) => signals.gdpr = Some(is_true(value)),
             (GPC, true) => signals.gpc = is_true(value),
             (TCF, false) => signals.tcf = value,
             (GPP, false) => signals.gpp = value,

@@ -62,7 +62,7 @@ fn round_up(count: u64) -> u64 {
 }
 
 /// `950`, `1.5k`, `12M`.
-fn brief(count: u64) -> String {
+pub fn brief(count: u64) -> String {
     let (unit, suffix) = [(1e9, "B"), (1e6, "M"), (1e3, "k")]
         .into_iter()
         .find(|(unit, _)| count as f64 >= unit * 0.9995)

@@ -1,4 +1,4 @@
-//! Who may read the status: an admin, or with no clients set, a browser that asked for this machine by name.
+//! Who may read the pages: an admin, or with no clients set, a browser that asked for this machine by name.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::access::{Need, bearer, hash_token, is_loopback};
 use crate::settings::TokenHash;
 use crate::status::Monitor;
 
-pub async fn admins_only(State(monitor): State<Arc<Monitor>>, request: Request, next: Next) -> Response {
+pub async fn admins_only(State(monitor): State<Arc<Monitor>>, mut request: Request, next: Next) -> Response {
     let (setup, headers) = (monitor.node().setup(), request.headers());
     let lets_in = |token| setup.policy.identify(token).may(Need::Admin).is_ok();
     let token = headers.get(AUTHORIZATION).and_then(|header| basic(header).or_else(|| bearer(header.as_bytes())));
@@ -29,6 +29,7 @@ pub async fn admins_only(State(monitor): State<Arc<Monitor>>, request: Request, 
         let words = "with no clients set, the status is served only to localhost or a loopback address\n";
         return (StatusCode::FORBIDDEN, words).into_response();
     }
+    request.extensions_mut().insert(token);
     next.run(request).await
 }
 

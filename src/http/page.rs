@@ -1,33 +1,29 @@
-//! The status page, and the same value as JSON. The page runs no script and fetches nothing.
+//! The status page, and the same value as JSON.
 
-use std::sync::{Arc, LazyLock};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use askama::Template;
-use axum::Json;
 use axum::extract::{Query, State};
-use axum::http::header::CONTENT_SECURITY_POLICY;
-use axum::response::{Html, IntoResponse, Response};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use axum::http::HeaderMap;
+use axum::http::header::HOST;
+use axum::http::uri::Authority;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use indicatif::{HumanBytes, HumanCount};
 use jiff::Timestamp;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::chart::Chart;
 use super::failure::failed;
-use crate::model::{Delivery, Finding, dollars};
+use super::layout;
+use crate::model::{Delivery, Finding, Kind};
 use crate::status::{Concern, Monitor, Status, Summary};
 
-const STYLE: &str = include_str!("page.css");
 const APPLIED_SHOWN: usize = 50;
-
-static POLICY: LazyLock<String> = LazyLock::new(|| {
-    let style = BASE64_STANDARD.encode(Sha256::digest(STYLE));
-    format!(
-        "default-src 'none'; style-src 'sha256-{style}'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    )
-});
+/// Commands ask this server unless they are told another.
+const USUAL_SERVER: &str = "127.0.0.1:50051";
 
 #[derive(Deserialize)]
 pub struct Asked {
@@ -48,9 +44,25 @@ struct Page<'a> {
     more_deliveries: usize,
 }
 
-pub async fn html(State(monitor): State<Arc<Monitor>>, Query(asked): Query<Asked>) -> Result<Response, Response> {
-    let html = monitor.status(asked.search, |status| Page::new(&status).render()).await.map_err(failed)?;
-    Ok(([(CONTENT_SECURITY_POLICY, POLICY.as_str())], Html(html.map_err(failed)?)).into_response())
+pub async fn html(
+    State(monitor): State<Arc<Monitor>>,
+    Extension(grpc): Extension<SocketAddr>,
+    headers: HeaderMap,
+    Query(asked): Query<Asked>,
+) -> Result<Response, Response> {
+    // A server that listens on every address is reached by the name that the browser used.
+    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let server = match host.filter(|_| grpc.ip().is_unspecified()) {
+        Some(host) => format!("{}:{}", host.host(), grpc.port()),
+        None => grpc.to_string(),
+    };
+    let render = move |mut status: Status| {
+        if server != USUAL_SERVER {
+            status.aim_commands(&server);
+        }
+        Page::new(&status).render()
+    };
+    layout::html(monitor.status(asked.search, render).await.map_err(failed)?)
 }
 
 pub async fn json(State(monitor): State<Arc<Monitor>>, Query(asked): Query<Asked>) -> Result<Response, Response> {
@@ -65,10 +77,6 @@ impl<'a> Page<'a> {
         Page { status, summary, headline: summary.headline(), concerns, chart, unapplied, applied, more_deliveries }
     }
 
-    fn count(&self, count: &u64) -> HumanCount {
-        HumanCount(*count)
-    }
-
     fn rows(&self, count: &usize) -> HumanCount {
         HumanCount(*count as u64)
     }
@@ -77,8 +85,23 @@ impl<'a> Page<'a> {
         HumanBytes(*bytes)
     }
 
-    fn price(&self, micros: &u64) -> String {
-        dollars(*micros)
+    fn rate(&self, calls: &u64) -> String {
+        match *calls as f64 / self.status.traffic.seconds {
+            rate @ ..100.0 => format!("{rate:.2}"),
+            rate => HumanCount(rate as u64).to_string(),
+        }
+    }
+
+    fn share(&self, part: &u64, whole: &u64) -> String {
+        format!("{:.1}%", 100.0 * *part as f64 / *whole as f64)
+    }
+
+    fn latency(&self, bound_us: &Option<u64>) -> String {
+        bound_us.map_or("longer".into(), |bound_us| format!("≤ {:?}", Duration::from_micros(bound_us)))
+    }
+
+    fn has_hidden(&self) -> bool {
+        self.status.segments.iter().any(|segment| !segment.served)
     }
 
     fn time(&self, time: &Timestamp) -> String {

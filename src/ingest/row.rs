@@ -97,6 +97,11 @@ impl Row {
         self.state.in_effect().is_some()
     }
 
+    /// Whether it is in effect because an operator let it in, and can still be withdrawn.
+    pub fn is_released(&self) -> bool {
+        matches!(self.state, State::Applied { released: true, is_final: false, .. })
+    }
+
     /// Whether it is in effect, and has a row for some listener.
     pub fn has_listeners(&self) -> bool {
         self.named.content.has_listeners() && self.state.in_effect().is_some_and(|reading| reading.usable_rows() > 0)

@@ -349,11 +349,22 @@ fn refuse_blank(value: &[u8]) -> Result<(), IdError> {
     let zeros = || value[0] == b'0' && value.iter().all(|byte| matches!(byte, b'0' | b'-'));
     if value.is_empty() {
         Err(IdError::Empty)
-    } else if zeros() || (value.len() <= "undefined".len() && is_word()) {
+    } else if zeros() || (value.len() <= "undefined".len() && is_word()) || is_macro(value) {
         Err(IdError::Placeholder)
     } else {
         Ok(())
     }
+}
+
+/// Whether it is a macro that an ad server has not filled in, such as `${USER_ID}`, `[IFA]` or `%%UID%%`.
+#[inline(always)]
+fn is_macro(value: &[u8]) -> bool {
+    let ([b'$', b'{', name @ .., b'}'] | [b'{', name @ .., b'}'] | [b'[', name @ .., b']'] | [b'%', name @ .., b'%']) =
+        value
+    else {
+        return false;
+    };
+    name.iter().all(|byte| byte.is_ascii_alphabetic() || b"_.{}%".contains(byte))
 }
 
 /// Whether these bytes are UTF-8 with no control character.

@@ -18,7 +18,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// Quotes a partner's path or feed for a command that an operator will paste into a shell.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte)) {
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-:".contains(&byte)) {
         return text.into();
     }
     format!("'{}'", text.replace('\'', r"'\''")).into()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ingest::{Config, Loader, Refusal};
-use crate::model::Report;
+use crate::model::{Day, Report};
 use crate::replica::{Confirmation, FleetError, FleetStatus, Follower, Publisher};
 use crate::store::Store;
 
@@ -21,6 +21,13 @@ impl Role {
     /// The least time from one chunk of writes to the next.
     pub fn time_between_writes(&self) -> Duration {
         if matches!(self, Role::Publishing(..)) { TIME_BETWEEN_PUBLISHED_WRITES } else { Duration::ZERO }
+    }
+
+    /// The day by whose end no file has the listeners who opt out today. The next daily fold rewrites the files, and
+    /// the published ones then stay for the grace. An hour is allowed for the fold and for the scan that removes them.
+    pub fn clears_by(&self, today: Day) -> Day {
+        let grace_s = if let Role::Publishing(_, publisher) = self { publisher.grace().as_secs() } else { 0 };
+        today.plus(1).plus(((grace_s + 3600) / 86_400).try_into().unwrap_or(u16::MAX))
     }
 
     pub(super) fn store(&self) -> &Arc<Store> {

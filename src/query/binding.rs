@@ -102,7 +102,8 @@ impl Binding {
         ))
     }
 
-    fn unavailable(&self, term: TermNo, today: Day) -> Option<Unavailable> {
+    /// Why a term is false for everybody today, if it is.
+    pub fn unavailable(&self, term: TermNo, today: Day) -> Option<Unavailable> {
         match self.offers[term.index()] {
             Ok(offer) if today >= offer.feed_expires => Some(Unavailable::Expired),
             Ok(_) => (today >= self.empties(term)).then_some(Unavailable::Empty),

@@ -3,10 +3,11 @@
 //! An opt-out that misses its listener looks just like one that works. So a UUID or a hash, which is nobody else's under
 //! any type, is erased under every type and in every spelling, and an id that finds nobody is looked at with suspicion.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ahash::AHashMap;
+use smallvec::SmallVec;
 
 use crate::formats::exported::unquoted;
 use crate::formats::id_shape::{flaw, is_uuid_or_hash};
@@ -30,6 +31,9 @@ pub struct Erasure {
     pub ids: u64,
     /// How many of them some feed has an entry for.
     pub found: u64,
+    /// The same for each feed that has any.
+    pub found_by_feed: BTreeMap<String, u64>,
+    pub ip_addresses: u64,
     /// Each id that is recorded but may have missed its listener, by index, with why.
     pub doubts: Vec<(usize, &'static str)>,
 }
@@ -54,13 +58,20 @@ impl Erasure {
 
         let asked = Vec::from_iter(ids.iter().enumerate().filter_map(|(index, text)| Asked::read(index, text)));
         let keys = Vec::from_iter(asked.iter().map(|asked| asked.keys(&in_use, &meanings)));
-        let mut is_stored: AHashMap<Key, bool> = keys.iter().flatten().map(|key| (*key, false)).collect();
-        feeds.iter().for_each(|feed| mark_stored(&mut is_stored, feed));
+        let mut owners = AHashMap::<Key, SmallVec<[usize; 1]>>::new();
+        for (place, keys) in keys.iter().enumerate() {
+            keys.iter().for_each(|key| owners.entry(*key).or_default().push(place));
+        }
 
-        let mut erasure =
-            Erasure { keys: is_stored.keys().copied().collect(), ids: asked.len() as u64, ..Erasure::default() };
-        for (asked, keys) in asked.iter().zip(keys) {
-            let is_found = keys.iter().any(|key| is_stored[key]);
+        let (keys, mut are_found) = (owners.keys().copied().collect(), vec![false; asked.len()]);
+        let mut erasure = Erasure { keys, ids: asked.len() as u64, ..Erasure::default() };
+        for feed in feeds {
+            let places = BTreeSet::from_iter(stored(&owners, feed).iter().flat_map(|key| &owners[key]));
+            places.iter().for_each(|place| are_found[**place] = true);
+            erasure.found_by_feed.extend((!places.is_empty()).then(|| (feed.name().to_owned(), places.len() as u64)));
+        }
+        for (asked, is_found) in asked.iter().zip(are_found) {
+            erasure.ip_addresses += u64::from(asked.id.id_type == IdType::Ip);
             let doubt = match asked.is_of_known_type(&in_use) {
                 _ if asked.id.id_type.is_named(ADDRESS_TYPE) && !is_found => Some(WRONG_SHAPE),
                 true => asked.oddity().filter(|_| !is_found),
@@ -147,27 +158,25 @@ fn with_or_without_dashes(value: &str) -> String {
     }
 }
 
-fn mark_stored(is_stored: &mut AHashMap<Key, bool>, feed: &Arc<Feed>) {
-    let scanned_bytes = ENTRY_BYTES * is_stored.len() as u64;
+/// Those of the keys that a feed has an entry for. One may come more than once.
+fn stored<T>(keys: &AHashMap<Key, T>, feed: &Arc<Feed>) -> Vec<Key> {
+    let (scanned_bytes, mut found) = (ENTRY_BYTES * keys.len() as u64, vec![]);
     if let Some(events) =
         feed.events.as_ref().filter(|events| events.table_bytes() + events.map_bytes() >= scanned_bytes)
     {
         let mut listener = Memberships::default();
-        for (key, is_stored) in is_stored.iter_mut().filter(|(_, is_stored)| !**is_stored) {
+        for key in keys.keys() {
             events.read(*key, &mut listener);
-            *is_stored = !listener.all().is_empty();
+            found.extend((!listener.all().is_empty()).then_some(*key));
         }
-        return;
+        return found;
     }
     for dataset in &feed.for_counting(Second(0)).datasets {
         if dataset.table_bytes() + dataset.live_bytes() < scanned_bytes {
-            dataset.scan(KeyRange::ALL, |key, _| {
-                if let Some(is_stored) = is_stored.get_mut(&key) {
-                    *is_stored = true;
-                }
-            });
+            dataset.scan(KeyRange::ALL, |key, _| found.extend(keys.contains_key(&key).then_some(key)));
         } else {
-            is_stored.iter_mut().for_each(|(key, is_stored)| *is_stored = *is_stored || dataset.find(*key).is_some());
+            found.extend(keys.keys().filter(|key| dataset.find(**key).is_some()));
         }
     }
+    found
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::directory::{Account, Holdings};
 use super::served::ServedFeed;
 use crate::model::email::HASH_TYPE;
-use crate::model::{Day, Id, Key, Partner, Second, SegmentNo};
+use crate::model::{Day, Id, IdType, Key, Partner, Second, SegmentNo};
 use crate::store::{Dataset, EventsFeed, Memberships, OptOuts, Pack};
 use crate::system::Lines;
 
@@ -241,6 +241,12 @@ impl<'a> Lookups<'a> {
         self.prefetched = (probes.len(), end);
     }
 
+    /// Each dataset in which a listener is looked for: its feed's place, its id type, and the key.
+    pub fn probed(&self, listener: &Listener) -> impl Iterator<Item = (usize, &'a IdType, Key)> {
+        let probes = self.probes[listener.probes.clone()].iter();
+        probes.filter_map(|probe| Some((probe.feed, &probe.dataset?.id_type, probe.key)))
+    }
+
     /// Visits every segment that is stored for a listener, expired and opted-out ones too, with when it expires. A
     /// segment that several of its ids have comes once for each.
     pub fn for_each_stored(&mut self, listener: &Listener<'a>, mut visit: impl FnMut(usize, SegmentNo, Second)) {
@@ -248,11 +254,9 @@ impl<'a> Lookups<'a> {
             let Probe { key, dataset, feed: place } = self.probes[at];
             let feed = &listener.account.holdings.feeds[place];
             if let Some(dataset) = dataset {
-                let expiry = |day: Day| Second::of_unix_s(day.plus(feed.state.ttl_days).plus(1).start_unix_s());
-                dataset
-                    .find(key)
-                    .into_iter()
-                    .for_each(|found| found.for_each(|number, day| visit(place, number, expiry(day))));
+                if let Some(found) = dataset.find(key) {
+                    found.for_each(|number, day| visit(place, number, feed.expiry(day)));
+                }
             } else {
                 self.find_events(feed, key);
                 let added = self.memberships.all().iter().filter(|timed| !timed.is_removal());

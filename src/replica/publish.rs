@@ -83,6 +83,10 @@ impl Publisher {
         }
     }
 
+    pub fn grace(&self) -> Duration {
+        self.grace
+    }
+
     pub fn confirmation(&self) -> &Arc<Confirmation> {
         &self.link.confirmation
     }

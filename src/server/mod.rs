@@ -70,9 +70,9 @@ async fn serve(
     tracing::info!(grpc = %addresses.grpc, http = %addresses.http, "listening");
     bound(addresses)?;
 
-    let monitor = Monitor::new(node.clone());
+    let (monitor, grpc_address) = (Monitor::new(node.clone()), grpc_listener.local_addr()?);
     let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
-    let http = tokio::spawn(http::serve(monitor, http_listener));
+    let http = tokio::spawn(http::serve(monitor, http_listener, grpc_address));
     let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
     let keep_in_step = |lane: fn(&Node) -> Result<(), FleetError>| {
         let node = node.clone();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::search::Search;
 use crate::model::Day;
-use crate::query::campaigns::Book;
+use crate::query::campaigns::{Book, Campaign};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AccountCampaigns {
@@ -18,6 +18,13 @@ pub struct PausedCampaign {
     pub account: String,
     pub id: String,
     pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunningCampaign {
+    pub account: String,
+    pub id: String,
+    pub target: String,
 }
 
 /// The accounts whose campaigns can be read, those with the most paused first.
@@ -37,7 +44,20 @@ pub(super) fn paused(book: &Book, today: Day, search: &Search) -> impl Iterator<
         let paused = roster.into_iter().flat_map(move |roster| roster.all_paused(today));
         paused.map(|(campaign, reason)| PausedCampaign { account: account.to_owned(), id: campaign.id.clone(), reason })
     });
-    all.filter(|paused| search.finds(&[&paused.account, &paused.id, &paused.reason]))
+    all.filter(|paused| search.finds(&[&paused.account, &paused.id, &paused.reason, "paused"]))
+}
+
+/// With no search, there are none. An account's name alone finds none either.
+pub(super) fn running(book: &Book, today: Day, search: &Search) -> impl Iterator<Item = RunningCampaign> {
+    book.accounts().filter(|(account, _)| !search.finds(&[account])).flat_map(move |(account, roster)| {
+        let all = roster.into_iter().flat_map(|roster| roster.all());
+        let found =
+            all.filter(move |one| search.finds(&[account, &one.campaign().id]) && one.why_paused(today).is_none());
+        found.map(|one| {
+            let Campaign { id, target, .. } = one.campaign().clone();
+            RunningCampaign { account: account.to_owned(), id, target }
+        })
+    })
 }
 
 pub(super) fn errors(book: &Book) -> impl Iterator<Item = String> {

@@ -40,10 +40,11 @@ impl<'a> Deliveries<'a> {
         self.0.iter().filter(|known| known.state().is_problem() || known.state() == Waiting).map(Known::shortened)
     }
 
-    /// Those that match, the most urgent state first and then the newest, with how many were left out.
+    /// Those that match, with how many were left out. The most urgent state comes first, and within a state the newest.
+    /// Any that an operator has released, and that can still be withdrawn, comes before those.
     pub fn list(mut self, search: &Search) -> (Vec<Delivery>, usize) {
         self.0.retain(|known| search.finds(&known.words()));
-        self.0.sort_by_key(|known| Reverse(known.day()));
+        self.0.sort_by_key(|known| Reverse((matches!(known, Known::Settled(row) if row.is_released()), known.day())));
         let (mut listed, mut omitted) = (vec![], 0);
         for state in URGENCY {
             let mut found: Vec<_> = self.0.iter().filter(|known| known.state() == state).collect();

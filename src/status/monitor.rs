@@ -13,6 +13,7 @@ use super::feeds::{FeedStatus, Freshness, expiry};
 use super::search::{MAX_LISTED, Search, cap};
 use super::segments::{Census, Largest};
 use super::summary::{Fleet, Omitted, Status, Summary};
+use super::traffic::{SAMPLE_INTERVAL, Samples};
 use crate::ingest::{LastScan, Ledger, Loader};
 use crate::node::{Node, Phase, Serving};
 
@@ -23,6 +24,7 @@ const LEAST_CENSUS_ENTRIES: usize = 1_000;
 pub struct Monitor {
     node: Arc<Node>,
     census: Census,
+    samples: Samples,
     /// Scrapes have a queue of their own, so that they never wait for a scan of the tables.
     status_turn: Arc<Mutex<()>>,
     scrape_turn: Arc<Mutex<()>>,
@@ -49,11 +51,25 @@ struct Survey<'a> {
 impl Monitor {
     pub fn new(node: Arc<Node>) -> Arc<Monitor> {
         let (status_turn, scrape_turn) = Default::default();
-        Arc::new(Monitor { node, census: Census::default(), status_turn, scrape_turn })
+        Arc::new(Monitor {
+            samples: Samples::new(&node.metrics),
+            node,
+            census: Census::default(),
+            status_turn,
+            scrape_turn,
+        })
     }
 
     pub fn node(&self) -> &Arc<Node> {
         &self.node
+    }
+
+    /// Notes the counters now and then, for the status's traffic.
+    pub async fn keep_sampling(&self) -> ! {
+        loop {
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+            self.samples.take(&self.node.metrics);
+        }
     }
 
     /// What `show` makes of the status, with its lists narrowed to the rows that have every word of `search`.
@@ -104,6 +120,8 @@ impl Monitor {
         campaigns.retain(|counts| search.finds(&[&counts.account]));
         let mut paused = campaigns::paused(&serving.campaigns, summary.today, &search);
         let paused_campaigns = paused.by_ref().take(MAX_LISTED).collect();
+        let mut running = campaigns::running(&serving.campaigns, summary.today, &search);
+        let running_campaigns = running.by_ref().take(MAX_LISTED).collect();
         let omitted = Omitted {
             errors: cap(&mut summary.errors, MAX_LISTED),
             feeds: cap(&mut feeds, MAX_LISTED),
@@ -111,8 +129,9 @@ impl Monitor {
             segments: omitted_segments,
             campaigns: cap(&mut campaigns, MAX_LISTED),
             paused_campaigns: paused.count(),
+            running_campaigns: running.count(),
         };
-        Status {
+        let mut status = Status {
             summary,
             search: text,
             feeds,
@@ -121,8 +140,12 @@ impl Monitor {
             uncounted_feeds,
             campaigns,
             paused_campaigns,
+            running_campaigns,
+            traffic: self.samples.traffic(&self.node.metrics),
             omitted,
-        }
+        };
+        status.send_commands_to_loader();
+        status
     }
 
     fn sources(&self) -> Sources {

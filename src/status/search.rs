@@ -1,16 +1,19 @@
 //! Narrows and shortens the status's lists.
 
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
 /// The most that any list holds. Deliveries have this many for each state, so that no state crowds out another.
 pub const MAX_LISTED: usize = 1_000;
 
-/// Words that must all be found in a row, in any case.
+/// Words that must all be found in a row, in any case and with or without accents.
 pub(super) struct Search(Vec<String>);
 
 impl Search {
     const MAX_WORDS: usize = 8;
 
     pub fn new(text: &str) -> Search {
-        Search(text.split_whitespace().take(Search::MAX_WORDS).map(str::to_lowercase).collect())
+        Search(text.split_whitespace().take(Search::MAX_WORDS).map(folded).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -19,9 +22,45 @@ impl Search {
 
     pub fn finds(&self, fields: &[&str]) -> bool {
         self.is_empty() || {
-            let row = fields.join("\n").to_lowercase();
+            let row = folded(&fields.join("\n"));
             self.0.iter().all(|word| row.contains(word))
         }
+    }
+
+    /// What is left to find in a feed's segments. A word stands for the feed only if it is whole parts of its name, or
+    /// `2345` would find every segment of `triton/Acme/12345`.
+    pub fn within(&self, feed: &str) -> SegmentSearch<'_> {
+        let (feed, mut rest) = (folded(feed), SegmentSearch { id: None, words: vec![] });
+        for word in &self.0 {
+            match word.strip_prefix(&feed).and_then(|id| id.strip_prefix(':')) {
+                Some(id) => rest.id = Some(id),
+                None if format!("/{feed}/").contains(&format!("/{}/", word.trim_matches('/'))) => {}
+                None => rest.words.push(word),
+            }
+        }
+        rest
+    }
+}
+
+pub(super) struct SegmentSearch<'a> {
+    id: Option<&'a str>,
+    words: Vec<&'a str>,
+}
+
+impl SegmentSearch<'_> {
+    pub fn finds<'n>(&self, id: &str, name: impl FnOnce() -> &'n str) -> bool {
+        self.id.is_none_or(|wanted| wanted == folded(id))
+            && (self.words.is_empty() || {
+                let row = folded(&[id, name()].join("\n"));
+                self.words.iter().all(|word| row.contains(word))
+            })
+    }
+}
+
+fn folded(text: &str) -> String {
+    match text.is_ascii() {
+        true => text.to_ascii_lowercase(),
+        false => text.nfd().filter(|letter| !is_combining_mark(*letter)).flat_map(char::to_lowercase).collect(),
     }
 }
 

@@ -60,9 +60,8 @@ impl Census {
         let (mut largest, mut found) = (BinaryHeap::new(), 0);
         for (place, (feed, sizes)) in feeds.iter().enumerate() {
             let name = |id| feed.catalog.taxonomy.get(id).map_or("", |segment| segment.name.as_str());
-            for (id, number) in
-                ids(feed).filter(|(id, _)| search.is_empty() || search.finds(&[feed.name(), id, name(id)]))
-            {
+            let search = search.within(feed.name());
+            for (id, number) in ids(feed).filter(|(id, _)| search.finds(id, || name(id))) {
                 let listeners = sizes.as_ref().map(|sizes| number.map_or(0, |number| sizes.of(number).count));
                 let row = (Reverse(listeners), place, id);
                 found += 1;

@@ -6,12 +6,17 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::campaigns::{AccountCampaigns, PausedCampaign};
+use super::campaigns::{AccountCampaigns, PausedCampaign, RunningCampaign};
 use super::concern::{Concern, KINDS, phrase};
 use super::feeds::{Expiry, FeedStatus, Freshness};
 use super::segments::SegmentStatus;
-use crate::model::{Day, Delivery, DeliveryState, Environment};
+use super::traffic::Traffic;
+use crate::model::{Day, Delivery, DeliveryState, Environment, shell_word};
 use crate::store::Residence;
+
+/// How messages offer a command.
+const FOR_ANY: &str = "run: segmentd ";
+const FOR_LOADER: &str = "run on the loader: segmentd ";
 
 /// `docs/monitoring.md` describes each field.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +31,11 @@ pub struct Status {
     pub uncounted_feeds: usize,
     pub campaigns: Vec<AccountCampaigns>,
     pub paused_campaigns: Vec<PausedCampaign>,
+    /// Only those that a search has found.
+    #[serde(default)]
+    pub running_campaigns: Vec<RunningCampaign>,
+    #[serde(default)]
+    pub traffic: Traffic,
     /// How many rows each list would have had beyond those that it has.
     pub omitted: Omitted,
 }
@@ -85,9 +95,33 @@ pub struct Omitted {
     pub segments: usize,
     pub campaigns: usize,
     pub paused_campaigns: usize,
+    #[serde(default)]
+    pub running_campaigns: usize,
 }
 
 impl Status {
+    /// Makes each command that it offers ask `server`, unless only a loader would take it and this is a replica.
+    pub fn aim_commands(&mut self, server: &str) {
+        if !self.summary.is_of_replica() {
+            let aimed = format!("run: SEGMENTD_SERVER={} segmentd ", shell_word(server));
+            self.reword(|text| text.replace(FOR_LOADER, FOR_ANY).replace(FOR_ANY, &aimed));
+        }
+    }
+
+    /// A replica refuses the commands that change anything, so it says where they go.
+    pub(super) fn send_commands_to_loader(&mut self) {
+        if self.summary.is_of_replica() {
+            self.reword(|text| text.replace(FOR_ANY, FOR_LOADER));
+        }
+    }
+
+    fn reword(&mut self, change: impl Fn(&str) -> String) {
+        let of_concerns = self.summary.concerns.iter_mut().flat_map(|one| [&mut one.problem, &mut one.remedy]);
+        let reasons = self.deliveries.iter_mut().map(|delivery| &mut delivery.reason);
+        let paused = self.paused_campaigns.iter_mut().map(|paused| &mut paused.reason);
+        of_concerns.chain(reasons).chain(paused).chain(&mut self.summary.errors).for_each(|text| *text = change(text));
+    }
+
     /// The deliveries that are neither applied nor expired, up to `most` that are, and how many of either are then left out.
     pub fn split_deliveries(&self, most: usize) -> (&[Delivery], &[Delivery], usize) {
         let first_applied = self
@@ -100,6 +134,10 @@ impl Status {
 }
 
 impl Summary {
+    fn is_of_replica(&self) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| fleet.role == "replica")
+    }
+
     /// How much of the tables is in memory, in words. It is `None` if there are none.
     pub fn residence(&self) -> Option<String> {
         let Residence { bytes, resident_bytes, locked_bytes } = self.tables;

@@ -73,6 +73,11 @@ impl Feed {
         today.minus(self.state.ttl_days)
     }
 
+    /// The moment from which what is dated `day` is no longer served.
+    pub fn expiry(&self, day: Day) -> Second {
+        Second::of_unix_s(day.plus(self.state.ttl_days).plus(1).start_unix_s())
+    }
+
     pub fn dataset(&self, id_type: &IdType) -> Option<&Dataset> {
         self.datasets.iter().find(|dataset| dataset.id_type == *id_type)
     }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
+use rustix::process::{Resource, Signal};
 use segmentd::model::{Clock, Environment, Key};
 use segmentd::store::{Store, Tuning, feed_folder};
 use tonic::Code;
@@ -270,16 +270,15 @@ fn random_kills_lose_nothing_and_leave_nothing_half_applied() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux can limit another process")]
 fn a_write_that_the_kernel_refuses_fails_only_that_load() {
     let site = with_table();
     let server = site.serve();
-    let limit =
-        |current| prlimit(Pid::from_raw(server.pid() as i32), Resource::Fsize, Rlimit { current, maximum: None });
-    limit(Some(100)).unwrap();
+    server.limit(Resource::Fsize, Some(100));
     let path = deliver_small(&site, "20270102");
     server.reload().assert(1, "").assert_state(&path, "WAITING", "File too large");
     assert_eq!(server.segments(&uuid(0)), "1");
-    limit(None).unwrap();
+    server.limit(Resource::Fsize, None);
     assert_eq!((server.reload().code, &*server.segments(&uuid(0))), (0, "1,2"));
 }
 

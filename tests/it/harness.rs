@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Signal, kill_process};
 use segmentd::grpc::client::{Client, Target};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -317,6 +317,16 @@ impl Server {
     pub fn peak_mib(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    }
+
+    /// Only Linux can limit another process. Elsewhere this does nothing.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn limit(&self, resource: Resource, current: Option<u64>) {
+        #[cfg(target_os = "linux")]
+        {
+            let limit = rustix::process::Rlimit { current, maximum: None };
+            rustix::process::prlimit(Some(Pid::from_child(&self.child)), resource, limit).unwrap();
+        }
     }
 
     pub fn signal(&self, signal: Signal) {

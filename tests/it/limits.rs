@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::Resource;
 use segmentd::grpc::client::Client;
 use tokio_stream::StreamExt;
 use tonic_health::pb::HealthCheckRequest;
@@ -20,8 +20,7 @@ pub fn capped() -> (Site, Server) {
     let segments = |count| (0..count).map(|number| format!("{number:0120},")).collect::<String>();
     site.deliver(&shoes("aaid", 1), format!("{BOB}\t{}\n{CAT}\t{}", segments(1000), segments(8)));
     let server = site.serve();
-    let cap = Some(2 << 30);
-    prlimit(Pid::from_raw(server.pid() as i32), Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
+    server.limit(Resource::Data, Some(2 << 30));
     (site, server)
 }
 

@@ -8,6 +8,8 @@
 
 use super::bits::Bits;
 
+/// In a list of the sections that apply, -1 says that none does.
+pub const NO_SECTION: u32 = u32::MAX;
 pub const TCF_EU: usize = 2;
 pub const TCF_CANADA: usize = 5;
 pub const US_PRIVACY: usize = 6;
@@ -28,7 +30,7 @@ pub struct OptOuts {
 #[inline]
 pub fn for_each_section<'a>(text: &'a [u8], mut visit: impl FnMut(usize, &'a [u8])) -> Option<()> {
     // The IAB's own reader takes a TC string for a GPP string of that one section.
-    if text.starts_with(b"C") && !text.contains(&b'~') {
+    if text.starts_with(b"C") && !text.contains(&b'~') && super::tcf::read(text, 1).is_some() {
         visit(TCF_EU, text);
         return Some(());
     }

@@ -83,6 +83,10 @@ impl Matcher {
         self.binding.all_unavailable(self.set.targets[campaign].tree(), self.set.terms(), today)
     }
 
+    pub(super) fn binding(&self) -> &Binding {
+        &self.binding
+    }
+
     /// Appends the terms among one feed's segments.
     #[inline]
     pub fn find_terms(&self, feed: &str, segments: &[SegmentNo], terms: &mut Vec<TermNo>) {

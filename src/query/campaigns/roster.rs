@@ -8,7 +8,7 @@ use super::matcher::{Match, Matcher, Scratch};
 use super::page::Page;
 use super::set::Campaign;
 use crate::model::{Day, Id, SegmentNo};
-use crate::query::expression::TermNo;
+use crate::query::expression::{TermNo, Terms, Tree};
 
 #[derive(Clone)]
 pub struct Roster {
@@ -156,6 +156,16 @@ impl Roster {
 impl<'a> Listed<'a> {
     pub fn campaign(self) -> &'a Campaign {
         &self.matcher.set().campaigns()[self.at]
+    }
+
+    /// Its expression, with the terms that that names.
+    pub fn target(self) -> (Tree<'a>, &'a Terms) {
+        (self.matcher.set().targets[self.at].tree(), self.matcher.set().terms())
+    }
+
+    /// Why one of those terms is false for everybody today, if it is.
+    pub fn why_unavailable(self, term: TermNo, today: Day) -> Option<String> {
+        self.matcher.binding().unavailable(term, today).map(|why| why.to_string())
     }
 
     pub fn why_paused(self, today: Day) -> Option<String> {

@@ -1,7 +1,7 @@
 //! Campaigns as users write them, and the checked and indexed set that they become.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 
 use ahash::AHashSet;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -62,9 +62,35 @@ pub enum CampaignError {
 
 /// Reads a campaigns file: UTF-8, or UTF-16 with a byte order mark.
 pub fn read_campaigns(file: impl Read) -> Result<Vec<Campaign>, CampaignError> {
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    serde_json::from_reader(BufReader::new(text))
-        .map_err(|error| if error.is_io() { CampaignError::Read(error.into()) } else { CampaignError::Json(error) })
+    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut json = vec![];
+    text.read_to_end(&mut json).map_err(CampaignError::Read)?;
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return serde_json::from_slice(&json).map_err(CampaignError::Json);
+    }
+    let Listing { campaigns } = serde_json::from_slice(&json).map_err(CampaignError::Json)?;
+    let plain = |Shown { id, target, match_anonymous, .. }| Campaign { id, target, match_anonymous };
+    Ok(campaigns.into_iter().map(plain).collect())
+}
+
+/// What `campaigns list --json` prints, which may be edited and set again.
+#[derive(Deserialize)]
+struct Listing {
+    campaigns: Vec<Shown>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Shown {
+    id: String,
+    target: String,
+    #[serde(default)]
+    match_anonymous: bool,
+    /// These two say how it stood. Being text and a list, neither can be an order to pause it.
+    #[serde(default, rename = "paused")]
+    _paused: String,
+    #[serde(default, rename = "unavailable_segments")]
+    _unavailable_segments: Vec<String>,
 }
 
 impl CampaignSet {

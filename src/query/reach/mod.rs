@@ -16,6 +16,9 @@ pub use estimate::Estimate;
 pub use sample::Budget;
 pub(super) use sample::{Reader, Sample};
 
+/// An expression with at most this many terms has their overlaps counted too.
+pub const MAX_OVERLAPPING: usize = 3;
+
 /// A question of reach. `binding` ties `terms` to `account`.
 #[derive(Clone, Copy)]
 pub struct Audience<'a> {
@@ -33,6 +36,8 @@ pub struct Reach {
     /// All ids of the type that have an unexpired segment.
     pub known: u64,
     pub sampled: bool,
+    /// At each place, the ids that have just those terms whose bits are set in it. It is empty if the terms are too many.
+    pub overlaps: Vec<u64>,
 }
 
 /// A dataset that a lookup of the id type being counted would read.
@@ -69,16 +74,25 @@ impl Audience<'_> {
             let allowed = entries.min(budget / (types.len() - done) as u64);
             budget -= allowed;
             let (sample, mut hits, mut known) = (Sample::of(entries, allowed), 0, 0);
+            let term_count = self.terms.all().len();
+            let mut overlaps = vec![0; if term_count <= MAX_OVERLAPPING { 1 << term_count } else { 0 }];
             for range in sample.ranges() {
                 go_on().then(|| lanes.fill(self, id_type, sources, range))?;
-                for (members, counted) in lanes.members.chunks(self.terms.all().len()).zip(&lanes.counted) {
+                for (members, counted) in lanes.members.chunks(term_count).zip(&lanes.counted) {
                     hits += u64::from((self.tree.evaluate(members) & counted).count_ones());
                     known += u64::from(counted.count_ones());
+                    for (set, count) in overlaps.iter_mut().enumerate() {
+                        let as_in_set =
+                            (0..).zip(members).map(|(term, lanes)| if set >> term & 1 == 1 { *lanes } else { !lanes });
+                        *count += u64::from(as_in_set.fold(*counted, |all, lanes| all & lanes).count_ones());
+                    }
                 }
             }
             let [matching, known] = [hits, known].map(|count| Estimate::from_sample(count, sample.share()));
             let sampled = sample.share() < 1.0;
-            found.push(Reach { id_type: (*id_type).clone(), matching, known: known.count, sampled });
+            let overlaps =
+                overlaps.into_iter().map(|count| Estimate::from_sample(count, sample.share()).count).collect();
+            found.push(Reach { id_type: (*id_type).clone(), matching, known: known.count, sampled, overlaps });
         }
         found.sort_by(|a, b| a.id_type.cmp(&b.id_type));
         Some(found)

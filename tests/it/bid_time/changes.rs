@@ -94,5 +94,7 @@ fn a_put_writes_little_of_a_long_list_and_a_faulty_one_changes_nothing() {
     command(&["put", file.to_str().unwrap()]).assert(0, "Put 1 campaign, 1 paused. The account has 5001.");
     command(&["delete", "new", "mistyped"]).assert(1, "Deleted 1 campaign").assert(1, "no campaign mistyped");
     assert_serves(&server, &model);
+    let version = || command(&["delete", "--json", "mistyped"]).json()["version"].clone();
+    assert_eq!(version(), version());
     command(&["set", file.to_str().unwrap()]).assert(0, "has 1 campaign,");
 }

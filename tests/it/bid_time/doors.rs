@@ -54,7 +54,7 @@ fn ask(server: &Server, account: &str, ifa: &str, privacy: &Privacy) -> String {
     assert_eq!(said(&answer, "/feeds/0/segmentIds/0", ["campaignId", "cpmMicros"]), by_grpc, "JSON");
 
     let device = json!({"ifa": ifa, "os": "Android", "lmt": u8::from(*lmt)});
-    let regs = json!({"gpc": u8::from(*gpc).to_string(), "gdpr": u8::from(*gdpr), "gpp": gpp, "gpp_sid": gpp_sid, "us_privacy": us_privacy});
+    let regs = json!({"gpc": u8::from(*gpc).to_string(), "gdpr": gdpr.map(u8::from), "gpp": gpp, "gpp_sid": gpp_sid, "us_privacy": us_privacy});
     let mut newer = json!({"device": device, "user": {"consent": tcf}, "regs": regs});
     newer["regs"]["coppa"] = u8::from(*coppa).into();
     let older = json!({"device": device, "user": {"ext": {"consent": tcf}}, "regs": {"coppa": coppa, "ext": regs}});
@@ -86,7 +86,7 @@ fn said(Answered { status, body, .. }: &Answered, segment: &str, [id, fee]: [&st
 fn cases() -> Vec<(Privacy, &'static str)> {
     let us = |text: &str| Privacy { us_privacy: text.into(), ..Privacy::default() };
     let gpp = |text: &str, ids: &[u32]| Privacy { gpp: text.into(), gpp_sid: ids.into(), ..Privacy::default() };
-    let eu = |text: &str| Privacy { gdpr: true, tcf: text.into(), ..Privacy::default() };
+    let eu = |text: &str| Privacy { gdpr: Some(true), tcf: text.into(), ..Privacy::default() };
     let [eu_allows, eu_refuses] = [TC_FOR_VENDOR, TC_FOR_ANOTHER].map(|text| format!("DBABMA~{text}"));
     vec![
         (Privacy::default(), ""),
@@ -110,12 +110,17 @@ fn cases() -> Vec<(Privacy, &'static str)> {
         (gpp("DBABTA~1YYN", &[6]), "gpp"),
         (gpp(&eu_allows, &[2]), ""),
         (gpp(&eu_refuses, &[2]), "tcf"),
-        (Privacy { gdpr: true, ..gpp(&eu_allows, &[]) }, ""),
+        (Privacy { gdpr: Some(true), ..gpp(&eu_allows, &[]) }, ""),
         (Privacy { gpp: eu_refuses, ..eu(TC_FOR_VENDOR) }, "tcf"),
         (eu(TC_FOR_VENDOR), ""),
         (eu(TC_FOR_MANY), ""),
         (eu(TC_FOR_ANOTHER), "tcf"),
-        (Privacy { gdpr: false, ..eu(TC_FOR_ANOTHER) }, ""),
+        (Privacy { gdpr: Some(false), ..eu(TC_FOR_ANOTHER) }, ""),
+        (Privacy { gdpr: None, ..eu(TC_FOR_ANOTHER) }, "tcf"),
+        (gpp(&format!("DBABMA~{TC_FOR_ANOTHER}"), &[]), "tcf"),
+        (gpp("CONSENT_STRING", &[]), "unreadable_gpp"),
+        (gpp(GPP_BARS_SHARING, &[4]), "gpp"),
+        (gpp(GPP_BARS_SHARING, &[u32::MAX]), ""),
         (eu(""), "tcf_missing"),
         (eu(&TC_FOR_VENDOR[..30]), "unreadable_tcf"),
     ]
@@ -133,6 +138,9 @@ fn every_door_gives_the_same_answers_and_counts_restrictions_by_cause() {
     assert_eq!(plainly(&uuid(1)), " | not-2 1200000, anyone 1200000 | ");
     assert_eq!(["", "00000000-0000-0000-0000-000000000000", "nonsense"].map(plainly), [ANONYMOUS; 3]);
     server.client().erase(vec![gaid(CAT)]).unwrap();
+    for unfilled in ["${USER_ID}", "{{uid}}", "[IFA]", "%%USER.ID%%"] {
+        assert_eq!(server.client().lookup(ACCOUNT, &[format!("cookie:{unfilled}")]).unwrap().ignored_ids, 1);
+    }
     assert_eq!(plainly(CAT), format!("{ANONYMOUS}erased"));
 
     let metrics = server.get("/metrics", &[]).1;
@@ -149,7 +157,7 @@ fn every_door_gives_the_same_answers_and_counts_restrictions_by_cause() {
 #[test]
 fn every_door_gives_the_same_refusals() {
     let (_site, mut server) = serve("");
-    let consent = Privacy { gdpr: true, tcf: TC_FOR_VENDOR.into(), ..Privacy::default() };
+    let consent = Privacy { gdpr: Some(true), tcf: TC_FOR_VENDOR.into(), ..Privacy::default() };
     assert_eq!(ask(&server, ACCOUNT, ANN, &consent), format!("{ANONYMOUS}no_tcf_vendor_id"));
     for (token, account, code, status) in [
         ("admin", "9", "NOT_FOUND", 404),
@@ -226,6 +234,7 @@ fn a_bid_gives_all_of_its_ids_and_gets_fees_by_feed() {
         (json!({"regs": {"gpp": GPP_BARS_SHARING, "gpp_sid": [-1]}}), ""),
         (json!({"regs": {"gpp": GPP_OF_TWO_STATES, "gpp_sid": "8,9"}}), "gpp"),
         (json!({"device": {"lmt": "maybe"}}), "lmt"),
+        (json!({"device": {"lmt": 0, "ext": {"atts": 2}}}), "lmt"),
     ] {
         assert_eq!(post(&server, BID, &bid).body["restricted"], cause, "{bid}");
     }

@@ -59,6 +59,11 @@ fn a_body_that_is_huge_deep_or_malformed_is_refused_with_its_cause() {
     }
     post(&server, LOOKUP, json!({"account": ACCOUNT, "ids": vec!["ip:1.1.1.1"; 65]})).assert(400, "64");
     post(&server, LOOKUP, json!({"account": ACCOUNT, "privcy": {"lmt": true}})).assert(400, "privcy");
+    let refusal = post(&server, &format!("/openrtb/{}", "a".repeat(513)), "{}");
+    assert!(refusal.headers.contains("connection: close"));
+    refusal.assert(400, "512 bytes");
+    let in_latin_1 = [br#"{"site": {"name": "caf"#, &b"\xe9\"},"[..], &include_bytes!("bid.json")[1..]].concat();
+    Http::open(&server).send(&format!("POST {BID}/"), &[JSON], in_latin_1).receive().assert(200, FEED);
     post(&server, BID, json!({"openrtb": {"ver": "3.0"}})).assert(400, "OpenRTB 3");
     post(&server, "/segmentd.v1.LookupService/StreamLookup", "{}").assert(404, "no such unary call");
 }
@@ -125,7 +130,7 @@ fn curl_is_a_client_over_both_versions_of_http_with_and_without_tls() {
             let in_chunks = ["-H", JSON, "-H", "Transfer-Encoding: chunked", "-d", include_str!("bid.json")];
             send(BID, &in_chunks).assert(0, r#"[{"id":"1"}]"#).assert(0, &ok);
             send("/segmentd.v1.AdminService/Status", &["-H", JSON, "-d", "{}"]).assert(0, FEED).assert(0, &ok);
-            send(LOOKUP, &["-d", &about_ann()]).assert(0, " 415 ");
+            (0..20).for_each(|_| _ = send(LOOKUP, &["-d", &about_ann()]).assert(0, " 415 "));
             send(LOOKUP, &["-H", JSON, "-H", "Host: rebound.example", "-d", "{}"]).assert(0, " 403 ");
         }
     }

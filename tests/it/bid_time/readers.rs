@@ -16,7 +16,7 @@ const VENDOR: u16 = 7;
 pub fn read_as_each(bytes: &[u8]) {
     let text = bytes.trim_ascii();
     let may_target = |signals: Signals| signals.restriction(Some(VENDOR)).is_none();
-    if may_target(Signals { gdpr: true, tcf: text, ..Signals::default() }) {
+    if may_target(Signals { gdpr: Some(true), tcf: text, ..Signals::default() }) {
         assert!(tcf::read(text, VENDOR).is_some_and(|consent| consent.is_given && !consent.is_barred));
     }
     if may_target(Signals { gpp: text, ..Signals::default() }) && !text.is_empty() {
@@ -25,9 +25,9 @@ pub fn read_as_each(bytes: &[u8]) {
     }
 
     let is_json = serde_json::from_slice::<IgnoredAny>(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).is_ok();
-    if let Ok(bid) = Bid::read(bytes) {
+    if let Ok(bid) = Bid::read(&String::from_utf8_lossy(bytes)) {
         let eid_types = BTreeMap::from([("liveramp.com".into(), IdType::Cookie)]);
-        bid.for_each_id(&eid_types, |id_type, value| assert!(!id_type.is_empty() && !value.is_empty()));
+        assert!(bid.ids(&eid_types).iter().all(|(id_type, value)| !id_type.is_empty() && !value.is_empty()));
         let (first, second) = bid.privacy();
         assert!(second.is_none_or(|second| (second.lmt, second.coppa) == (first.lmt, first.coppa)));
     }

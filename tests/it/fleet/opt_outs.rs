@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::Resource;
 
 use super::rig::*;
 use crate::asking::{assert_fails, gaid, is_serving, rows};
@@ -70,11 +70,11 @@ fn an_erase_does_not_wait_for_a_table_that_cannot_be_sent() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux can limit another process")]
 fn a_replica_that_cannot_write_applies_opt_outs_in_memory_and_then_does_not_start_from_its_disk() {
     let fleet = Fleet::in_folder();
     let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
-    let limit = Rlimit { current: Some(0), maximum: None };
-    prlimit(Pid::from_raw(replica.pid() as i32), Resource::Fsize, limit).unwrap();
+    replica.limit(Resource::Fsize, Some(0));
     fleet.site.deliver(&triton(NEXT_FULL), rows(500, "3"));
     loader.reload().assert(0, "APPLIED");
     erase(&loader, BOB);
