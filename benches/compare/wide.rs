@@ -202,10 +202,11 @@ impl Trial {
 
     fn time_commands(&self, options: &Options, site: &Site, server: &Server, samples: &mut Samples) -> Result<()> {
         let (account, id) = (self.truth.feeds[0].owner(), self.truth.workload.id(0));
-        let commands: [&[&str]; 3] = [
+        let commands: [&[&str]; 4] = [
             &["check", "--now", &now(), &site.inbox().display().to_string()],
             &["status", "--server", &server.address],
             &["lookup", "--server", &server.address, "--account", &account, &id],
+            &["export", "--server", &server.address, &id],
         ];
         for arguments in commands {
             let started = Instant::now();

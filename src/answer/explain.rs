@@ -66,15 +66,18 @@ impl<'a> Round<'a> {
             let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
             *known = expiry.max(*known);
         });
-        let (places, mut sources) = (BTreeSet::from_iter(newest.keys().map(|(place, _)| *place)), BTreeMap::new());
-        for (place, id_type, key) in self.lookups.probed(&asked.listener).filter(|(place, ..)| places.contains(place)) {
-            for mention in store.mentions(&feeds[place], id_type, &[key]) {
+        let mut sources = BTreeMap::new();
+        for (place, dataset, key) in self.lookups.probed(&asked.listener) {
+            let (Some(found), mut held) = (dataset.find(key), BTreeSet::new()) else { continue };
+            found.for_each(|number, _| _ = held.insert(number));
+            let mentions = store.past(&feeds[place], &dataset.id_type).mentions(key);
+            for mention in mentions.iter().filter(|mention| held.contains(&mention.segment)) {
                 let known = sources.entry((place, feeds[place].catalog.ids.id(mention.segment))).or_insert(None);
-                *known = mention.run.filter(|run| !run.withdrawn).map(|run| (mention.day, &run.order)).max(*known);
+                *known = mention.as_source().max(*known);
             }
         }
         let explained = newest.into_iter().map(|(of, expiry)| {
-            let delivery = sources.get(&of).copied().flatten().map_or("", |(_, order)| &order.path);
+            let delivery = sources.get(&of).and_then(|source| (*source)?.1).map_or("", |order| &order.path);
             Explained {
                 delivery: delivery.into(),
                 ..Explained::new((&feeds[of.0], feeds[of.0].pricing), of.1, expiry, self.now)

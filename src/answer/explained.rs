@@ -30,6 +30,8 @@ pub enum Hidden {
     Erased,
     #[error("no longer the listener's, and kept only as history")]
     Replaced,
+    #[error("only its removal is kept")]
+    Removed,
     #[error("its delivery is withdrawn")]
     Withdrawn,
 }

@@ -5,27 +5,29 @@ use std::collections::BTreeMap;
 use super::explained::{Explained, Hidden};
 use super::unanswered::{Limit, Unanswered};
 use crate::ingest::Ledger;
-use crate::model::{Day, Key, Second, SegmentNo};
+use crate::model::{Key, Second, SegmentNo};
 use crate::node::{Node, Serving};
 use crate::query::erasure::Erasure;
-use crate::store::{Dataset, Feed, Memberships};
+use crate::store::{Dataset, Extent, Feed, Memberships, Mention, Past, Timed};
 
+#[derive(Default)]
 pub struct Export {
     /// By feed, id type and segment id, each with its id type. Events feeds give none.
     pub segments: Vec<(String, Explained)>,
-    pub is_erased: bool,
-    /// The feeds that are damaged, and so could not be searched.
+    /// The places of the ids that have opted out.
+    pub erased_ids: Vec<usize>,
+    /// The feeds that are damaged, and so could not be searched, or not all of them.
     pub unavailable_feeds: Vec<String>,
+    /// This is a replica.
+    pub lacks_history: bool,
     pub version: u64,
 }
 
-/// One feed's segments for the listener, of one id type.
-type Held = BTreeMap<SegmentNo, Holding>;
-
-#[derive(Clone, Default)]
+/// One segment that is stored under one key.
 struct Holding {
+    segment: SegmentNo,
     expiry: Second,
-    /// Why it is only in history, if it is.
+    /// Why it is not the listener's now, if it is not.
     past: Option<Hidden>,
     delivery: String,
 }
@@ -43,66 +45,87 @@ impl Export {
     /// It looks under every key that an erase would take. It reads files of history, so it may wait for the disk.
     pub fn of(node: &Node, ids: &[String]) -> Result<Export, Unanswered> {
         Limit::LISTENER_IDS.check(ids.len())?;
-        let (serving, now) = (node.serving().clone(), node.clock.now());
-        if !serving.ready {
-            return Err(Unanswered::Loading);
+        loop {
+            let serving = node.serving().clone();
+            if !serving.ready {
+                return Err(Unanswered::Loading);
+            }
+            let export = Export::search(node, &serving, ids);
+            // A commit removes the files that it has replaced.
+            let was_outrun = node.store().view().manifest.version != serving.directory.view.manifest.version;
+            if export.unavailable_feeds.is_empty() || !was_outrun {
+                return Ok(export);
+            }
         }
-        let (keys, directory) = (erasure(&serving, ids).keys, &serving.directory);
-        let is_erased = keys.iter().any(|key| directory.log.opt_outs.contains(*key));
-        let mut export = Export { segments: vec![], is_erased, unavailable_feeds: vec![], version: serving.version };
-        for feed in directory.feeds() {
-            export.unavailable_feeds.extend(feed.damage.as_ref().map(|_| feed.name().to_owned()));
-            let of_files =
-                feed.datasets.iter().map(|dataset| (dataset.id_type.name(), in_files(node, feed, dataset, &keys)));
-            for (id_type, held) in of_files.chain([("", in_events(feed, &keys))]).filter(|(_, held)| !held.is_empty()) {
-                let pricing = serving.setup.config.settings.feed(feed.name()).pricing;
-                for (number, Holding { expiry, past, delivery }) in held {
-                    let segment = Explained::new((feed, pricing), feed.catalog.ids.id(number), expiry, now);
-                    let hidden = past.or(is_erased.then_some(Hidden::Erased)).or(segment.hidden);
+    }
+
+    fn search(node: &Node, serving: &Serving, ids: &[String]) -> Export {
+        let (Erasure { keys, keys_by_id, .. }, now) = (erasure(serving, ids), node.clock.now());
+        let is_erased = |key: &Key| serving.directory.log.opt_outs.contains(*key);
+        let erased_ids = keys_by_id.iter().filter(|(_, keys)| keys.iter().any(is_erased)).map(|(at, _)| *at).collect();
+        let lacks_history = Extent::of(node.store().data()) == Extent::Served;
+        let mut export = Export { erased_ids, lacks_history, version: serving.version, ..Export::default() };
+        for feed in serving.directory.feeds() {
+            let (mut is_damaged, pricing) =
+                (feed.damage.is_some(), serving.setup.config.settings.feed(feed.name()).pricing);
+            let mut add = |id_type: &str, key: &Key, held: Vec<Holding>| {
+                for Holding { segment, expiry, past, delivery } in held {
+                    let segment = Explained::new((feed, pricing), feed.catalog.ids.id(segment), expiry, now);
+                    let hidden = past.or(is_erased(key).then_some(Hidden::Erased)).or(segment.hidden);
                     export.segments.push((id_type.into(), Explained { hidden, delivery, ..segment }));
                 }
+            };
+            for dataset in &feed.datasets {
+                let past = node.store().past(feed, &dataset.id_type);
+                is_damaged |= past.lacks_files && !lacks_history;
+                keys.iter().for_each(|key| add(dataset.id_type.name(), key, in_files(feed, dataset, &past, *key)));
             }
+            keys.iter().for_each(|key| add("", key, in_events(feed, *key)));
+            export.unavailable_feeds.extend(is_damaged.then(|| feed.name().to_owned()));
         }
         export
             .segments
-            .sort_by(|(a, one), (b, other)| (&one.feed, a, &one.segment_id).cmp(&(&other.feed, b, &other.segment_id)));
-        Ok(export)
+            .sort_by_cached_key(|(id_type, one)| (one.feed.clone(), id_type.clone(), one.segment_id.clone()));
+        export
     }
 }
 
-fn in_files(node: &Node, feed: &Feed, dataset: &Dataset, keys: &[Key]) -> Held {
-    let mut held = Held::new();
-    for found in keys.iter().filter_map(|key| dataset.find(*key)) {
-        found.for_each(|number, day: Day| {
-            let holding = held.entry(number).or_default();
-            holding.expiry = holding.expiry.max(feed.expiry(day));
+/// Each segment once, with the last delivery that gave it, and once more for each withdrawn delivery that has it.
+fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<Holding> {
+    let (mentions, mut held, mut best) = (past.mentions(key), vec![], BTreeMap::<SegmentNo, &Mention>::new());
+    let path = |mention: &Mention| mention.run.map(|run| run.order.path.clone()).unwrap_or_default();
+    let of_history = |mention: &Mention, why| Holding {
+        segment: mention.segment,
+        expiry: feed.expiry(mention.day),
+        past: Some(why),
+        delivery: path(mention),
+    };
+    for mention in &mentions {
+        if mention.is_withdrawn() {
+            held.push(of_history(mention, Hidden::Withdrawn));
+        } else if best.get(&mention.segment).is_none_or(|known| known.as_source() <= mention.as_source()) {
+            best.insert(mention.segment, mention);
+        }
+    }
+    if let Some(found) = dataset.find(key) {
+        found.for_each(|segment, day| {
+            let delivery = best.remove(&segment).filter(|mention| !mention.is_removal).map(path).unwrap_or_default();
+            held.push(Holding { segment, expiry: feed.expiry(day), past: None, delivery });
         });
     }
-    for mention in node.store().mentions(feed, &dataset.id_type, keys) {
-        let is_withdrawn = mention.run.is_some_and(|run| run.withdrawn);
-        let mentioned = Holding {
-            expiry: feed.expiry(mention.day),
-            past: Some(if is_withdrawn { Hidden::Withdrawn } else { Hidden::Replaced }),
-            delivery: mention.run.map(|run| run.order.path.clone()).unwrap_or_default(),
-        };
-        match held.get_mut(&mention.segment) {
-            Some(_) if is_withdrawn => {}
-            Some(present) if present.past.is_none() => present.delivery = mentioned.delivery,
-            _ => _ = held.insert(mention.segment, mentioned),
-        }
-    }
+    held.extend(
+        best.into_values().map(|one| of_history(one, if one.is_removal { Hidden::Removed } else { Hidden::Replaced })),
+    );
     held
 }
 
-fn in_events(feed: &Feed, keys: &[Key]) -> Held {
-    let (mut held, mut memberships) = (Held::new(), Memberships::default());
-    for (events, key) in feed.events.iter().flat_map(|events| keys.iter().map(move |key| (events, *key))) {
-        events.read(key, &mut memberships);
-        memberships.keep_below(feed.catalog.ids.count());
-        for timed in memberships.all().iter().filter(|timed| !timed.is_removal()) {
-            let holding = held.entry(timed.segment).or_default();
-            holding.expiry = holding.expiry.max(timed.expiry);
-        }
-    }
-    held
+fn in_events(feed: &Feed, key: Key) -> Vec<Holding> {
+    let mut memberships = Memberships::default();
+    feed.events.iter().for_each(|events| events.read(key, &mut memberships));
+    memberships.keep_below(feed.catalog.ids.count());
+    let holding = |timed: &Timed| {
+        let past = timed.is_removal().then_some(Hidden::Removed);
+        Holding { segment: timed.segment, expiry: timed.expiry, past, delivery: String::new() }
+    };
+    memberships.all().iter().map(holding).collect()
 }

@@ -17,7 +17,7 @@ mod writing;
 
 pub use audiences::{AudienceSize, Audiences, Listing};
 pub use explain::{Explanation, Inquiry};
-pub use explained::Explained;
+pub use explained::{Explained, Hidden};
 pub use export::{Export, erasure};
 pub use membership::Membership;
 pub use privacy::Signals;

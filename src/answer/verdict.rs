@@ -81,7 +81,11 @@ impl<'a> Round<'a> {
             _ if holds && !matches => format!("it is paused: {}", listed.why_paused(self.today).unwrap_or_default()),
             Some(why) if matches => format!("{why}, but the campaign has match_anonymous and needs no segment"),
             Some(why) => format!("{why}, and the campaign needs a segment"),
-            None => format!("the listener {}", facts.join(", and ")),
+            None => {
+                let pause =
+                    listed.why_paused(self.today).filter(|_| !matches).map(|why| format!("; it is also paused: {why}"));
+                format!("the listener {}{}", facts.join(", and "), pause.unwrap_or_default())
+            }
         }
     }
 }

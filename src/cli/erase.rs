@@ -17,6 +17,7 @@ use crate::grpc::client::{Client, Target};
 use crate::grpc::proto::EraseReceipt;
 use crate::model::{Cause, Finding, Id, IdError, IdType, Kind, Tally};
 
+const REFUSALS: [&str; 3] = ["FAILED_PRECONDITION", "PERMISSION_DENIED", "UNAUTHENTICATED"];
 const SEVERAL: &str = "the line has more than one cell";
 const REMEDY: &str = "write one id on each line, as TYPE:VALUE";
 const CHECK: &str = "check the type and the value, and erase again";
@@ -65,7 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let sent = eraser.send();
     read.and(sent).map_err(|error| match eraser.outcome.erased {
         // Running it again would only be refused again.
-        0 if !format!("{error:#}").contains("UNAVAILABLE") => error.context("nobody is erased"),
+        0 if REFUSALS.iter().any(|code| error.to_string().starts_with(code)) => error,
         erased => error.context(format!("stopped after erasing {}; it is safe to run again", counted(erased, "id"))),
     })?;
     let outcome =

@@ -23,7 +23,7 @@ pub struct Export {
 impl Export {
     /// It fails if the export may not be whole.
     pub fn run(self) -> Result<ExitCode> {
-        let client = self.target.connect()?;
+        let (client, id_count) = (self.target.connect()?, self.ids.len() as u32);
         warn_of_ignored(&self.ids);
         let answer = client.wait(client.admin().export(client.request(ExportRequest { ids: self.ids })))?;
         self.output.print(&answer, |answer| {
@@ -32,15 +32,17 @@ impl Export {
             } else {
                 segments(&answer.segments)
             };
+            let standing =
+                |at: u32| if answer.erased_ids.contains(&at) { "has opted out" } else { "has not opted out" };
+            let read = (0..id_count).filter(|at| answer.ignored.iter().all(|ignored| ignored.index != *at));
+            lines.extend(read.map(|at| format!("Id {} {}.", at + 1, standing(at))));
             lines.extend(
-                answer
-                    .erased
-                    .then(|| "The listener has opted out. The list of opt-outs keeps hashes of their ids.".into()),
+                answer.lacks_history.then(|| "This is a replica, which has no history. Ask the loader for all.".into()),
             );
             lines.extend(damaged_feeds(&answer.unavailable_feeds));
             lines
         })?;
-        Ok(exit(!answer.ignored.is_empty() || !answer.unavailable_feeds.is_empty()))
+        Ok(exit(!answer.ignored.is_empty() || !answer.unavailable_feeds.is_empty() || answer.lacks_history))
     }
 }
 

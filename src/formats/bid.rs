@@ -96,7 +96,7 @@ impl<'a> Bid<'a> {
     }
 
     /// Each of its ids once, with the name of its type. `eid_types` is by source, in lower case.
-    pub fn ids(&self, eid_types: &'a BTreeMap<String, IdType>) -> Vec<(&'a str, Cow<'a, str>)> {
+    pub fn ids(&self, eid_types: &'a BTreeMap<String, IdType>) -> Result<Vec<(&'a str, Cow<'a, str>)>, String> {
         let mut ids = Vec::with_capacity(8);
         let mut offer = |id_type: &'a str, value: Json<'a>| {
             let id = (id_type, value.text());
@@ -114,23 +114,31 @@ impl<'a> Bid<'a> {
         offer("ip", ip);
         offer("ip", ipv6);
         self.cookies.into_iter().for_each(|cookie| offer("cookie", cookie));
+        // An id that is passed over may be one that has opted out, so an object that cannot be read refuses the bid.
+        let mut fault = None;
         for eids in self.eids.into_iter().filter(|_| !eid_types.is_empty()) {
-            eids.for_each(|eid| {
-                let [source, uids] = eid.members(["source", "uids"]).unwrap_or_default();
-                if let Some(id_type) = eid_types.get(&source.text().to_ascii_lowercase()) {
-                    uids.for_each(|uid| offer(id_type.name(), uid.members(["id"]).map_or(uid, |[id]| id)));
+            eids.for_each(|eid| match eid.members(["source", "uids"]) {
+                Ok([source, uids]) => {
+                    let Some(id_type) = eid_types.get(&source.text().to_ascii_lowercase()) else { return };
+                    uids.for_each(|uid| match uid.members(["id"]) {
+                        Ok([id]) => offer(id_type.name(), id),
+                        Err(why) if uid.is_object() => fault = Some(why),
+                        Err(_) => offer(id_type.name(), uid),
+                    });
                 }
+                Err(why) if eid.is_object() => fault = Some(why),
+                Err(_) => {}
             });
         }
-        ids
+        fault.map_or(Ok(ids), |why| Err(format!("in eids, {why}")))
     }
 
     /// Its signals as 2.6 has them, and also as 2.5 has them if that differs. Each is filled in from the other.
     pub fn privacy(&self) -> (Privacy<'a>, Option<Privacy<'a>>) {
         let [coppa, gdpr, gpc, us_privacy, gpp, gpp_sid] = self.regs;
         let any_set = |values: [Json; 2]| values.into_iter().filter_map(is_set).max();
-        // Apple's App Tracking Transparency is 1 if it is restricted, and 2 if it is denied.
-        let lmt = is_set(self.lmt) == Some(true) || matches!(&*self.atts.text(), "1" | "2");
+        // Apple's App Tracking Transparency is 1 if it is restricted, and 2 if it is denied. 0 has not been asked, and 3 is allowed.
+        let lmt = is_set(self.lmt) == Some(true) || !matches!(&*self.atts.text(), "" | "0" | "3");
         let gdpr = any_set(gdpr).or_else(|| is_under_gdpr(self.country.text().trim()).then_some(true));
         let read = |preferred: usize| {
             let either = |values: [Json<'a>; 2]| match values[preferred].text() {
@@ -163,10 +171,11 @@ fn is_set(value: Json) -> Option<bool> {
 /// They come as a list of numbers or of texts, or as one text with commas. What cannot be read names an unknown section.
 fn section_ids(text: &str) -> Vec<u32> {
     let items = text.split(|c: char| "[],\"".contains(c) || c.is_whitespace()).filter(|item| !item.is_empty());
-    let id = |item: &str| if item == "-1" { NO_SECTION } else { item.parse().unwrap_or(UNKNOWN_SECTION) };
-    BTreeSet::from_iter(items.map(id).map(|id| if id == NO_SECTION { id } else { id.min(UNKNOWN_SECTION) }))
-        .into_iter()
-        .collect()
+    let id = |item: &str| match item {
+        "-1" => NO_SECTION,
+        _ => item.parse().map_or(UNKNOWN_SECTION, |id: u32| id.min(UNKNOWN_SECTION)),
+    };
+    BTreeSet::from_iter(items.map(id)).into_iter().collect()
 }
 
 fn ifa_type(name: &str) -> Option<&'static str> {
@@ -204,7 +213,7 @@ mod tests {
 
     fn ids(json: &str) -> String {
         let types = BTreeMap::from([("liveramp.com".into(), IdType::Other("ramp_id".into()))]);
-        let found = Bid::read(json).unwrap().ids(&types);
+        let found = Bid::read(json).unwrap().ids(&types).unwrap();
         Vec::from_iter(found.iter().map(|(id_type, value)| format!("{id_type}:{value}"))).join(" ")
     }
 
@@ -214,6 +223,7 @@ mod tests {
         for (user, expected) in [
             (r#""id": {}, "buyeruid": false, "eids": {}, "ext": """#.into(), ""),
             (r#""id": "a", "id": "a""#.into(), "cookie:a"),
+            (r#""eids": {"source": "liveramp.com", "uids": {"id": "a"}}"#.into(), "ramp_id:a"),
             (format!(r#""eids": [null, 1, {eid}], "ext": {{"eids": [{eid}]}}"#), "ramp_id:a"),
         ] {
             assert_eq!(ids(&format!(r#"{{"device": {{"geo": ""}}, "user": {{{user}}}}}"#)), expected);

@@ -33,10 +33,12 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Visits a list's items. Any other value has none.
-    pub fn for_each(self, visit: impl FnMut(Json<'a>)) {
+    /// Visits a list's items. Any other value is a list of itself.
+    pub fn for_each(self, mut visit: impl FnMut(Json<'a>)) {
         if self.0.starts_with('[') {
             _ = Deserializer::from_str(self.0).deserialize_seq(Items(visit));
+        } else {
+            visit(self);
         }
     }
 
@@ -46,6 +48,10 @@ impl<'a> Json<'a> {
             Some(inner) if inner.contains('\\') => serde_json::from_str(self.0).map_or(inner.into(), Cow::Owned),
             inner => inner.unwrap_or(self.0).into(),
         }
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0.starts_with('{')
     }
 
     pub fn is_text_or_number(self) -> bool {

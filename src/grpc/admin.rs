@@ -95,7 +95,7 @@ impl AdminService for Admin {
             return Err(Status::invalid_argument(format!("this call takes at most {MAX_ERASE_IDS} ids")));
         }
         let erase = move |node: &Node| {
-            let Erasure { keys, ids: erased, found, found_by_feed, ip_addresses, doubts } =
+            let Erasure { keys, ids: erased, found, found_by_feed, ip_addresses, doubts, .. } =
                 erasure(&node.serving().clone(), &ids);
             let doubtful =
                 doubts.into_iter().map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.into() });
@@ -105,7 +105,7 @@ impl AdminService for Admin {
                 time: now.to_string(),
                 caller: setup.policy.identify(token).name().into(),
                 found: found_by_feed,
-                gone_by: node.role().clears_by(now.day()).to_string(),
+                gone_by: node.clears_by(now.day()).to_string(),
                 ip_addresses,
             };
             Ok(EraseResponse {

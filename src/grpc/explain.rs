@@ -11,7 +11,7 @@ use super::proto::*;
 use super::reply::Reply;
 use super::requests::Requests;
 use super::wire::{Question, fields, malformed, signals, write_framed};
-use crate::answer::{Explained, Explanation, Export, Inquiry, Limit, Verdict};
+use crate::answer::{Explained, Explanation, Export, Hidden, Inquiry, Limit, Verdict};
 use crate::model::Id;
 use crate::node::Node;
 use crate::settings::TokenHash;
@@ -43,14 +43,15 @@ pub async fn serve(
 }
 
 pub fn export(node: &Node, ids: &[String]) -> Result<ExportResponse, Status> {
-    let Export { segments, is_erased, unavailable_feeds, version } = Export::of(node, ids)?;
+    let Export { segments, erased_ids, unavailable_feeds, lacks_history, version } = Export::of(node, ids)?;
     let segments = segments.into_iter().map(|(id_type, segment)| ExplainedSegment { id_type, ..segment.into() });
     Ok(ExportResponse {
         segments: segments.collect(),
         version,
         ignored: ignored(ids),
         unavailable_feeds,
-        erased: is_erased,
+        erased_ids: erased_ids.into_iter().map(|index| index as u32).collect(),
+        lacks_history,
     })
 }
 
@@ -87,6 +88,8 @@ fn explain(node: &Node, token: Option<TokenHash>, request: &[u8]) -> Result<Expl
 impl From<Explained> for ExplainedSegment {
     fn from(Explained { feed, segment_id, name, cpm_micros, expiry, hidden, delivery }: Explained) -> ExplainedSegment {
         let (served_through, expires) = (expiry.day_before().to_string(), expiry.to_string());
+        let [served_through, expires] =
+            [served_through, expires].map(|time| if hidden == Some(Hidden::Removed) { String::new() } else { time });
         let hidden = hidden.map(|why| why.to_string()).unwrap_or_default();
         ExplainedSegment {
             feed,

@@ -28,7 +28,7 @@ pub fn read_request(account: &str, body: &[u8], settings: &Settings, out: &mut V
     let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
     let bid = Bid::read(&text)?;
     write_text(out, wire::ACCOUNT as u8, account);
-    for (id_type, value) in bid.ids(&settings.openrtb.eids) {
+    for (id_type, value) in bid.ids(&settings.openrtb.eids)? {
         write_nested(out, wire::IDS as u8, |out| {
             [id_type, ":", &value].iter().for_each(|part| out.extend(part.bytes()))
         });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ingest::{Config, Loader, Refusal};
-use crate::model::{Day, Report};
+use crate::model::Report;
 use crate::replica::{Confirmation, FleetError, FleetStatus, Follower, Publisher};
 use crate::store::Store;
 
@@ -23,11 +23,9 @@ impl Role {
         if matches!(self, Role::Publishing(..)) { TIME_BETWEEN_PUBLISHED_WRITES } else { Duration::ZERO }
     }
 
-    /// The day by whose end no file has the listeners who opt out today. The next daily fold rewrites the files, and
-    /// the published ones then stay for the grace. An hour is allowed for the fold and for the scan that removes them.
-    pub fn clears_by(&self, today: Day) -> Day {
-        let grace_s = if let Role::Publishing(_, publisher) = self { publisher.grace().as_secs() } else { 0 };
-        today.plus(1).plus(((grace_s + 3600) / 86_400).try_into().unwrap_or(u16::MAX))
+    /// How long a replaced file stays where it is published.
+    pub(super) fn grace(&self) -> Duration {
+        if let Role::Publishing(_, publisher) = self { publisher.grace() } else { Duration::ZERO }
     }
 
     pub(super) fn store(&self) -> &Arc<Store> {

@@ -1,8 +1,8 @@
 //! A running server: its phase, its settings, and the changes that operators ask of it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::Guard;
@@ -14,7 +14,7 @@ use super::serving::{Current, Serving, Setup};
 use crate::access::Exposure;
 use crate::ingest::{Config, Loader, Refusal};
 use crate::metrics::Metrics;
-use crate::model::{Clock, Key, Report};
+use crate::model::{Clock, Day, Key, Report};
 use crate::replica::{FleetError, FleetStatus, Publisher};
 use crate::settings::SettingsError;
 use crate::store::{Log, Store, StoreError, Write, Wrote};
@@ -24,6 +24,8 @@ pub struct Node {
     pub metrics: Arc<Metrics>,
     /// Held from when an account's campaigns are read for a change until that is saved.
     pub editing_campaigns: Mutex<()>,
+    /// The wait between timed scans, once they have begun.
+    pub scan_interval: OnceLock<Duration>,
     role: Role,
     config_path: Option<PathBuf>,
     exposure: Exposure,
@@ -67,6 +69,7 @@ impl Node {
             settings_error: Mutex::default(),
             writing: Mutex::default(),
             editing_campaigns: Mutex::default(),
+            scan_interval: OnceLock::new(),
             has_started: AtomicBool::new(false),
             phase: watch::Sender::new(Phase::Starting),
         });
@@ -128,6 +131,15 @@ impl Node {
         let version = store.version().max(store.log().state().version());
         self.role.publish(Publisher::publish_log).map_err(|error| unpublished("erased", error))?;
         Ok(version)
+    }
+
+    /// The day by whose end no file has the listeners who opt out today. Tomorrow's first scan rewrites the files, and
+    /// the first scan after the grace removes the published ones. An hour is allowed for the work itself.
+    pub fn clears_by(&self, today: Day) -> Day {
+        let scan_s = self.scan_interval.get().map_or(0, Duration::as_secs);
+        let removal_s =
+            if matches!(self.role, Role::Publishing(..)) { self.role.grace().as_secs() + scan_s } else { 0 };
+        today.plus(1).plus(((scan_s + removal_s + 3600) / 86_400).try_into().unwrap_or(u16::MAX))
     }
 
     /// Makes these calls in order, and returns once they would survive the loss of this server's disk.

@@ -27,6 +27,8 @@ const ENTRY_BYTES: u64 = 16;
 #[derive(Debug, Default)]
 pub struct Erasure {
     pub keys: Vec<Key>,
+    /// The same by id, each with its index.
+    pub keys_by_id: Vec<(usize, Vec<Key>)>,
     /// How many ids could be read.
     pub ids: u64,
     /// How many of them some feed has an entry for.
@@ -63,8 +65,9 @@ impl Erasure {
             keys.iter().for_each(|key| owners.entry(*key).or_default().push(place));
         }
 
+        let keys_by_id = asked.iter().map(|asked| asked.index).zip(keys).collect();
         let (keys, mut are_found) = (owners.keys().copied().collect(), vec![false; asked.len()]);
-        let mut erasure = Erasure { keys, ids: asked.len() as u64, ..Erasure::default() };
+        let mut erasure = Erasure { keys, keys_by_id, ids: asked.len() as u64, ..Erasure::default() };
         for feed in feeds {
             let places = BTreeSet::from_iter(stored(&owners, feed).iter().flat_map(|key| &owners[key]));
             places.iter().for_each(|place| are_found[**place] = true);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::directory::{Account, Holdings};
 use super::served::ServedFeed;
 use crate::model::email::HASH_TYPE;
-use crate::model::{Day, Id, IdType, Key, Partner, Second, SegmentNo};
+use crate::model::{Day, Id, Key, Partner, Second, SegmentNo};
 use crate::store::{Dataset, EventsFeed, Memberships, OptOuts, Pack};
 use crate::system::Lines;
 
@@ -241,10 +241,10 @@ impl<'a> Lookups<'a> {
         self.prefetched = (probes.len(), end);
     }
 
-    /// Each dataset in which a listener is looked for: its feed's place, its id type, and the key.
-    pub fn probed(&self, listener: &Listener) -> impl Iterator<Item = (usize, &'a IdType, Key)> {
+    /// Each dataset in which a listener is looked for: with its feed's place and the key.
+    pub fn probed(&self, listener: &Listener) -> impl Iterator<Item = (usize, &'a Dataset, Key)> {
         let probes = self.probes[listener.probes.clone()].iter();
-        probes.filter_map(|probe| Some((probe.feed, &probe.dataset?.id_type, probe.key)))
+        probes.filter_map(|probe| Some((probe.feed, probe.dataset?, probe.key)))
     }
 
     /// Visits every segment that is stored for a listener, expired and opted-out ones too, with when it expires. A

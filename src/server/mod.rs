@@ -70,6 +70,7 @@ async fn serve(
     tracing::info!(grpc = %addresses.grpc, http = %addresses.http, "listening");
     bound(addresses)?;
 
+    node.scan_interval.get_or_init(|| timing.scan_interval);
     let (monitor, grpc_address) = (Monitor::new(node.clone()), grpc_listener.local_addr()?);
     let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
     let http = tokio::spawn(http::serve(monitor, http_listener, grpc_address));

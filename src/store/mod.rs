@@ -65,7 +65,7 @@ pub use opt_outs::{OptOutTable, OptOuts};
 pub use pack::{KeyRange, Pack, Residence};
 pub use pack_writer::range_bits;
 pub use part::Part;
-pub use past::Mention;
+pub use past::{Mention, Past};
 pub use paths::{EVENTS, MANIFEST, OPT_OUTS, feed_folder};
 pub use sorter::{Batch, BatchBuilder, Sorter};
 pub use state::{Annex, FeedState};

@@ -1,4 +1,4 @@
-//! What a dataset's history says of a few listeners: which deliveries gave them which segments.
+//! What a dataset's history says of one listener: which deliveries gave them which segments.
 
 use super::disk::read_file;
 use super::engine::Store;
@@ -7,39 +7,65 @@ use super::feed::Feed;
 use super::history::Run;
 use super::pack::Pack;
 use super::paths::feed_folder;
-use crate::model::{Day, IdType, Key, Op, SegmentNo};
+use crate::model::{Day, IdType, Key, Op, Order, SegmentNo};
 
-/// A segment that a file of history gives a listener, whether or not they still have it.
+/// One dataset's files of history, opened.
+pub struct Past<'a> {
+    packs: Vec<(Option<&'a Run>, Pack)>,
+    /// Some file is not on this server, or is not whole. A replica has few of them.
+    pub lacks_files: bool,
+}
+
+/// A segment that a file of history names for a listener, whether or not they have it now.
 pub struct Mention<'a> {
     /// `None` for the checkpoint, which does not record its deliveries.
     pub run: Option<&'a Run>,
     pub segment: SegmentNo,
     pub day: Day,
+    pub is_removal: bool,
 }
 
 impl Store {
-    /// The oldest come first. A file that this server lacks is passed over: a replica has no history.
-    ///
-    /// It reads only the pages that it needs, so no checksum is tested. It may wait for the disk.
-    pub fn mentions<'a>(&self, feed: &'a Feed, id_type: &IdType, keys: &[Key]) -> Vec<Mention<'a>> {
-        let (folder, mut found) = (self.data().join(feed_folder(feed.name())), vec![]);
-        let mut search = |run: Option<&'a Run>, file: &Stored| {
-            let bytes = read_file(&folder.join(&file.name)).ok().filter(|bytes| bytes.len() as u64 == file.bytes);
-            let Some(pack) = bytes.map(Pack::new) else { return };
-            for mut rest in keys.iter().filter_map(|key| pack.get(*key)) {
-                while let Some(head) = rest.head() {
-                    let group;
-                    (group, rest) = rest.split(head);
-                    if head.op != Op::Remove {
-                        group.for_each_dated(&mut vec![], |segment, day| found.push(Mention { run, segment, day }));
-                    }
-                }
-            }
+    /// Only the pages that are needed will be read, so no checksum is tested. It may wait for the disk.
+    pub fn past<'a>(&self, feed: &'a Feed, id_type: &IdType) -> Past<'a> {
+        let (folder, mut past) =
+            (self.data().join(feed_folder(feed.name())), Past { packs: vec![], lacks_files: false });
+        let mut open = |run: Option<&'a Run>, file: &Stored| match read_file(&folder.join(&file.name)) {
+            Ok(bytes) if bytes.len() as u64 == file.bytes => past.packs.push((run, Pack::new(bytes))),
+            _ => past.lacks_files = true,
         };
         if let Some(history) = feed.state.datasets.get(id_type) {
-            history.checkpoint.iter().for_each(|file| search(None, file));
-            history.runs.iter().for_each(|run| search(Some(run), &run.file));
+            history.checkpoint.iter().for_each(|file| open(None, file));
+            history.runs.iter().for_each(|run| open(Some(run), &run.file));
+        }
+        past
+    }
+}
+
+impl<'a> Past<'a> {
+    /// In the order of their deliveries.
+    pub fn mentions(&self, key: Key) -> Vec<Mention<'a>> {
+        let mut found = vec![];
+        for (run, mut rest) in self.packs.iter().filter_map(|(run, pack)| Some((*run, pack.get(key)?))) {
+            while let Some(head) = rest.head() {
+                let (group, is_removal) = (rest.split(head), head.op == Op::Remove);
+                group
+                    .0
+                    .for_each_dated(&mut vec![], |segment, day| found.push(Mention { run, segment, day, is_removal }));
+                rest = group.1;
+            }
         }
         found
+    }
+}
+
+impl<'a> Mention<'a> {
+    pub fn is_withdrawn(&self) -> bool {
+        self.run.is_some_and(|run| run.withdrawn)
+    }
+
+    /// Where it stands among the deliveries that give its segment. The segment is from the greatest.
+    pub fn as_source(&self) -> Option<(Day, Option<&'a Order>)> {
+        (!self.is_removal && !self.is_withdrawn()).then_some((self.day, self.run.map(|run| &run.order)))
     }
 }

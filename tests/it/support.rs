@@ -1,5 +1,6 @@
 //! What support and legal ask: why a listener did not get an ad, what is held on them, and when it goes.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
@@ -10,6 +11,8 @@ use serde_json::{Value, json};
 use crate::asking::{BOTH_FEEDS, SHOES, gaid, shoes};
 use crate::harness::*;
 
+const REPLACED: &str = "no longer the listener's, and kept only as history";
+const REMOVED: &str = "only its removal is kept";
 const MARKUP: &str = "<i>שלום</i> Café";
 
 /// Ann is in 1 by one file and in 2 and 3 by another, of which 3 is inactive. Bob is in 2, and both are in boots.
@@ -63,6 +66,7 @@ fn a_miss_is_explained_term_by_term_and_a_segment_by_its_delivery() {
     explain("both", &[&gaid(BOB)]).assert(0, &format!("does not match: the listener is not in {FEED}:1."));
     explain("new-buyers", &[ann]).assert(0, "does not match: the listener is in liveramp/shoes:boots.");
     explain("lapsed", &[ann]).assert(0, &format!("does not match: it is paused: it excludes {FEED}:404"));
+    explain("lapsed", &[&gaid(BOB)]).assert(0, "; it is also paused");
     explain("both", &[ann, "--lmt"]).assert(0, "restricted (lmt), and the campaign lacks match_anonymous");
     explain("both", &[]).assert(0, "no usable id");
     explain("mistyped", &[ann]).assert(1, "NOT_FOUND: the account has no campaign");
@@ -89,6 +93,11 @@ fn an_export_has_history_too_and_the_receipts_day_holds() {
     assert_eq!(export(&server, BOB)[1], "2 (its delivery is withdrawn) full.20270101.002");
     let replaced = "1 (no longer the listener's, and kept only as history) full.20270101.001";
     assert_eq!(export(&server, &CAT.to_uppercase()), ["visited () ", replaced]);
+    server.run(&["write", "events/site", &gaid(&uuid(1)), "--add", "visited", "--remove", "visited"]).assert(0, "");
+    assert_eq!(export(&server, &uuid(1)), ["visited (only its removal is kept) "]);
+    server.run(&["erase", "ip:192.0.2.1"]);
+    let mixed = server.run(&["export", &gaid(ANN), "ip:192.0.2.1"]);
+    assert!(!mixed.assert(0, "Id 1 has not opted out.\nId 2 has opted out.").stdout.contains("listener has opted out"));
     server.run(&["export", "gaid:nonsense"]).assert(1, "id 1 is ignored");
 
     let ids = [gaid(ANN), gaid(BOB), gaid(CAT), "ip:192.0.2.1".into()];
@@ -113,31 +122,50 @@ fn an_export_has_history_too_and_the_receipts_day_holds() {
 #[test]
 fn an_export_agrees_with_a_model_of_which_file_last_gave_each_segment() {
     let (site, mut random) = (Site::with_taxonomy(), Rng::with_seed(1));
-    let mut model = vec![std::collections::BTreeMap::<u8, (bool, String)>::new(); 20];
+    let mut model = vec![BTreeMap::<u8, (&str, &str)>::new(); 20];
     for name in ["full.20261230.001", "inc.20261230.001", "inc.20261231.001", "full.20270101.001", "inc.20270102.001"] {
         let mut rows = String::new();
         for listener in random.choose_multiple(0..model.len(), 12) {
             let sign = if name.starts_with("full") { "" } else { random.choice(["+", "-"]).unwrap() };
             let segments = random.choose_multiple(1..10, 3);
             rows += &format!("{sign}{}\t{},{},{}\n", uuid(listener), segments[0], segments[1], segments[2]);
-            for (segment, (is_held, _)) in &mut model[listener] {
-                *is_held &= sign == "+" || (sign == "-" && !segments.contains(segment));
+            for (segment, (hidden, _)) in model[listener].iter_mut().filter(|(_, (hidden, _))| hidden.is_empty()) {
+                *hidden = if sign == "+" || (sign == "-" && !segments.contains(segment)) { "" } else { REPLACED };
             }
-            model[listener]
-                .extend(segments.into_iter().filter(|_| sign != "-").map(|segment| (segment, (true, name.into()))));
+            for segment in segments {
+                if sign != "-" {
+                    model[listener].insert(segment, ("", name));
+                } else if model[listener].get(&segment).is_none_or(|(hidden, _)| *hidden == REMOVED) {
+                    model[listener].insert(segment, (REMOVED, name));
+                }
+            }
         }
         site.deliver(&triton(&format!("{name}.gaid")), rows);
     }
     let server = site.serve();
     for (listener, segments) in model.iter().enumerate() {
-        let describe = |(id, (is_held, name)): (&u8, &(bool, String))| {
-            format!(
-                "{id} ({}) {name}",
-                if *is_held { "" } else { "no longer the listener's, and kept only as history" }
-            )
-        };
+        let describe = |(id, (hidden, name)): (&u8, &(&str, &str))| format!("{id} ({hidden}) {name}");
         assert_eq!(export(&server, &uuid(listener)), Vec::from_iter(segments.iter().map(describe)));
     }
+}
+
+#[test]
+fn a_delivery_is_named_only_for_the_id_that_has_the_segment_and_lost_history_fails_an_export() {
+    let site = Site::with_taxonomy();
+    site.deliver(&triton("full.20261230.001.gaid"), format!("{ANN}\t1"));
+    site.deliver(&triton("full.20261231.001.cookie"), "c1\t1,2");
+    site.deliver(&triton("inc.20270101.001.cookie"), "-c1\t1");
+    let server = Server::start(site.command("serve").args(["--scan-interval", "30h"]), &site);
+    server.wait_ready();
+    let found = described(
+        &server.run(&["lookup", "--account", ACCOUNT, "--explain", "--json", &gaid(ANN), "cookie:c1"]).json(),
+    );
+    assert_eq!(found[0], "1 () full.20261230.001");
+    server.run(&["erase", "cookie:other"]).assert(0, "by the end of 2027-01-04");
+
+    let runs = files(&site.data()).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "run"));
+    runs.for_each(|run| std::fs::remove_file(run).unwrap());
+    server.run(&["export", "cookie:c1"]).assert(1, &format!("{FEED} is damaged"));
 }
 
 #[test]

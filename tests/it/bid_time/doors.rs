@@ -53,6 +53,7 @@ fn ask(server: &Server, account: &str, ifa: &str, privacy: &Privacy) -> String {
     let answer = post(server, "/segmentd.v1.LookupService/Match", request);
     assert_eq!(said(&answer, "/feeds/0/segmentIds/0", ["campaignId", "cpmMicros"]), by_grpc, "JSON");
 
+    let gpp_sid = Vec::from_iter(gpp_sid.iter().map(|id| id.cast_signed()));
     let device = json!({"ifa": ifa, "os": "Android", "lmt": u8::from(*lmt)});
     let regs = json!({"gpc": u8::from(*gpc).to_string(), "gdpr": gdpr.map(u8::from), "gpp": gpp, "gpp_sid": gpp_sid, "us_privacy": us_privacy});
     let mut newer = json!({"device": device, "user": {"consent": tcf}, "regs": regs});
@@ -226,6 +227,8 @@ fn a_bid_gives_all_of_its_ids_and_gets_fees_by_feed() {
         json!([{"feed": FEED, "cpm_micros": 1_400_000}, {"feed": "liveramp/shoes", "cpm_micros": 500_000}])
     );
 
+    let twice = r#"{"user": {"eids": [{"source": "liveramp.com", "uids": [{"id": "a", "id": "b"}]}]}}"#;
+    post(&server, BID, twice).assert(400, "in eids, id has two values");
     for (bid, cause) in [
         (json!({"device": {"geo": {"country": "DEU"}}}), "tcf_missing"),
         (json!({"device": {"geo": {"country": "DEU"}}, "regs": {"gdpr": 0}}), ""),
@@ -234,7 +237,8 @@ fn a_bid_gives_all_of_its_ids_and_gets_fees_by_feed() {
         (json!({"regs": {"gpp": GPP_BARS_SHARING, "gpp_sid": [-1]}}), ""),
         (json!({"regs": {"gpp": GPP_OF_TWO_STATES, "gpp_sid": "8,9"}}), "gpp"),
         (json!({"device": {"lmt": "maybe"}}), "lmt"),
-        (json!({"device": {"lmt": 0, "ext": {"atts": 2}}}), "lmt"),
+        (json!({"device": {"lmt": 0, "ext": {"atts": 2.0}}}), "lmt"),
+        (json!({"regs": {"gpp": GPP_BARS_SHARING, "gpp_sid": [u32::MAX]}}), "unreadable_gpp"),
     ] {
         assert_eq!(post(&server, BID, &bid).body["restricted"], cause, "{bid}");
     }

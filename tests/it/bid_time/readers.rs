@@ -24,10 +24,11 @@ pub fn read_as_each(bytes: &[u8]) {
         assert!(gpp::for_each_section(text, |id, part| assert!(allows(id, part))).is_some());
     }
 
-    let is_json = serde_json::from_slice::<IgnoredAny>(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).is_ok();
+    let json = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+    let is_json = json.trim_ascii().is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok();
     if let Ok(bid) = Bid::read(&String::from_utf8_lossy(bytes)) {
         let eid_types = BTreeMap::from([("liveramp.com".into(), IdType::Cookie)]);
-        assert!(bid.ids(&eid_types).iter().all(|(id_type, value)| !id_type.is_empty() && !value.is_empty()));
+        assert!(bid.ids(&eid_types).iter().flatten().all(|(id_type, value)| !id_type.is_empty() && !value.is_empty()));
         let (first, second) = bid.privacy();
         assert!(second.is_none_or(|second| (second.lmt, second.coppa) == (first.lmt, first.coppa)));
     }
@@ -36,7 +37,7 @@ pub fn read_as_each(bytes: &[u8]) {
         Call::of(path).unwrap().read_request(bytes, &mut protobuf).ok().map(|()| protobuf)
     };
     if let Some(protobuf) = turned("/segmentd.v1.LookupService/Match") {
-        assert!((is_json || text.is_empty()) && MatchRequest::decode(&protobuf[..]).is_ok());
+        assert!(is_json && MatchRequest::decode(&protobuf[..]).is_ok());
     }
     assert!(turned("/segmentd.v1.WriteService/Write").is_none_or(|bytes| WriteRequest::decode(&bytes[..]).is_ok()));
 }

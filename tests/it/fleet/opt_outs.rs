@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::Resource;
+use rustix::process::{Resource, Signal};
 
 use super::rig::*;
 use crate::asking::{assert_fails, gaid, is_serving, rows};
@@ -49,10 +49,13 @@ fn a_replica_that_is_behind_the_oldest_chunk_fetches_the_table_of_opt_outs() {
         loader.reload().code == 0 && files(&fleet.site.path("out/chunks")).len() == 1
     });
 
+    // Its first scan may be still to come, and would send the spoiled tables again.
+    loader.signal(Signal::STOP);
     with_ending(&fleet.site.path("out/feeds"), "table").iter().for_each(|table| flip_a_bit(table, 20));
     let replica = fleet.replica("replica");
     assert_eq!([replica.segments(ANN), replica.segments(BOB)], ["1,2", ""]);
     wait_error(&replica, "is damaged");
+    loader.signal(Signal::CONT);
     erase(&loader, ANN);
     wait_erased(&replica, ANN);
 }
