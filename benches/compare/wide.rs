@@ -113,7 +113,7 @@ pub async fn run(options: &Options, args: &Args, cores: &Cores) -> Result<(Strin
     }
     let mut text = table.to_string();
     let command = |name| Some(format!("\n`segmentd {name}`: {} ms", rounded(samples.median(COMMAND, name)?)));
-    text.extend(["check", "status", "lookup"].into_iter().filter_map(command));
+    text.extend(["check", "status", "lookup", "export"].into_iter().filter_map(command));
     Ok((text, json!({ "samples": samples })))
 }
 
