@@ -382,3 +382,15 @@ fn damaged_pieces_of_a_state_are_replaced_at_the_next_commit_on_both_sides() {
     wait_until("the replica follows", || replica.segments(&uuid(7)) == "1,2");
     run(segmentd().args(["verify", "--data"]).arg(fleet.site.data())).assert(0, "all whole");
 }
+
+#[test]
+fn a_replica_sends_an_operator_to_the_loader() {
+    let (fleet, held) = (Fleet::in_folder(), triton("full.20270102.001.idfa"));
+    fleet.site.deliver(&held, format!("{ANN}\t1\nno\t1\nnor\t1"));
+    let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
+    loader.run(&["export", &gaid(ANN)]).assert(0, "served");
+    replica.run(&["export", &gaid(ANN)]).assert(1, "served").assert(1, "Ask the loader");
+    let refused = replica.run(&["erase", &gaid(ANN)]);
+    assert!(!refused.assert(1, "read-only replica").stderr.contains("safe to run again"));
+    assert!(replica.get("/", &[]).1.contains(&format!("run on the loader: segmentd release {held}")));
+}
