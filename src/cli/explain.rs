@@ -48,8 +48,8 @@ impl Export {
 
 /// Says on stderr which ids the server will pass over, and why.
 pub fn warn_of_ignored(ids: &[String]) {
-    for (number, cause) in (1..).zip(ids).filter_map(|(number, id)| Some((number, Id::parse(id.as_bytes()).err()?))) {
-        eprintln!("id {number} is ignored: {cause}");
+    for (index, cause) in Id::unreadable(ids) {
+        eprintln!("id {} is ignored: {cause}", index + 1);
     }
 }
 

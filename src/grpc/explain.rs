@@ -57,8 +57,7 @@ pub fn export(node: &Node, ids: &[String]) -> Result<ExportResponse, Status> {
 
 /// Those of a request's ids that cannot be read, with why.
 pub fn ignored(ids: &[impl AsRef<[u8]>]) -> Vec<IgnoredId> {
-    let causes = ids.iter().zip(0..).filter_map(|(id, index)| Some((index, Id::parse(id.as_ref()).err()?)));
-    causes.map(|(index, cause)| IgnoredId { index, cause: cause.to_string() }).collect()
+    Id::unreadable(ids).map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.to_string() }).collect()
 }
 
 fn explain(node: &Node, token: Option<TokenHash>, request: &[u8]) -> Result<ExplainResponse, Status> {

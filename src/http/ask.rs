@@ -79,8 +79,8 @@ pub async fn listener(
 ) -> Result<Response, Response> {
     let page = tokio::task::spawn_blocking(move || {
         let ids = Vec::from_iter(asked.ids.split(char::is_whitespace).filter(|id| !id.is_empty()).map(str::as_bytes));
-        let causes = (1..).zip(&ids).filter_map(|(number, id)| Some((number, Id::parse(id).err()?)));
-        let ignored = causes.take(3).map(|(number, cause)| format!("Id {number} is ignored: {cause}.")).collect();
+        let causes = Id::unreadable(&ids).take(3);
+        let ignored = causes.map(|(index, cause)| format!("Id {} is ignored: {cause}.", index + 1)).collect();
         let (account, campaign_id, signals) = (asked.account.trim(), asked.campaign.trim(), &[signals(&asked.consent)]);
         let answer = Inquiry { token, account, ids: &ids, signals, campaign_id }.explain(monitor.node());
         ListenerPage { asked, ignored, answer: Some(answer.map_err(|why| why.to_string())) }.render()

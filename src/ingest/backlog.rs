@@ -11,7 +11,6 @@ use super::row::{ARCHIVED, Row, State};
 use crate::formats::layout::Content;
 use crate::model::{Day, DeliveryState, IdType, shell_word};
 use crate::settings::Full;
-use crate::store::Folded;
 
 /// Up to this many files that cannot matter are read all the same, so that the report on a sample or a misdated file
 /// says what is in it.
@@ -46,11 +45,7 @@ impl Load<'_> {
         for unit in units {
             let day = unit[0].order().day;
             if day > last_day && self.handled.len() > last_handled {
-                let folded = match self.spread_floors() {
-                    Ok(()) => self.draft.fold_backlog(fold_before.min(day)),
-                    Err(error) => Folded { orders: vec![], errors: vec![error] },
-                };
-                if !self.record_fold(folded) {
+                if !self.fold(|draft| draft.fold_backlog(fold_before.min(day))) {
                     fold_before = Day::default();
                 }
                 last_handled = self.handled.len();

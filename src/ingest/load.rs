@@ -121,8 +121,12 @@ impl<'a> Load<'a> {
         self.ledger_mut().rows.insert(arrival.path().to_owned(), row);
     }
 
-    /// Marks the deliveries that a fold made final, and returns whether all of it worked.
-    pub fn record_fold(&mut self, Folded { orders, errors }: Folded) -> bool {
+    /// Spreads floors, runs a fold and marks the deliveries that it made final. It returns whether all of that worked.
+    pub fn fold(&mut self, fold: impl FnOnce(&mut Draft) -> Folded) -> bool {
+        let Folded { orders, errors } = match self.spread_floors() {
+            Ok(()) => fold(&mut self.draft),
+            Err(error) => Folded { orders: vec![], errors: vec![error] },
+        };
         for order in orders {
             if let Some(Row { state: State::Applied { is_final, .. }, .. }) =
                 self.ledger_mut().rows.get_mut(&order.path)

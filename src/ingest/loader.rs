@@ -16,7 +16,7 @@ use super::load::{Load, policy};
 use super::rebuild::Refusal;
 use crate::bucket::Bucket;
 use crate::model::{Delivery, DeliveryState, Report};
-use crate::store::{Folded, Store};
+use crate::store::Store;
 use crate::system;
 
 /// How many feeds load at once. Each uses all cores; the others fill its waits for the inbox and the disk.
@@ -239,13 +239,7 @@ impl Loader {
             let occasion = if may_be_mended { Occasion::Departure } else { Occasion::Scan };
             (load.is_listing_whole || !unit.iter().any(is_shadow)).then_some(occasion)
         });
-        let is_folded = is_daily && {
-            let folded = match load.spread_floors() {
-                Ok(()) => load.draft.fold_daily(),
-                Err(error) => Folded { orders: vec![], errors: vec![error] },
-            };
-            load.record_fold(folded)
-        };
+        let is_folded = is_daily && load.fold(|draft| draft.fold_daily());
         let (report, committed) = load.finish();
         (report, is_folded && committed)
     }

@@ -110,6 +110,11 @@ impl Id {
         Id::new(id_type, value)
     }
 
+    /// The index of each of these that [`Id::parse`] refuses, with why.
+    pub fn unreadable(texts: &[impl AsRef<[u8]>]) -> impl Iterator<Item = (usize, IdError)> {
+        texts.iter().enumerate().filter_map(|(index, text)| Some((index, Id::parse(text.as_ref()).err()?)))
+    }
+
     /// An address of the type `email` becomes an `email_sha256`. The value has no spaces around it.
     #[inline(always)]
     pub fn new(id_type: IdType, value: &[u8]) -> Result<Id, IdError> {

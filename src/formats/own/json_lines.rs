@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use super::plan::{Naming, Plan, Role, Source};
 use super::rows::{Context, Record, RowReader};
 use crate::formats::cells::lines;
+use crate::formats::json_members::Text;
 use crate::formats::text::TextError;
 use crate::model::{Cause, Kind};
 
@@ -27,9 +28,6 @@ pub struct JsonLines {
 }
 
 struct Object<'a>(Vec<(Text<'a>, &'a RawValue)>);
-
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl JsonLines {
     /// A text with only empty lines has no layout.
