@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
@@ -20,10 +20,11 @@ use crate::settings::TokenHash;
 use crate::store::OptOuts;
 use crate::system::{cores, lower_priority};
 
+/// The process's turns for sampled counts and for exact ones, apart so that a quick count never waits for a long one.
+static TURNS: LazyLock<[Semaphore; 2]> = LazyLock::new(|| [(); 2].map(|()| Semaphore::new(cores().div_ceil(2))));
+
 pub struct Audiences {
     node: Arc<Node>,
-    /// Turns for sampled counts and for exact ones, apart so that a quick count never waits for a long one.
-    turns: [Arc<Semaphore>; 2],
 }
 
 /// What a count holds on to. It is one account's part of a view, so that others' replaced tables are free to go.
@@ -56,7 +57,7 @@ pub struct Listing<T> {
 
 impl Audiences {
     pub fn new(node: Arc<Node>) -> Audiences {
-        Audiences { node, turns: [(); 2].map(|()| Arc::new(Semaphore::new(cores().div_ceil(2)))) }
+        Audiences { node }
     }
 
     pub async fn reach(
@@ -89,7 +90,7 @@ impl Audiences {
     ) -> Result<A, Unanswered> {
         // Checked before the wait too, so that a refusal is quick.
         Round::new(&self.node.serving(), &self.node.clock, 0).account_in_full(token, &account)?;
-        let turn = self.turns[usize::from(exact)].clone().acquire_owned().await;
+        let turn = TURNS[usize::from(exact)].acquire().await;
         let (node, (sender, receiver)) = (self.node.clone(), oneshot::channel());
         // A thread cannot raise its priority again, so none is borrowed from the runtime's pool.
         let thread = std::thread::Builder::new().name("audience".into()).spawn(move || {
@@ -104,8 +105,8 @@ impl Audiences {
             let answer = Scope::new(&node, token, &account).and_then(|scope| work(&scope, budget));
             let _ = sender.send(answer);
         });
-        thread.map_err(|error| Unanswered::Uncounted(format!("cannot start a thread: {error}")))?;
-        receiver.await.map_err(|_| Unanswered::Uncounted("its thread failed".into()))?
+        thread.map_err(|error| Unanswered::NoThread(error.to_string()))?;
+        receiver.await.map_err(|_| Unanswered::Uncounted)?
     }
 }
 
@@ -180,22 +181,36 @@ mod tests {
     use crate::model::{Clock, Environment};
     use crate::store::{Policy, Store, Tuning};
 
-    #[tokio::test]
-    async fn a_count_lets_another_accounts_replaced_feed_go() {
-        const OTHER: &str = "triton/Acme/2";
-        fn commit(store: &Store, feed: &str, ttl_days: u16) {
-            let mut draft = store.edit(feed, Policy { ttl_days, history_days: 1, order_matters: false });
-            draft.put(&Default::default(), Default::default());
-            draft.commit().unwrap();
-        }
-        let data = tempfile::tempdir().unwrap();
-        let store = Store::open(data.path(), Environment::default(), Clock::default(), Tuning::default()).unwrap();
+    const OTHER: &str = "triton/Acme/2";
+
+    fn commit(store: &Store, feed: &str, ttl_days: u16) {
+        let mut draft = store.edit(feed, Policy { ttl_days, history_days: 1, order_matters: false });
+        draft.put(&Default::default(), Default::default());
+        draft.commit().unwrap();
+    }
+
+    fn node_of_two_accounts(data: &std::path::Path) -> Arc<Node> {
+        let store = Store::open(data, Environment::default(), Clock::default(), Tuning::default()).unwrap();
         ["triton/Acme/1", OTHER].iter().for_each(|feed| commit(&store, feed, 35));
         let loader = Loader::new(Arc::new(store), vec![], Default::default());
         let setup = Setup::new(Config::default(), Exposure::default()).unwrap();
         let node = Node::new(loader, setup, None, Exposure::default());
         node.scan();
+        node
+    }
 
+    #[tokio::test]
+    async fn a_count_takes_one_of_the_turns_that_the_page_and_grpc_share() {
+        let data = tempfile::tempdir().unwrap();
+        let audiences = Audiences::new(node_of_two_accounts(data.path()));
+        let left = audiences.scan(None, "1".into(), false, |_, _| Ok(TURNS[0].available_permits())).await;
+        assert_eq!(left, Ok(cores().div_ceil(2) - 1));
+    }
+
+    #[tokio::test]
+    async fn a_count_lets_another_accounts_replaced_feed_go() {
+        let data = tempfile::tempdir().unwrap();
+        let node = node_of_two_accounts(data.path());
         let store = node.store().clone();
         let replace = move |_: &Scope, _: Budget| {
             let old = Arc::downgrade(&store.view().feeds[OTHER]);

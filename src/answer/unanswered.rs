@@ -20,8 +20,10 @@ pub enum Unanswered {
     NoCampaign,
     #[error("the caller has gone")]
     GivenUp,
-    #[error("the count could not be made: {0}")]
-    Uncounted(String),
+    #[error("cannot start a thread: {0}")]
+    NoThread(String),
+    #[error("the count failed")]
+    Uncounted,
     #[error("this call takes at most {} {}", .0.most, .0.what)]
     TooMany(Limit),
     #[error("{0}")]

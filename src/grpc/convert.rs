@@ -58,11 +58,11 @@ impl From<Unanswered> for Status {
             Unanswered::Loading | Unanswered::Unconfirmed => Code::Unavailable,
             Unanswered::NoAccount | Unanswered::NoCampaign => Code::NotFound,
             Unanswered::GivenUp => Code::Cancelled,
-            Unanswered::Uncounted(_) => Code::Internal,
+            Unanswered::Uncounted => Code::Internal,
             Unanswered::Unwritten(refusal) => return refusal.into(),
             Unanswered::Refused(Refused::Damaged(_)) => Code::Unavailable,
             Unanswered::Refused(_) => Code::FailedPrecondition,
-            Unanswered::Busy => Code::ResourceExhausted,
+            Unanswered::Busy | Unanswered::NoThread(_) => Code::ResourceExhausted,
             Unanswered::TooMany(_) | Unanswered::Invalid(_) => Code::InvalidArgument,
             Unanswered::DamagedCampaigns(_) => Code::DataLoss,
         };
@@ -101,4 +101,15 @@ impl From<proto::Finding> for Finding {
 
 fn state_number(state: DeliveryState) -> i32 {
     proto::DeliveryState::from_str_name(&format!("DELIVERY_STATE_{}", state.name())).unwrap_or_default().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_that_gets_no_thread_may_be_tried_again_unlike_one_that_fails() {
+        assert_eq!(Status::from(Unanswered::NoThread("none left".into())).code(), Code::ResourceExhausted);
+        assert_eq!(Status::from(Unanswered::Uncounted).code(), Code::Internal);
+    }
 }
