@@ -17,6 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "CampaignVerdict",
         "TermValue",
         "EraseReceipt",
+        "AuditRecord",
         "MatchResponse",
         "CampaignMatch",
         "FeedFee",

@@ -96,7 +96,11 @@ async fn puts(figures: &mut Figures, server: &Server, workload: &Workload) -> Re
         let started = Instant::now();
         for campaign in all[..count].iter().cycle().take(PUTS as usize) {
             let campaigns = vec![campaign.clone().into()];
-            let put = admin.put_campaigns(proto::PutCampaignsRequest { account: Feed::triton().owner(), campaigns });
+            let put = admin.put_campaigns(proto::PutCampaignsRequest {
+                account: Feed::triton().owner(),
+                campaigns,
+                ..Default::default()
+            });
             ensure!(put.await?.get_ref().count as usize == count, "a put changed the number of campaigns");
         }
         figures.add(&format!("Putting one of {count}, mean ms"), (started.elapsed() / PUTS).as_secs_f64() * 1e3);

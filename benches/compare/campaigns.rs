@@ -103,7 +103,7 @@ fn in_process(figures: &mut Figures, name: &str, workload: &Workload, campaigns:
 
 pub async fn set_campaigns(server: &Server, campaigns: &[Campaign]) -> Result<()> {
     let campaigns = campaigns.iter().cloned().map(proto::Campaign::from).collect();
-    let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns };
+    let request = SetCampaignsRequest { account: Feed::triton().owner(), campaigns, ..Default::default() };
     let set = AdminServiceClient::new(server.target.channel().await?).set_campaigns(request).await?.into_inner();
     ensure!(set.hindered == 0, "some campaigns name segments that are not served");
     Ok(())

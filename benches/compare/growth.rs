@@ -143,7 +143,7 @@ impl Bench<'_> {
 
         let withdraw_one = async |nth| {
             let path = deliveries[nth as usize].path.clone();
-            let report = admin.withdraw(WithdrawRequest { path }).await?.into_inner().deliveries;
+            let report = admin.withdraw(WithdrawRequest { path, ..Default::default() }).await?.into_inner().deliveries;
             ensure!(report.iter().any(|delivery| delivery.state() == DeliveryState::Withdrawn), "kept: {report:?}");
             Ok(())
         };
@@ -210,7 +210,7 @@ impl Bench<'_> {
         self.figures.add(&format!("{name}: a first start, peak disk in tables"), peak_bytes / table_bytes);
         self.figures.add(&format!("{name}: a first start, s"), seconds);
 
-        let request = RebuildRequest { feed: Feed::triton().to_string(), force: false };
+        let request = RebuildRequest { feed: Feed::triton().to_string(), force: false, ..Default::default() };
         let rebuild = async { Ok(server.admin().await?.rebuild(request).await?) };
         let (_, seconds, peak_bytes) = watch_disk(&site, rebuild).await?;
         grpc_load::check(&server, &truth, [0, listeners - 1].into_iter()).await?;

@@ -188,7 +188,7 @@ pub fn bound_address(process: &mut Process) -> Result<String> {
 /// Opts listeners out with one call, which must take every id.
 pub async fn erase(mut admin: Admin, ids: Vec<String>) -> Result<()> {
     let count = ids.len() as u64;
-    let erased = admin.erase(EraseRequest { ids }).await?.into_inner().erased;
+    let erased = admin.erase(EraseRequest { ids, ..Default::default() }).await?.into_inner().erased;
     ensure!(erased == count, "{erased} ids were erased, and not {count}");
     Ok(())
 }

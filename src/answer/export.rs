@@ -1,13 +1,14 @@
 //! All that this server holds on a listener, in every feed, whether or not any account sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::explained::{Explained, Hidden};
 use super::unanswered::{Limit, Unanswered};
 use crate::ingest::Ledger;
 use crate::model::{Key, Second, SegmentNo};
 use crate::node::{Node, Serving};
-use crate::query::erasure::Erasure;
+use crate::query::erasure::{Erasure, TypesInUse};
 use crate::store::{Dataset, Extent, Feed, Memberships, Mention, Past, Timed};
 
 #[derive(Default)]
@@ -32,13 +33,22 @@ struct Holding {
     delivery: String,
 }
 
-/// What an erase of these ids would opt out. A held delivery may be released later, so its id type counts as one that a
-/// feed has.
+/// What an erase of these ids would opt out, and what it finds.
 pub fn erasure(serving: &Serving, ids: &[String]) -> Erasure {
     let feeds = Vec::from_iter(serving.directory.feeds().cloned());
+    Erasure::of(ids, &feeds, &types_in_use(serving, &feeds))
+}
+
+/// The index of each of these ids that can be read, with the keys that an erase of it would opt out.
+pub fn listener_keys(serving: &Serving, ids: &[String]) -> Vec<(usize, Vec<Key>)> {
+    types_in_use(serving, &Vec::from_iter(serving.directory.feeds().cloned())).keys_by_id(ids)
+}
+
+/// A held delivery may be released later, so its id type counts as one that a feed has.
+fn types_in_use<'a>(serving: &'a Serving, feeds: &[Arc<Feed>]) -> TypesInUse<'a> {
     let ledgers = Vec::from_iter(feeds.iter().map(|feed| Ledger::of(feed)));
     let delivered = ledgers.iter().flat_map(|ledger| ledger.other_id_types()).cloned().collect();
-    Erasure::of(ids, &feeds, &delivered, &serving.setup.config.settings)
+    TypesInUse::new(feeds, delivered, &serving.setup.config.settings)
 }
 
 impl Export {
@@ -60,7 +70,8 @@ impl Export {
     }
 
     fn search(node: &Node, serving: &Serving, ids: &[String]) -> Export {
-        let (Erasure { keys, keys_by_id, .. }, now) = (erasure(serving, ids), node.clock.now());
+        let (keys_by_id, now) = (listener_keys(serving, ids), node.clock.now());
+        let keys = BTreeSet::from_iter(keys_by_id.iter().flat_map(|(_, keys)| keys).copied());
         let is_erased = |key: &Key| serving.directory.log.opt_outs.contains(*key);
         let erased_ids = keys_by_id.iter().filter(|(_, keys)| keys.iter().any(is_erased)).map(|(at, _)| *at).collect();
         let lacks_history = Extent::of(node.store().data()) == Extent::Served;
@@ -81,7 +92,9 @@ impl Export {
                 keys.iter().for_each(|key| add(dataset.id_type.name(), key, in_files(feed, dataset, &past, *key)));
             }
             keys.iter().for_each(|key| add("", key, in_events(feed, *key)));
-            export.unavailable_feeds.extend(is_damaged.then(|| feed.name().to_owned()));
+            if is_damaged {
+                export.unavailable_feeds.push(feed.name().to_owned());
+            }
         }
         export
             .segments
@@ -121,7 +134,9 @@ fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<Holdin
 
 fn in_events(feed: &Feed, key: Key) -> Vec<Holding> {
     let mut memberships = Memberships::default();
-    feed.events.iter().for_each(|events| events.read(key, &mut memberships));
+    if let Some(events) = &feed.events {
+        events.read(key, &mut memberships);
+    }
     memberships.keep_below(feed.catalog.ids.count());
     let holding = |timed: &Timed| {
         let past = timed.is_removal().then_some(Hidden::Removed);

@@ -260,6 +260,9 @@ impl<'a> Round<'a> {
     /// The token is checked first, so that a caller cannot learn which other accounts exist.
     fn open(&self, token: Option<TokenHash>, name: &str, need: Need) -> Result<Account<'a>, Unanswered> {
         admit(self.serving, token, need)?;
+        if !self.serving.accounts.has(name) {
+            return Err(Unanswered::OtherReplicas);
+        }
         if !self.serving.ready {
             return Err(Unanswered::Loading);
         }

@@ -16,6 +16,8 @@ pub enum Unanswered {
     Unconfirmed,
     #[error("the account sees no feed: it owns none that has been loaded, and has no contract for one")]
     NoAccount,
+    #[error("this replica serves only the accounts that its --accounts names, and this is not one; ask another")]
+    OtherReplicas,
     #[error("the account has no campaign of that id")]
     NoCampaign,
     #[error("the caller has gone")]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::explain::{damaged_feeds, verdict, warn_of_ignored};
 use super::lookup::{Signals, restriction, segment_lines};
-use super::options::ForAccount;
+use super::options::{ForAccount, Reason};
 use super::output::{counted, exit, table};
 use crate::grpc::MAX_ADMIN_REQUEST_BYTES;
 use crate::grpc::proto::*;
@@ -25,6 +25,8 @@ pub enum Campaigns {
         /// JSON like [{"id": "c1", "target": "FEED:1 AND NOT FEED:2"}], or - for stdin
         file: PathBuf,
         #[command(flatten)]
+        why: Reason,
+        #[command(flatten)]
         asking: ForAccount,
     },
     /// Add campaigns, or replace those of the same ids, and leave the rest
@@ -32,12 +34,16 @@ pub enum Campaigns {
         /// JSON as for `set`, or - for stdin
         file: PathBuf,
         #[command(flatten)]
+        why: Reason,
+        #[command(flatten)]
         asking: ForAccount,
     },
     /// Remove some campaigns, and leave the rest
     Delete {
         #[arg(value_name = "CAMPAIGN_ID", required = true)]
         ids: Vec<String>,
+        #[command(flatten)]
+        why: Reason,
         #[command(flatten)]
         asking: ForAccount,
     },
@@ -68,9 +74,9 @@ pub struct Match {
 impl Campaigns {
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Campaigns::Set { file, asking } => set(&file, asking),
-            Campaigns::Put { file, asking } => put(&file, asking),
-            Campaigns::Delete { ids, asking } => return delete(ids, asking),
+            Campaigns::Set { file, why, asking } => set(&file, why, asking),
+            Campaigns::Put { file, why, asking } => put(&file, why, asking),
+            Campaigns::Delete { ids, why, asking } => return delete(ids, why, asking),
             Campaigns::List(asking) => list(asking),
         }
         .map(|()| ExitCode::SUCCESS)
@@ -111,8 +117,8 @@ impl Match {
     }
 }
 
-fn set(file: &Path, ForAccount { account, output, target }: ForAccount) -> Result<()> {
-    let (request, client) = (read_request(file, account)?, target.connect()?);
+fn set(file: &Path, why: Reason, ForAccount { account, output, target }: ForAccount) -> Result<()> {
+    let (request, client) = (read_request(file, account, why)?, target.connect()?);
     let answer = client.wait(client.admin().set_campaigns(client.request(request)))?;
     output.print(&answer, |SetCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
         let summary = format!("The account has {}, {paused} paused.", counted((*count).into(), "campaign"));
@@ -120,21 +126,32 @@ fn set(file: &Path, ForAccount { account, output, target }: ForAccount) -> Resul
     })
 }
 
-fn put(file: &Path, ForAccount { account, output, target }: ForAccount) -> Result<()> {
-    let (SetCampaignsRequest { account, campaigns }, client) = (read_request(file, account)?, target.connect()?);
+fn put(file: &Path, why: Reason, ForAccount { account, output, target }: ForAccount) -> Result<()> {
+    let (SetCampaignsRequest { account, campaigns, reason }, client) =
+        (read_request(file, account, why)?, target.connect()?);
     let put = counted(campaigns.len() as u64, "campaign");
-    let answer =
-        client.wait(client.admin().put_campaigns(client.request(PutCampaignsRequest { account, campaigns })))?;
+    let answer = client.wait(client.admin().put_campaigns(client.request(PutCampaignsRequest {
+        account,
+        campaigns,
+        reason,
+    })))?;
     output.print(&answer, |PutCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
         with_hindered(format!("Put {put}, {paused} paused. The account has {count}."), *hindered, first_hindered)
     })
 }
 
 /// An id that no campaign has may be a slip that leaves one running, so it fails the command.
-fn delete(ids: Vec<String>, ForAccount { account, output, target }: ForAccount) -> Result<ExitCode> {
+fn delete(
+    ids: Vec<String>,
+    Reason { reason }: Reason,
+    ForAccount { account, output, target }: ForAccount,
+) -> Result<ExitCode> {
     let client = target.connect()?;
-    let answer =
-        client.wait(client.admin().delete_campaigns(client.request(DeleteCampaignsRequest { account, ids })))?;
+    let answer = client.wait(client.admin().delete_campaigns(client.request(DeleteCampaignsRequest {
+        account,
+        ids,
+        reason,
+    })))?;
     output.print(&answer, |DeleteCampaignsResponse { count, deleted, unknown_ids, .. }| {
         let summary = format!("Deleted {}. The account has {count}.", counted((*deleted).into(), "campaign"));
         [summary].into_iter().chain(unknown_ids.iter().map(|id| format!("It has no campaign {id}."))).collect()
@@ -142,12 +159,13 @@ fn delete(ids: Vec<String>, ForAccount { account, output, target }: ForAccount) 
     Ok(exit(!answer.unknown_ids.is_empty()))
 }
 
-fn read_request(file: &Path, account: String) -> Result<SetCampaignsRequest> {
+fn read_request(file: &Path, account: String, Reason { reason }: Reason) -> Result<SetCampaignsRequest> {
     let read = || -> Result<_> {
         Ok(if file == "-" { read_campaigns(std::io::stdin())? } else { read_campaigns(File::open(file)?)? })
     };
     let campaigns = read().with_context(|| format!("cannot read {}", file.display()))?;
-    let request = SetCampaignsRequest { account, campaigns: campaigns.into_iter().map(Campaign::from).collect() };
+    let request =
+        SetCampaignsRequest { account, campaigns: campaigns.into_iter().map(Campaign::from).collect(), reason };
     ensure!(
         prost::Message::encoded_len(&request) <= MAX_ADMIN_REQUEST_BYTES,
         "an account's campaigns may take at most {} MiB",

@@ -1,12 +1,14 @@
 //! The command line: a file for each command. Results go to stdout; logs and progress go to stderr.
 
 mod audiences;
+mod audit;
 mod campaigns;
 mod check;
 mod demo;
 mod erase;
 mod explain;
 pub mod generate;
+mod id_list;
 mod load;
 pub mod loadtest;
 mod logging;
@@ -18,6 +20,7 @@ mod report;
 mod serve;
 mod status;
 mod token;
+mod unerase;
 mod verify;
 mod write;
 
@@ -81,10 +84,14 @@ enum Command {
     Rebuild(operate::Rebuild),
     /// Withdraw a whole feed, or one of its id types, and delete that data
     Drop(operate::DropFeed),
-    /// Opt listeners out for good
+    /// Opt listeners out, and delete what is held on them
     Erase(erase::Args),
+    /// Lift opt-outs that were sent by mistake
+    Unerase(unerase::Args),
     /// Show all that a server holds on a listener
     Export(explain::Export),
+    /// List who made which admin change, when and why
+    Audit(audit::Args),
     /// Check every stored file of a data folder
     Verify(verify::Args),
     /// Make a token for a client, and the settings that let it in
@@ -130,6 +137,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Rebuild(args) => args.run(),
         Command::Drop(args) => args.run(),
         Command::Erase(args) => erase::run(args),
+        Command::Unerase(args) => unerase::run(args),
+        Command::Audit(args) => audit::run(args),
         Command::Export(args) => args.run(),
         Command::Verify(args) => verify::run(args),
         Command::Token(args) => token::run(args),

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::options::Reason;
 use super::output::Output;
 use super::report;
 use crate::grpc::client::{Client, Target};
@@ -20,6 +21,8 @@ pub struct OnDelivery {
     /// The delivery's path from its inbox, as `status` shows it
     path: String,
     #[command(flatten)]
+    why: Reason,
+    #[command(flatten)]
     asking: Asking,
 }
 
@@ -27,6 +30,8 @@ pub struct OnDelivery {
 struct OnFeed {
     /// The feed, such as triton/Acme/12345
     feed: String,
+    #[command(flatten)]
+    why: Reason,
     #[command(flatten)]
     asking: Asking,
 }
@@ -59,45 +64,45 @@ struct Asking {
 
 impl Reload {
     pub fn run(self) -> Result<ExitCode> {
-        self.asking.ask(Client::reload)
+        self.asking.ask("", Client::reload)
     }
 }
 
 impl OnDelivery {
     pub fn withdraw(self) -> Result<ExitCode> {
-        self.asking.ask(|client| client.withdraw(&self.path))
+        self.asking.ask(&self.why.reason, |client| client.withdraw(&self.path))
     }
 
     pub fn release(self) -> Result<ExitCode> {
-        self.asking.ask(|client| client.release(&self.path))
+        self.asking.ask(&self.why.reason, |client| client.release(&self.path))
     }
 }
 
 impl DropFeed {
     pub fn run(self) -> Result<ExitCode> {
-        let OnFeed { feed, asking } = &self.on;
+        let OnFeed { feed, why, asking } = &self.on;
         if is_events_feed(feed) && self.id_type.is_none() {
-            let report = asking.target.connect()?.drop_feed(feed)?;
+            let report = asking.target.connect()?.because(&why.reason).drop_feed(feed)?;
             asking.output.print(&report, |report| {
                 vec![format!("Dropped {feed}. The store is at version {}.", report.version)]
             })?;
             return Ok(ExitCode::SUCCESS);
         }
-        self.on.asking.ask(|client| match &self.id_type {
-            Some(id_type) => client.drop_id_type(&self.on.feed, id_type),
-            None => client.drop_feed(&self.on.feed),
+        asking.ask(&why.reason, |client| match &self.id_type {
+            Some(id_type) => client.drop_id_type(feed, id_type),
+            None => client.drop_feed(feed),
         })
     }
 }
 
 impl Rebuild {
     pub fn run(self) -> Result<ExitCode> {
-        self.on.asking.ask(|client| client.rebuild(&self.on.feed, self.force))
+        self.on.asking.ask(&self.on.why.reason, |client| client.rebuild(&self.on.feed, self.force))
     }
 }
 
 impl Asking {
-    fn ask(&self, call: impl FnOnce(&Client) -> Result<Report>) -> Result<ExitCode> {
-        report::print(&call(&self.target.connect()?)?, self.output)
+    fn ask(&self, reason: &str, call: impl FnOnce(&Client) -> Result<Report>) -> Result<ExitCode> {
+        report::print(&call(&self.target.connect()?.because(reason))?, self.output)
     }
 }

@@ -16,6 +16,7 @@ use crate::formats::text::Text;
 use crate::grpc::client::Target;
 use crate::ingest::{Config, Loader};
 use crate::model::Clock;
+use crate::node::Accounts;
 use crate::settings::{SettingsError, parse_duration};
 use crate::store::{Extent, Store};
 
@@ -41,6 +42,13 @@ pub struct ForAccount {
     pub target: Target,
 }
 
+#[derive(clap::Args)]
+pub struct Reason {
+    /// Why, for the audit
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub reason: String,
+}
+
 impl Configured {
     pub fn read(&self) -> Result<Config, SettingsError> {
         Config::read(self.config.as_deref(), &Config::default())
@@ -60,13 +68,16 @@ impl Configured {
     }
 
     /// Following would replace what only a loader's folder has: its history, and opt-outs not yet published.
-    pub fn open_replica(&self, config: &Config, data: &Path) -> Result<Arc<Store>> {
-        let store = self.open_store(config, data)?;
+    pub fn open_replica(&self, config: &Config, data: &Path, accounts: &Accounts) -> Result<Arc<Store>> {
+        let (settings, scope) = (&config.settings, accounts.scope(&config.settings));
+        let store = Store::open_within(data, settings.environment, self.clock(), config.tuning(), &scope)?;
         if !store.is_blank() && Extent::of(data) == Extent::Whole {
             let remedy = "give a replica an empty one";
             return Err(SettingsError(format!("{} is a loader's data folder; {remedy}", data.display())).into());
         }
-        Ok(store)
+        store.become_replica()?;
+        store.set_scope(scope)?;
+        Ok(Arc::new(store))
     }
 
     pub fn open_store(&self, config: &Config, data: &Path) -> Result<Arc<Store>> {

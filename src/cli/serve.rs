@@ -12,7 +12,7 @@ use super::logging::PROGRESS;
 use super::options::{Configured, buckets, positive_duration, published};
 use crate::access::Exposure;
 use crate::ingest::{Config, Loader};
-use crate::node::{Node, Role, Setup};
+use crate::node::{Accounts, Node, Role, Setup};
 use crate::replica::{Follower, Publisher};
 use crate::server::{self, Addresses, Timing};
 use crate::settings::{SettingsError, parse_duration};
@@ -37,6 +37,9 @@ pub struct Args {
     /// How long a replica waits between looks for new feeds. It looks for opt-outs and writes four times a second
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Fleet", requires = "follow", conflicts_with_all = ["inbox", "publish"])]
     poll_interval: Duration,
+    /// Fetch and serve only these accounts' feeds and campaigns
+    #[arg(long, value_name = "ACCOUNT,…", value_delimiter = ',', value_parser = account, help_heading = "Fleet", requires = "follow", conflicts_with_all = ["inbox", "publish"])]
+    accounts: Vec<String>,
     /// Refuse lookups after this long without confirming that no published opt-out is missing
     #[arg(long, value_name = "TIME|off", default_value = "24h", value_parser = max_lag, help_heading = "Fleet")]
     max_lag: MaxLag,
@@ -99,23 +102,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Args {
     fn role(&self, config: &Config) -> Result<Role> {
-        Ok(
-            match (
-                self.follow.as_deref().map(published).transpose()?,
-                self.publish.as_deref().map(published).transpose()?,
-            ) {
-                (Some(followed), _) => {
-                    let store = self.configured.open_replica(config, &self.data)?;
-                    Role::Replica(Box::new(Follower::new(store, followed, self.poll_interval, self.max_lag.0)?))
-                }
-                (None, Some(published)) => {
-                    let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
-                    let publisher = Publisher::new(store.clone(), published, self.publish_grace, self.max_lag.0);
-                    Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher))
-                }
-                (None, None) => Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?),
-            },
-        )
+        if let Some(location) = &self.follow {
+            let (followed, accounts) = (published(location)?, Accounts::new(self.accounts.iter().cloned()));
+            let store = self.configured.open_replica(config, &self.data, &accounts)?;
+            let follower = Follower::new(store, followed, self.poll_interval, self.max_lag.0)?;
+            return Ok(Role::Replica(Box::new(follower), accounts));
+        }
+        let Some(published) = self.publish.as_deref().map(published).transpose()? else {
+            return Ok(Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?));
+        };
+        let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
+        let publisher = Publisher::new(store.clone(), published, self.publish_grace, self.max_lag.0);
+        Ok(Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher)))
     }
 }
 
@@ -132,6 +130,10 @@ impl Listening {
         let Listening { scan_interval, drain_delay, drain_deadline, max_connection_age, .. } = self;
         Timing { scan_interval, drain_delay, drain_deadline, max_connection_age }
     }
+}
+
+fn account(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("an account's name is empty") } else { Ok(text.trim().to_owned()) }
 }
 
 fn max_lag(text: &str) -> Result<MaxLag, String> {

@@ -4,19 +4,17 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-use super::campaigns;
+use super::audit::{self, act, audited};
 use super::convert::deliveries;
-use super::explain::{export, ignored};
+use super::explain::export;
 use super::proto::admin_service_server::AdminService;
 use super::proto::*;
-use crate::answer::erasure;
+use super::{campaigns, erases};
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::{IdType, Report, is_events_feed};
 use crate::node::Node;
-use crate::query::erasure::Erasure;
 use crate::status::Monitor;
-
-pub const MAX_ERASE_IDS: usize = 100_000;
+use crate::store::Act;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -24,9 +22,9 @@ pub struct Admin(pub Arc<Node>, pub Arc<Monitor>);
 
 #[tonic::async_trait]
 impl AdminService for Admin {
-    async fn reload(&self, _: Request<ReloadRequest>) -> Reply<ReloadResponse> {
-        let Report { deliveries: found, version, errors } =
-            self.blocking(|node| Ok(node.loader().map(|_| node.scan())?)).await?;
+    async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
+        let act = act(&self.0, &request, "reload", "", "")?;
+        let Report { deliveries: found, version, errors } = self.blocking(|node| Ok(node.reload(act)?)).await?;
         Ok(Response::new(ReloadResponse { deliveries: deliveries(found), version, errors }))
     }
 
@@ -37,52 +35,64 @@ impl AdminService for Admin {
     }
 
     async fn withdraw(&self, request: Request<WithdrawRequest>) -> Reply<WithdrawResponse> {
-        let (deliveries, version) =
-            self.undo(move |loader, config| loader.withdraw(config, &request.get_ref().path)).await?;
+        let WithdrawRequest { path, reason } = request.get_ref().clone();
+        let act = act(&self.0, &request, "withdraw", &path, &reason)?;
+        let (deliveries, version) = self.undo(act, move |loader, config| loader.withdraw(config, &path)).await?;
         Ok(Response::new(WithdrawResponse { deliveries, version }))
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
-        let (deliveries, version) =
-            self.undo(move |loader, config| loader.release(config, &request.get_ref().path)).await?;
+        let ReleaseRequest { path, reason } = request.get_ref().clone();
+        let act = act(&self.0, &request, "release", &path, &reason)?;
+        let (deliveries, version) = self.undo(act, move |loader, config| loader.release(config, &path)).await?;
         Ok(Response::new(ReleaseResponse { deliveries, version }))
     }
 
     async fn rebuild(&self, request: Request<RebuildRequest>) -> Reply<RebuildResponse> {
-        let RebuildRequest { feed, force } = request.into_inner();
-        let (deliveries, version) = self.undo(move |loader, config| loader.rebuild(config, &feed, force)).await?;
+        let RebuildRequest { feed, force, reason } = request.get_ref().clone();
+        let act = act(&self.0, &request, if force { "rebuild --force" } else { "rebuild" }, &feed, &reason)?;
+        let (deliveries, version) = self.undo(act, move |loader, config| loader.rebuild(config, &feed, force)).await?;
         Ok(Response::new(RebuildResponse { deliveries, version }))
     }
 
     async fn drop_feed(&self, request: Request<DropFeedRequest>) -> Reply<DropFeedResponse> {
-        if is_events_feed(&request.get_ref().feed) {
-            let version = self.blocking(move |node| Ok(node.drop_events_feed(&request.get_ref().feed)?)).await?;
-            return Ok(Response::new(DropFeedResponse { deliveries: vec![], version }));
-        }
-        let (deliveries, version) =
-            self.undo(move |loader, config| loader.drop_feed(config, &request.get_ref().feed)).await?;
+        let DropFeedRequest { feed, reason } = request.get_ref().clone();
+        let act = act(&self.0, &request, "drop", &feed, &reason)?;
+        let (deliveries, version) = if is_events_feed(&feed) {
+            (vec![], self.change(act, move |node| Ok(node.drop_events_feed(&feed)?)).await?)
+        } else {
+            self.undo(act, move |loader, config| loader.drop_feed(config, &feed)).await?
+        };
         Ok(Response::new(DropFeedResponse { deliveries, version }))
     }
 
     async fn drop_id_type(&self, request: Request<DropIdTypeRequest>) -> Reply<DropIdTypeResponse> {
-        let DropIdTypeRequest { feed, id_type } = request.into_inner();
+        let DropIdTypeRequest { feed, id_type, reason } = request.get_ref().clone();
         let id_type = IdType::parse(id_type.as_bytes()).ok_or(Status::invalid_argument("id_type is no type's name"))?;
+        let act = act(&self.0, &request, "drop", &format!("{feed}, id type {}", id_type.name()), &reason)?;
         let (deliveries, version) =
-            self.undo(move |loader, config| loader.drop_id_type(config, &feed, &id_type)).await?;
+            self.undo(act, move |loader, config| loader.drop_id_type(config, &feed, &id_type)).await?;
         Ok(Response::new(DropIdTypeResponse { deliveries, version }))
     }
 
     async fn set_campaigns(&self, request: Request<SetCampaignsRequest>) -> Reply<SetCampaignsResponse> {
-        let set = |node: &Node| campaigns::set(node, request.into_inner());
-        self.blocking(set).await.map(Response::new)
+        let SetCampaignsRequest { account, campaigns, reason } = request.get_ref();
+        let subject = campaigns::named(account, campaigns.iter().map(|campaign| &campaign.id));
+        let act = act(&self.0, &request, "campaigns set", &subject, reason)?;
+        self.change(act, |node| campaigns::set(node, request.into_inner())).await.map(Response::new)
     }
 
     async fn put_campaigns(&self, request: Request<PutCampaignsRequest>) -> Reply<PutCampaignsResponse> {
-        self.blocking(|node| campaigns::put(node, request.into_inner())).await.map(Response::new)
+        let PutCampaignsRequest { account, campaigns, reason } = request.get_ref();
+        let subject = campaigns::named(account, campaigns.iter().map(|campaign| &campaign.id));
+        let act = act(&self.0, &request, "campaigns put", &subject, reason)?;
+        self.change(act, |node| campaigns::put(node, request.into_inner())).await.map(Response::new)
     }
 
     async fn delete_campaigns(&self, request: Request<DeleteCampaignsRequest>) -> Reply<DeleteCampaignsResponse> {
-        self.blocking(|node| campaigns::delete(node, request.into_inner())).await.map(Response::new)
+        let DeleteCampaignsRequest { account, ids, reason } = request.get_ref();
+        let act = act(&self.0, &request, "campaigns delete", &campaigns::named(account, ids.iter()), reason)?;
+        self.change(act, |node| campaigns::delete(node, request.into_inner())).await.map(Response::new)
     }
 
     async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Reply<ListCampaignsResponse> {
@@ -90,34 +100,15 @@ impl AdminService for Admin {
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
-        let (token, EraseRequest { ids }) = (request.extensions().get().copied(), request.into_inner());
-        if ids.len() > MAX_ERASE_IDS {
-            return Err(Status::invalid_argument(format!("this call takes at most {MAX_ERASE_IDS} ids")));
-        }
-        let erase = move |node: &Node| {
-            let Erasure { keys, ids: erased, found, found_by_feed, ip_addresses, doubts, .. } =
-                erasure(&node.serving().clone(), &ids);
-            let doubtful =
-                doubts.into_iter().map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.into() });
-            let version = node.erase(&keys)?;
-            let (now, setup) = (node.clock.now(), node.setup());
-            let receipt = EraseReceipt {
-                time: now.to_string(),
-                caller: setup.policy.identify(token).name().into(),
-                found: found_by_feed,
-                gone_by: node.clears_by(now.day()).to_string(),
-                ip_addresses,
-            };
-            Ok(EraseResponse {
-                receipt: Some(receipt),
-                erased,
-                version,
-                ignored: ignored(&ids),
-                found: Some(found),
-                doubtful: doubtful.collect(),
-            })
-        };
-        self.blocking(erase).await.map(Response::new)
+        self.blocking(move |node| erases::erase(node, &request)).await.map(Response::new)
+    }
+
+    async fn unerase(&self, request: Request<UneraseRequest>) -> Reply<UneraseResponse> {
+        self.blocking(move |node| erases::unerase(node, &request)).await.map(Response::new)
+    }
+
+    async fn audit(&self, request: Request<AuditRequest>) -> Reply<AuditResponse> {
+        self.blocking(|node| audit::list(node, request.into_inner())).await.map(Response::new)
     }
 
     async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {
@@ -134,11 +125,20 @@ impl Admin {
         tokio::task::spawn_blocking(move || work(&node)).await.map_err(|error| Status::internal(error.to_string()))?
     }
 
+    async fn change<T: Send + 'static>(
+        &self,
+        act: Act,
+        work: impl FnOnce(&Node) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.blocking(|node| audited(node, act, || work(node))).await
+    }
+
     async fn undo(
         &self,
+        act: Act,
         work: impl FnOnce(&Loader, &Config) -> Result<Report, Refusal> + Send + 'static,
     ) -> Result<(Vec<Delivery>, u64), Status> {
-        let report = self.blocking(|node| Ok(node.change(work)?)).await?;
+        let report = self.change(act, |node| Ok(node.change(work)?)).await?;
         Ok((deliveries(report.deliveries), report.version))
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tonic::Status;
 
 use super::proto::{self, *};
+use crate::answer::Unanswered;
 use crate::ingest::Config;
 use crate::model::Day;
 use crate::node::Node;
@@ -13,48 +14,49 @@ use crate::store::Store;
 
 /// With more, the answer to a set that was saved could be too large for its caller to take.
 const HINDERED_SHOWN: usize = 20;
+/// The audit names this many of a call's campaigns.
+const NAMED_IN_AUDIT: usize = 10;
+
+/// An account's campaigns after a change.
+struct Changed {
+    roster: Option<Roster>,
+    count: u32,
+    version: u64,
+}
 
 pub fn set(
     node: &Node,
-    SetCampaignsRequest { account, campaigns }: SetCampaignsRequest,
+    SetCampaignsRequest { account, campaigns, .. }: SetCampaignsRequest,
 ) -> Result<SetCampaignsResponse, Status> {
-    change(node, &account, |store, config| Ok(Book::save(store, &account, &checked(campaigns, &account, config)?)?))?;
-    let serving = node.serving().clone();
-    let roster = serving.campaigns.roster(&account).map_err(Status::data_loss)?;
-    let (count, version) = (roster.map_or(0, Roster::count) as u32, serving.version);
-    Ok(SetCampaignsResponse {
-        count,
-        version,
-        ..hindered(roster.into_iter().flat_map(Roster::all), node.clock.today())
-    })
+    let save =
+        |store: &Store, config: &Config| Ok(Book::save(store, &account, &checked(campaigns, &account, config)?)?);
+    let Changed { roster, count, version } = change(node, &account, save)?;
+    Ok(SetCampaignsResponse { count, version, ..hindered(roster.iter().flat_map(Roster::all), node.clock.today()) })
 }
 
 pub fn put(
     node: &Node,
-    PutCampaignsRequest { account, campaigns }: PutCampaignsRequest,
+    PutCampaignsRequest { account, campaigns, .. }: PutCampaignsRequest,
 ) -> Result<PutCampaignsResponse, Status> {
     let ids = Vec::from_iter(campaigns.iter().map(|campaign| campaign.id.clone()));
-    change(node, &account, |store, config| {
+    let Changed { roster, count, version } = change(node, &account, |store, config| {
         let book = node.serving().campaigns.clone();
         book.edit(store, &account, checked(campaigns, &account, config)?, &BTreeSet::new())
     })?;
-    let serving = node.serving().clone();
-    let roster = serving.campaigns.roster(&account).map_err(Status::data_loss)?;
     let SetCampaignsResponse { paused, hindered, first_hindered, .. } =
-        hindered(ids.iter().filter_map(|id| roster?.get(id)), node.clock.today());
-    let (count, version) = (roster.map_or(0, Roster::count) as u32, serving.version);
+        hindered(ids.iter().filter_map(|id| roster.as_ref()?.get(id)), node.clock.today());
     Ok(PutCampaignsResponse { count, version, paused, hindered, first_hindered })
 }
 
 pub fn delete(
     node: &Node,
-    DeleteCampaignsRequest { account, ids }: DeleteCampaignsRequest,
+    DeleteCampaignsRequest { account, ids, .. }: DeleteCampaignsRequest,
 ) -> Result<DeleteCampaignsResponse, Status> {
     if ids.len() > MAX_CAMPAIGNS {
         return Err(Status::invalid_argument(format!("this call takes at most {MAX_CAMPAIGNS} ids")));
     }
     let (ids, mut unknown_ids) = (BTreeSet::from_iter(ids), vec![]);
-    change(node, &account, |store, _| {
+    let Changed { count, version, .. } = change(node, &account, |store, _| {
         let book = node.serving().campaigns.clone();
         let roster = book.roster(&account).ok().flatten();
         unknown_ids.extend(ids.iter().filter(|id| roster.is_none_or(|roster| roster.get(id).is_none())).cloned());
@@ -64,17 +66,29 @@ pub fn delete(
             book.edit(store, &account, vec![], &ids)
         }
     })?;
-    let serving = node.serving().clone();
-    let count = serving.campaigns.roster(&account).map_err(Status::data_loss)?.map_or(0, Roster::count) as u32;
     let deleted = (ids.len() - unknown_ids.len()) as u32;
-    Ok(DeleteCampaignsResponse { count, version: serving.version, deleted, unknown_ids })
+    Ok(DeleteCampaignsResponse { count, version, deleted, unknown_ids })
 }
 
 pub fn list(node: &Node, account: &str) -> Result<ListCampaignsResponse, Status> {
     let (serving, today) = (node.serving().clone(), node.clock.today());
+    if !serving.accounts.has(account) {
+        return Err(Unanswered::OtherReplicas.into());
+    }
     let roster = serving.campaigns.roster(account).map_err(Status::data_loss)?;
     let campaigns = roster.into_iter().flat_map(Roster::all).map(|listed| state(listed, today)).collect();
     Ok(ListCampaignsResponse { campaigns, version: serving.version })
+}
+
+/// What the audit says that a call has changed.
+pub fn named<'a>(account: &str, ids: impl ExactSizeIterator<Item = &'a String>) -> String {
+    let more = ids.len().saturating_sub(NAMED_IN_AUDIT);
+    let named = Vec::from_iter(ids.take(NAMED_IN_AUDIT).map(String::as_str)).join(", ");
+    match more {
+        0 if named.is_empty() => format!("account {account}: none"),
+        0 => format!("account {account}: {named}"),
+        _ => format!("account {account}: {named} and {more} more"),
+    }
 }
 
 /// Makes a change to campaigns, while no other is made, and returns once it is published.
@@ -82,7 +96,7 @@ fn change(
     node: &Node,
     account: &str,
     work: impl FnOnce(&Store, &Config) -> Result<(), EditError>,
-) -> Result<(), Status> {
+) -> Result<Changed, Status> {
     if account.is_empty() {
         return Err(Status::invalid_argument("the account is missing"));
     }
@@ -93,7 +107,10 @@ fn change(
             EditError::Damaged(why) => Status::data_loss(why),
             EditError::Unsaved(why) => Status::unavailable(why.to_string()),
         })
-    })
+    })?;
+    let serving = node.serving().clone();
+    let roster = serving.campaigns.roster(account).map_err(Status::data_loss)?;
+    Ok(Changed { roster: roster.cloned(), count: roster.map_or(0, Roster::count) as u32, version: serving.version })
 }
 
 fn checked(campaigns: Vec<proto::Campaign>, account: &str, config: &Config) -> Result<Vec<Campaign>, EditError> {

@@ -48,6 +48,26 @@ pub struct Client {
     target: Target,
     channel: Channel,
     runtime: Runtime,
+    /// What its changes tell the audit.
+    reason: String,
+}
+
+/// A call that failed. It reads `CODE: message`.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {message}", CODES[*.code as usize])]
+pub struct CallError {
+    code: Code,
+    message: String,
+}
+
+impl CallError {
+    /// Whether the same call would only be refused again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self.code,
+            Code::FailedPrecondition | Code::InvalidArgument | Code::PermissionDenied | Code::Unauthenticated
+        )
+    }
 }
 
 impl Target {
@@ -73,13 +93,15 @@ impl Target {
 
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        self.authorization.iter().for_each(|value| drop(request.metadata_mut().insert("authorization", value.clone())));
+        if let Some(value) = &self.authorization {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
         request
     }
 
     pub fn connect(&self) -> Result<Client> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Client { target: self.clone(), channel: runtime.block_on(self.channel())?, runtime })
+        Ok(Client { target: self.clone(), channel: runtime.block_on(self.channel())?, runtime, reason: String::new() })
     }
 
     fn tls_config(&self) -> Result<ClientTlsConfig> {
@@ -96,6 +118,11 @@ impl Target {
 }
 
 impl Client {
+    /// The same connection, whose changes give the audit this reason.
+    pub fn because(self, reason: &str) -> Client {
+        Client { reason: reason.to_owned(), ..self }
+    }
+
     pub fn lookup(&self, account: &str, ids: &[String]) -> Result<LookupResponse> {
         self.wait(self.lookups().lookup(self.request(LookupRequest {
             account: account.into(),
@@ -123,33 +150,47 @@ impl Client {
     }
 
     pub fn withdraw(&self, path: &str) -> Result<Report> {
-        let answer = self.wait(self.admin().withdraw(self.request(WithdrawRequest { path: path.into() })))?;
+        let answer = self.wait(
+            self.admin().withdraw(self.request(WithdrawRequest { path: path.into(), reason: self.reason.clone() })),
+        )?;
         Ok(report(answer.deliveries, answer.version, vec![]))
     }
 
     pub fn release(&self, path: &str) -> Result<Report> {
-        let answer = self.wait(self.admin().release(self.request(ReleaseRequest { path: path.into() })))?;
+        let answer = self.wait(
+            self.admin().release(self.request(ReleaseRequest { path: path.into(), reason: self.reason.clone() })),
+        )?;
         Ok(report(answer.deliveries, answer.version, vec![]))
     }
 
     pub fn rebuild(&self, feed: &str, force: bool) -> Result<Report> {
-        let answer = self.wait(self.admin().rebuild(self.request(RebuildRequest { feed: feed.into(), force })))?;
+        let answer = self.wait(self.admin().rebuild(self.request(RebuildRequest {
+            feed: feed.into(),
+            force,
+            reason: self.reason.clone(),
+        })))?;
         Ok(report(answer.deliveries, answer.version, vec![]))
     }
 
     pub fn drop_feed(&self, feed: &str) -> Result<Report> {
-        let answer = self.wait(self.admin().drop_feed(self.request(DropFeedRequest { feed: feed.into() })))?;
+        let answer = self.wait(
+            self.admin().drop_feed(self.request(DropFeedRequest { feed: feed.into(), reason: self.reason.clone() })),
+        )?;
         Ok(report(answer.deliveries, answer.version, vec![]))
     }
 
     pub fn drop_id_type(&self, feed: &str, id_type: &str) -> Result<Report> {
-        let request = DropIdTypeRequest { feed: feed.into(), id_type: id_type.into() };
+        let request = DropIdTypeRequest { feed: feed.into(), id_type: id_type.into(), reason: self.reason.clone() };
         let answer = self.wait(self.admin().drop_id_type(self.request(request)))?;
         Ok(report(answer.deliveries, answer.version, vec![]))
     }
 
     pub fn erase(&self, ids: Vec<String>) -> Result<EraseResponse> {
-        self.wait(self.admin().erase(self.request(EraseRequest { ids })))
+        self.wait(self.admin().erase(self.request(EraseRequest { ids, reason: self.reason.clone() })))
+    }
+
+    pub fn unerase(&self, ids: Vec<String>) -> Result<UneraseResponse> {
+        self.wait(self.admin().unerase(self.request(UneraseRequest { ids, reason: self.reason.clone() })))
     }
 
     pub fn write(&self, feed: &str, changes: Vec<Change>) -> Result<WriteResponse> {
@@ -184,7 +225,7 @@ impl Client {
         self.runtime.block_on(future)
     }
 
-    /// Waits for a call. A failure reads `CODE: message`.
+    /// Waits for a call. A failure is a [`CallError`].
     pub fn wait<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
         self.block_on(call).map(Response::into_inner).map_err(|status| {
             let hint = match status.code() {
@@ -194,7 +235,7 @@ impl Client {
                 }
                 _ => String::new(),
             };
-            anyhow!("{}: {}{hint}", CODES[status.code() as usize], status.message())
+            CallError { code: status.code(), message: format!("{}{hint}", status.message()) }.into()
         })
     }
 }

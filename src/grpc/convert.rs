@@ -61,7 +61,7 @@ impl From<Unanswered> for Status {
             Unanswered::Uncounted => Code::Internal,
             Unanswered::Unwritten(refusal) => return refusal.into(),
             Unanswered::Refused(Refused::Damaged(_)) => Code::Unavailable,
-            Unanswered::Refused(_) => Code::FailedPrecondition,
+            Unanswered::Refused(_) | Unanswered::OtherReplicas => Code::FailedPrecondition,
             Unanswered::Busy | Unanswered::NoThread(_) => Code::ResourceExhausted,
             Unanswered::TooMany(_) | Unanswered::Invalid(_) => Code::InvalidArgument,
             Unanswered::DamagedCampaigns(_) => Code::DataLoss,

@@ -38,7 +38,7 @@ pub enum Method {
 }
 
 /// Every call that needs a token, the commonest first.
-pub const CALLS: [(&str, Handler); 23] = [
+pub const CALLS: [(&str, Handler); 25] = [
     ("LookupService/Lookup", Handler::Direct(Method::Lookup)),
     ("LookupService/IsMember", Handler::Direct(Method::IsMember)),
     ("LookupService/Match", Handler::Direct(Method::Match)),
@@ -61,6 +61,8 @@ pub const CALLS: [(&str, Handler); 23] = [
     ("AdminService/DropFeed", Handler::Admin),
     ("AdminService/DropIdType", Handler::Admin),
     ("AdminService/Erase", Handler::Admin),
+    ("AdminService/Unerase", Handler::Admin),
+    ("AdminService/Audit", Handler::Admin),
     ("AdminService/Export", Handler::Admin),
 ];
 

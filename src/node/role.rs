@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::accounts::Accounts;
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::Report;
 use crate::replica::{Confirmation, FleetError, FleetStatus, Follower, Publisher};
@@ -14,7 +15,7 @@ const TIME_BETWEEN_PUBLISHED_WRITES: Duration = Duration::from_millis(125);
 pub enum Role {
     Alone(Loader),
     Publishing(Loader, Box<Publisher>),
-    Replica(Box<Follower>),
+    Replica(Box<Follower>, Accounts),
 }
 
 impl Role {
@@ -31,15 +32,19 @@ impl Role {
     pub(super) fn store(&self) -> &Arc<Store> {
         match self {
             Role::Alone(loader) | Role::Publishing(loader, _) => loader.store(),
-            Role::Replica(follower) => follower.store(),
+            Role::Replica(follower, _) => follower.store(),
         }
+    }
+
+    pub(super) fn accounts(&self) -> Accounts {
+        if let Role::Replica(_, accounts) = self { accounts.clone() } else { Accounts::default() }
     }
 
     pub(super) fn confirmation(&self) -> Arc<Confirmation> {
         match self {
             Role::Alone(_) => Arc::new(Confirmation::needless()),
             Role::Publishing(_, publisher) => publisher.confirmation().clone(),
-            Role::Replica(follower) => follower.confirmation().clone(),
+            Role::Replica(follower, _) => follower.confirmation().clone(),
         }
     }
 
@@ -47,7 +52,7 @@ impl Role {
         match self {
             Role::Alone(_) => None,
             Role::Publishing(_, publisher) => Some(publisher.status()),
-            Role::Replica(follower) => Some(follower.status()),
+            Role::Replica(follower, _) => Some(follower.status()),
         }
     }
 
@@ -66,7 +71,7 @@ impl Role {
                 Err(Refusal::Failed(format!("nothing changes until this loader has caught up with {location}{why}")))
             }
             Role::Alone(loader) | Role::Publishing(loader, _) => Ok(loader),
-            Role::Replica(follower) => Err(Refusal::NotNow(format!(
+            Role::Replica(follower, _) => Err(Refusal::NotNow(format!(
                 "this is a read-only replica; send the call to the loader that publishes to {}",
                 follower.status().location
             ))),
@@ -82,7 +87,7 @@ impl Role {
         match self {
             Role::Alone(_) => true,
             Role::Publishing(_, publisher) => publisher.may_serve(),
-            Role::Replica(follower) => follower.may_serve(),
+            Role::Replica(follower, _) => follower.may_serve(),
         }
     }
 
@@ -94,7 +99,7 @@ impl Role {
                 self.mend();
                 loader.keep_up(config).errors.is_empty()
             }
-            Role::Replica(follower) => {
+            Role::Replica(follower, _) => {
                 // The status has whatever goes wrong here.
                 let _ = follower.poll_log();
                 if follower.store().view().has_damage() || follower.store().log().state().events.lacks_tables() {
@@ -117,7 +122,7 @@ impl Role {
                 report.errors.extend(published.err().map(|error| format!("not yet published: {error}")));
                 return report;
             }
-            Role::Replica(follower) => {
+            Role::Replica(follower, _) => {
                 follower.store().fill_reserve();
                 let outcomes = [follower.poll_log(), follower.poll_feeds()];
                 taken();

@@ -1,4 +1,4 @@
-//! A running server: its phase, its settings, and the changes that operators ask of it.
+//! A running server: its phase, its settings and its scans.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,10 +14,10 @@ use super::serving::{Current, Serving, Setup};
 use crate::access::Exposure;
 use crate::ingest::{Config, Loader, Refusal};
 use crate::metrics::Metrics;
-use crate::model::{Clock, Day, Key, Report};
+use crate::model::{Clock, Report};
 use crate::replica::{FleetError, FleetStatus, Publisher};
 use crate::settings::SettingsError;
-use crate::store::{Log, Store, StoreError, Write, Wrote};
+use crate::store::Store;
 
 pub struct Node {
     pub clock: Clock,
@@ -26,16 +26,16 @@ pub struct Node {
     pub editing_campaigns: Mutex<()>,
     /// The wait between timed scans, once they have begun.
     pub scan_interval: OnceLock<Duration>,
-    role: Role,
+    pub(super) role: Role,
     config_path: Option<PathBuf>,
     exposure: Exposure,
     current: Current,
     /// Held while the settings are reread. It has why the last try was refused.
     settings_error: Mutex<Option<String>>,
     /// Where a server that now runs alone has published before.
-    left_location: Option<String>,
+    pub(super) left_location: Option<String>,
     /// Held from when writes are appended until they are published.
-    writing: Mutex<()>,
+    pub(super) writing: Mutex<()>,
     /// What must come before the first answer has been done.
     has_started: AtomicBool,
     phase: watch::Sender<Phase>,
@@ -60,7 +60,7 @@ impl Node {
         let (store, metrics) = (role.store().clone(), Arc::<Metrics>::default());
         let node = Arc::new(Node {
             clock: store.clock().clone(),
-            current: Current::new(store.clone(), setup, role.confirmation(), metrics.clone()),
+            current: Current::new(store.clone(), setup, role.confirmation(), role.accounts(), metrics.clone()),
             metrics,
             left_location: store.location().filter(|_| matches!(role, Role::Alone(_))),
             role,
@@ -115,72 +115,12 @@ impl Node {
         self.role.fleet()
     }
 
-    /// Makes an operator's change, and returns once it would survive the loss of this server's disk.
-    pub fn change<T, E: From<Refusal>>(&self, work: impl FnOnce(&Loader, &Config) -> Result<T, E>) -> Result<T, E> {
-        self.role.finish_joining();
-        let result = work(self.loader()?, &self.reread().config)?;
-        self.role.publish(Publisher::publish).map_err(|error| unpublished("done", error))?;
-        Ok(result)
-    }
-
-    /// Opts listeners out for good, without waiting for any feed. It returns the version from which that holds.
-    pub fn erase(&self, keys: &[Key]) -> Result<u64, Refusal> {
-        self.role.finish_joining();
-        let store = self.role.loader(Publisher::has_log)?.store();
-        store.log().erase(keys).map_err(|error| Refusal::Failed(error.to_string()))?;
-        let version = store.version().max(store.log().state().version());
-        self.role.publish(Publisher::publish_log).map_err(|error| unpublished("erased", error))?;
-        Ok(version)
-    }
-
-    /// The day by whose end no file has the listeners who opt out today. Tomorrow's first scan rewrites the files, and
-    /// the first scan after the grace removes the published ones. An hour is allowed for the work itself.
-    pub fn clears_by(&self, today: Day) -> Day {
-        let scan_s = self.scan_interval.get().map_or(0, Duration::as_secs);
-        let removal_s =
-            if matches!(self.role, Role::Publishing(..)) { self.role.grace().as_secs() + scan_s } else { 0 };
-        today.plus(1).plus(((scan_s + removal_s + 3600) / 86_400).try_into().unwrap_or(u16::MAX))
-    }
-
-    /// Makes these calls in order, and returns once they would survive the loss of this server's disk.
-    pub fn write(&self, calls: &[Write]) -> Result<Wrote, Refusal> {
-        self.change_events(|log| log.write(calls))
-    }
-
-    /// Deletes an events feed in the same way, and returns the version.
-    pub fn drop_events_feed(&self, name: &str) -> Result<u64, Refusal> {
-        let dropped = self
-            .change_events(|log| log.state().events.feeds.contains_key(name).then(|| log.drop_feed(name)).transpose());
-        dropped?.ok_or_else(|| Refusal::Unknown(format!("there is no feed {name}; `segmentd status` lists them")))
-    }
-
-    fn change_events<T>(&self, change: impl FnOnce(&Log) -> Result<T, StoreError>) -> Result<T, Refusal> {
-        self.role.finish_joining();
-        let log = self.role.loader(Publisher::has_log)?.store().log();
-        if let Some(location) = &self.left_location {
-            return Err(Refusal::NotNow(format!(
-                "this data folder has published to {location}, and would lose these writes if it did so again; start the \
-                 server with --publish, or to leave that fleet for good, delete the folder's file publishes-to and restart"
-            )));
-        }
-        let _writing = self.writing.lock();
-        if log.state().withholds() {
-            let unwritten =
-                |error| Refusal::Failed(format!("nothing is written until the log can be published: {error}"));
-            self.role.publish(Publisher::publish_log).map_err(unwritten)?;
-        }
-        let result = change(log).map_err(|error| Refusal::Failed(error.to_string()))?;
-        let unknown = |error| Refusal::Failed(format!("not yet published, so it may or may not take effect: {error}"));
-        self.role.publish(Publisher::publish_log).map_err(unknown)?;
-        Ok(result)
-    }
-
     /// Publishes or follows the log. It returns at once for a server in no fleet, and otherwise only if it must stop.
     pub fn keep_log_in_step(&self) -> Result<(), FleetError> {
         match &self.role {
             Role::Alone(_) => Ok(()),
             Role::Publishing(_, publisher) => Err(publisher.keep_publishing_log()),
-            Role::Replica(follower) => follower.keep_following_log(|| self.review_phase()),
+            Role::Replica(follower, _) => follower.keep_following_log(|| self.review_phase()),
         }
     }
 
@@ -189,7 +129,7 @@ impl Node {
         match &self.role {
             Role::Alone(_) => Ok(()),
             Role::Publishing(_, publisher) => Err(publisher.keep_publishing_feeds()),
-            Role::Replica(follower) => follower.keep_following_feeds(|| self.review_phase()),
+            Role::Replica(follower, _) => follower.keep_following_feeds(|| self.review_phase()),
         }
     }
 
@@ -267,6 +207,13 @@ impl Node {
         match Config::read(Some(path), &old.config).and_then(|config| self.setup_after(&old, config)) {
             Ok(setup) => {
                 *last_error = None;
+                if let Role::Replica(_, accounts) = &self.role
+                    && !Arc::ptr_eq(&setup.config.settings, &old.config.settings)
+                    && let Err(error) = self.store().set_scope(accounts.scope(&setup.config.settings))
+                {
+                    *last_error = Some(format!("the new contracts cannot be taken, so the old settings stay: {error}"));
+                    return old;
+                }
                 self.current.take_setup(setup);
             }
             Err(error) => {
@@ -289,8 +236,4 @@ impl Node {
         }
         Ok(new)
     }
-}
-
-fn unpublished(done: &str, error: FleetError) -> Refusal {
-    Refusal::Failed(format!("{done} on the loader but not yet published, so a lost disk would undo it: {error}"))
 }

@@ -1,13 +1,13 @@
 //! All that one call needs, in one value that is swapped whole.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tokio_rustls::rustls::ServerConfig;
 
+use super::accounts::Accounts;
 use crate::access::{Exposure, Policy, read_tls};
 use crate::ingest::Config;
 use crate::metrics::Metrics;
@@ -15,7 +15,7 @@ use crate::query::Directory;
 use crate::query::campaigns::Book;
 use crate::replica::Confirmation;
 use crate::settings::SettingsError;
-use crate::store::Store;
+use crate::store::{Revision, Store};
 
 #[derive(Clone)]
 pub struct Serving {
@@ -28,6 +28,8 @@ pub struct Serving {
     pub ready: bool,
     /// Lookups are also refused while this does not hold.
     pub confirmation: Arc<Confirmation>,
+    /// Questions about any other account are refused.
+    pub accounts: Accounts,
 }
 
 /// The settings, and all that is read because of them.
@@ -42,10 +44,9 @@ pub(super) struct Current {
     store: Arc<Store>,
     metrics: Arc<Metrics>,
     serving: ArcSwap<Serving>,
-    /// Held while a directory and its campaigns are made, which may take long.
-    building: Mutex<()>,
-    /// How many opt-outs there were when the campaigns were last reviewed.
-    reviewed_opt_outs: AtomicU64,
+    /// Held while a directory and its campaigns are made, which may take long. It has the revision of the opt-outs when
+    /// the campaigns were last reviewed.
+    building: Mutex<Revision>,
     /// Held only for the swap, so that an opt-out or a write never waits for that.
     swapping: Mutex<()>,
     /// `memory.lock`, as it was at the start.
@@ -60,15 +61,28 @@ impl Setup {
 }
 
 impl Current {
-    pub fn new(store: Arc<Store>, setup: Setup, confirmation: Arc<Confirmation>, metrics: Arc<Metrics>) -> Current {
+    pub fn new(
+        store: Arc<Store>,
+        setup: Setup,
+        confirmation: Arc<Confirmation>,
+        accounts: Accounts,
+        metrics: Arc<Metrics>,
+    ) -> Current {
         let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, &metrics);
         let campaigns = Book::default().with_all(&directory, &setup.config.settings, store.clock().today());
         let locks_tables = setup.config.settings.memory.lock;
         let (setup, version) = (Arc::new(setup), directory.version());
-        let serving =
-            ArcSwap::from_pointee(Serving { directory, campaigns, setup, version, ready: false, confirmation });
-        let (building, reviewed_opt_outs, swapping) = Default::default();
-        let current = Current { store, metrics, serving, building, reviewed_opt_outs, swapping, locks_tables };
+        let building = Mutex::new(directory.log.opt_outs.revision());
+        let serving = ArcSwap::from_pointee(Serving {
+            directory,
+            campaigns,
+            setup,
+            version,
+            ready: false,
+            confirmation,
+            accounts,
+        });
+        let current = Current { store, metrics, serving, building, swapping: Mutex::default(), locks_tables };
         current.keep_resident();
         current
     }
@@ -122,13 +136,15 @@ impl Current {
         });
     }
 
-    /// Pauses or resumes campaigns for a new day, and for opt-outs that may have emptied an excluded segment.
+    /// Pauses or resumes campaigns for a new day, for opt-outs that may have emptied an excluded segment, and for
+    /// unerases that may have filled one.
     pub fn review_campaigns(&self) {
-        let _building = self.building.lock();
+        let mut reviewed = self.building.lock();
         let (serving, today) = (self.get().clone(), self.store.clock().today());
         let (Serving { directory, campaigns, setup, .. }, opt_outs) = (&*serving, &serving.directory.log.opt_outs);
-        let has_new_opt_outs = self.reviewed_opt_outs.swap(opt_outs.count(), Ordering::Relaxed) != opt_outs.count();
-        if campaigns.day() != today || (has_new_opt_outs && campaigns.is_undermined(opt_outs)) {
+        let before = std::mem::replace(&mut *reviewed, opt_outs.revision());
+        let is_undermined = before.marks != reviewed.marks && campaigns.is_undermined(opt_outs);
+        if campaigns.day() != today || before.lifts != reviewed.lifts || is_undermined {
             let campaigns = campaigns.clone().with_all(directory, &setup.config.settings, today);
             // The swap binds them again for any events feed that has changed since this directory.
             self.swap(|serving| {

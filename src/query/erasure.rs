@@ -24,11 +24,16 @@ const BUILT_IN: [IdType; 2] = [IdType::Maid, IdType::Cookie];
 /// A dataset with fewer bytes than this for each key is read through, which is then quicker than a search for each.
 const ENTRY_BYTES: u64 = 16;
 
+/// The id types that a listener may be stored under.
+pub struct TypesInUse<'a> {
+    types: BTreeSet<IdType>,
+    /// Partners' own names for types, each with its meaning.
+    meanings: BTreeSet<(&'a IdType, &'a IdType)>,
+}
+
 #[derive(Debug, Default)]
 pub struct Erasure {
     pub keys: Vec<Key>,
-    /// The same by id, each with its index.
-    pub keys_by_id: Vec<(usize, Vec<Key>)>,
     /// How many ids could be read.
     pub ids: u64,
     /// How many of them some feed has an entry for.
@@ -49,33 +54,43 @@ struct Asked<'a> {
     named: IdType,
 }
 
+impl<'a> TypesInUse<'a> {
+    /// `delivered` are the types that any delivery is named for, applied or not.
+    pub fn new(feeds: &[Arc<Feed>], delivered: BTreeSet<IdType>, settings: &'a Settings) -> TypesInUse<'a> {
+        let (mut types, meanings) = (delivered, settings.id_type_meanings());
+        types.extend(feeds.iter().flat_map(|feed| feed.state.stored_id_types()).cloned());
+        types.extend(feeds.iter().flat_map(|feed| &feed.events).flat_map(|events| &events.id_types).cloned());
+        types.extend(meanings.iter().flat_map(|&(name, meaning)| [name.clone(), meaning.clone()]));
+        TypesInUse { types, meanings }
+    }
+
+    /// The index of each id that can be read, with the keys that an erase of it takes.
+    pub fn keys_by_id(&self, ids: &[String]) -> Vec<(usize, Vec<Key>)> {
+        Asked::read_all(ids).iter().map(|asked| (asked.index, asked.keys(self))).collect()
+    }
+}
+
 impl Erasure {
-    /// Ids that cannot be read are left out. `delivered` are the types that any delivery is named for, applied or not.
-    pub fn of(ids: &[String], feeds: &[Arc<Feed>], delivered: &BTreeSet<IdType>, settings: &Settings) -> Erasure {
-        let mut in_use = delivered.clone();
-        in_use.extend(feeds.iter().flat_map(|feed| feed.state.stored_id_types()).cloned());
-        in_use.extend(feeds.iter().flat_map(|feed| &feed.events).flat_map(|events| &events.id_types).cloned());
-        let meanings = settings.id_type_meanings();
-        in_use.extend(meanings.iter().flat_map(|&(name, meaning)| [name.clone(), meaning.clone()]));
-
-        let asked = Vec::from_iter(ids.iter().enumerate().filter_map(|(index, text)| Asked::read(index, text)));
-        let keys = Vec::from_iter(asked.iter().map(|asked| asked.keys(&in_use, &meanings)));
-        let mut owners = AHashMap::<Key, SmallVec<[usize; 1]>>::new();
-        for (place, keys) in keys.iter().enumerate() {
-            keys.iter().for_each(|key| owners.entry(*key).or_default().push(place));
+    /// Ids that cannot be read are left out.
+    pub fn of(ids: &[String], feeds: &[Arc<Feed>], in_use: &TypesInUse) -> Erasure {
+        let (asked, mut owners) = (Asked::read_all(ids), AHashMap::<Key, SmallVec<[usize; 1]>>::new());
+        for (place, asked) in asked.iter().enumerate() {
+            for key in asked.keys(in_use) {
+                owners.entry(key).or_default().push(place);
+            }
         }
-
-        let keys_by_id = asked.iter().map(|asked| asked.index).zip(keys).collect();
         let (keys, mut are_found) = (owners.keys().copied().collect(), vec![false; asked.len()]);
-        let mut erasure = Erasure { keys, keys_by_id, ids: asked.len() as u64, ..Erasure::default() };
+        let mut erasure = Erasure { keys, ids: asked.len() as u64, ..Erasure::default() };
         for feed in feeds {
             let places = BTreeSet::from_iter(stored(&owners, feed).iter().flat_map(|key| &owners[key]));
             places.iter().for_each(|place| are_found[**place] = true);
-            erasure.found_by_feed.extend((!places.is_empty()).then(|| (feed.name().to_owned(), places.len() as u64)));
+            if !places.is_empty() {
+                erasure.found_by_feed.insert(feed.name().to_owned(), places.len() as u64);
+            }
         }
         for (asked, is_found) in asked.iter().zip(are_found) {
             erasure.ip_addresses += u64::from(asked.id.id_type == IdType::Ip);
-            let doubt = match asked.is_of_known_type(&in_use) {
+            let doubt = match asked.is_of_known_type(&in_use.types) {
                 _ if asked.id.id_type.is_named(ADDRESS_TYPE) && !is_found => Some(WRONG_SHAPE),
                 true => asked.oddity().filter(|_| !is_found),
                 false => Some(UNKNOWN_TYPE),
@@ -88,6 +103,10 @@ impl Erasure {
 }
 
 impl Asked<'_> {
+    fn read_all(ids: &[String]) -> Vec<Asked<'_>> {
+        ids.iter().enumerate().filter_map(|(index, text)| Asked::read(index, text)).collect()
+    }
+
     fn read(index: usize, text: &str) -> Option<Asked<'_>> {
         let (named, value) = (Id::split(text.as_bytes()).ok()?.0, unquoted(text.split_once(':')?.1));
         let hashed = named.hash_of(value.as_bytes()).and_then(|_| Id::new(named.clone(), value.as_bytes()).ok());
@@ -99,7 +118,7 @@ impl Asked<'_> {
     }
 
     /// Each spelling costs memory for good, so the rare ones are only for types that are in use.
-    fn keys(&self, in_use: &BTreeSet<IdType>, meanings: &BTreeSet<(&IdType, &IdType)>) -> Vec<Key> {
+    fn keys(&self, TypesInUse { types: in_use, meanings }: &TypesInUse) -> Vec<Key> {
         let (own_type, value) = (&self.id.id_type, self.value);
         let mut keys = vec![self.id.key];
         let mut add = |id_type: &IdType, spelling: &str| {

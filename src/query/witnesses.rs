@@ -21,6 +21,8 @@ pub struct Witnesses(Mutex<Found>);
 #[derive(Default)]
 struct Found {
     day: Day,
+    /// The fingerprint of the lifts. An unerase may give an empty segment a listener again.
+    lifts: u64,
     of_segments: AHashMap<SegmentNo, Option<Witness>>,
     of_types: AHashMap<IdType, Option<Witness>>,
 }
@@ -34,7 +36,7 @@ impl Witnesses {
         opt_outs: &OptOuts,
         today: Day,
     ) -> Vec<Option<Witness>> {
-        let found = &mut self.found_on(today).of_segments;
+        let found = &mut self.found_on(today, opt_outs).of_segments;
         let wanted = Vec::from_iter(segments.iter().copied().filter(|number| !holds(found.get(number), opt_outs)));
         let mut places = vec![None; wanted.iter().max().map_or(0, |last| last.index() + 1)];
         wanted.iter().enumerate().for_each(|(place, number)| places[number.index()] = Some(place));
@@ -44,17 +46,17 @@ impl Witnesses {
     }
 
     pub fn of_type(&self, feed: &Feed, id_type: &IdType, opt_outs: &OptOuts, today: Day) -> Option<Witness> {
-        let found = &mut self.found_on(today).of_types;
+        let found = &mut self.found_on(today, opt_outs).of_types;
         if !holds(found.get(id_type), opt_outs) {
             found.insert(id_type.clone(), search(feed, feed.dataset(id_type), 1, |_| Some(0), opt_outs, today)[0]);
         }
         found[id_type]
     }
 
-    fn found_on(&self, today: Day) -> MutexGuard<'_, Found> {
-        let mut found = self.0.lock();
-        if found.day != today {
-            *found = Found { day: today, ..Found::default() };
+    fn found_on(&self, today: Day, opt_outs: &OptOuts) -> MutexGuard<'_, Found> {
+        let (mut found, lifts) = (self.0.lock(), opt_outs.lifts.fingerprint());
+        if (found.day, found.lifts) != (today, lifts) {
+            *found = Found { day: today, lifts, ..Found::default() };
         }
         found
     }

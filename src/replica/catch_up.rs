@@ -1,15 +1,15 @@
 //! Brings a store's log up to the published one. A replica does this all the time, and a loader when it starts.
 //!
-//! A store never gives up an opt-out. If the published log is not the continuation of its own, it adds that log's
-//! opt-outs to those that it has, and goes on from there. Writes have an order and cannot be added up so: it then takes
-//! the published events feeds in place of its own. Every write that was acknowledged is in those.
+//! A store never gives up an erase. If the published log is not the continuation of its own, it adds that log's
+//! opt-outs to those that it has, and goes on from there. Writes and unerases have an order and cannot be added up so: it
+//! then takes the published events feeds and lifts in place of its own. All that was acknowledged is in those.
 
 use super::chunks::{self, Slot};
 use super::error::{FleetError, Result};
 use super::head::Head;
 use super::link::Link;
 use crate::bucket::Object;
-use crate::store::{Base, Chunk, OptOutTable, Part};
+use crate::store::{Base, Chunk, Lifts, OptOutTable, Part};
 
 /// Chunks that are already waiting are applied together, up to this many.
 const CHUNKS_AT_ONCE: usize = 16;
@@ -82,7 +82,7 @@ impl Link {
         {
             tables.push(self.opt_out_table(&file.name, &self.find(&Part::of_opt_outs(file))?)?);
         }
-        self.store.log().jump(tables, base);
+        self.store.log().jump(tables, self.lifts_of(base)?, base);
         *taken = base.tables.iter().map(|file| file.name.clone()).collect();
         Ok(())
     }
@@ -94,6 +94,12 @@ impl Link {
         }
         let next = self.store.log().state().place.number + 1;
         if next > head.end.number { Ok(()) } else { Err(self.damaged(&chunks::path(next), "it is missing")) }
+    }
+
+    pub fn lifts_of(&self, base: &Base) -> Result<Lifts> {
+        let Some(file) = &base.lifts else { return Ok(Lifts::default()) };
+        let object = self.find(&Part::of_opt_outs(file))?;
+        Lifts::fetched(file, &self.download(&object)?, &self.source(&object.path)).map_err(FleetError::of_published)
     }
 
     pub fn opt_out_table(&self, name: &str, object: &Object) -> Result<OptOutTable> {

@@ -197,7 +197,7 @@ impl Follower {
             link.feeds_lane.fall_behind();
         }
         *self.wanted.lock() = Some(published.clone());
-        match log.opt_outs.count().saturating_sub(log.place.opt_outs) {
+        match log.opt_outs.mark_count().saturating_sub(log.place.opt_outs) {
             0 => Ok(()),
             lost => Err(FleetError::NotYet(format!(
                 "{} lacks {lost} of this replica's opt-outs, which other servers may not have; erase those listeners \

@@ -9,7 +9,7 @@ use super::link::Link;
 use super::salvage::{FEEDS, GIVE_UP, Salvaged};
 use super::upload::Inventory;
 use crate::bucket::{Object, Pointer};
-use crate::store::{Base, Chunk, EVENTS, Extent, MANIFEST, Manifest, Place};
+use crate::store::{Base, Chunk, EVENTS, Extent, Lifts, MANIFEST, Manifest, Place};
 
 /// How the store's log stands to the bucket's, once it has taken in all that is there.
 struct Taken {
@@ -55,9 +55,11 @@ impl Link {
             self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
         let place = log.state().place.clone();
-        let starts_anew = has_strays || log.state().opt_outs.count() != place.opt_outs;
+        let starts_anew = has_strays || log.state().opt_outs.mark_count() != place.opt_outs;
         if starts_anew {
-            log.start_chain(highest + 1, version, starts_from_base.then_some(&claim.head.base.events), &unapplied);
+            let base = &claim.head.base;
+            let from = if starts_from_base { Some((&base.events, self.readable_lifts(base)?)) } else { None };
+            log.start_chain(highest + 1, version, from, &unapplied);
         }
         log.mark_caught_up();
         claim.sent = log.state().place.clone();
@@ -224,6 +226,14 @@ impl Link {
             claim.write(self, claim.own_pointer(self)?.as_ref())?;
         }
         claim.resend(self, listed, log.state().place.number)
+    }
+
+    /// Lifts that are lost leave their listeners opted out.
+    fn readable_lifts(&self, base: &Base) -> Result<Lifts> {
+        match self.lifts_of(base) {
+            Err(FleetError::Damaged { .. }) => Ok(Lifts::default()),
+            other => other,
+        }
     }
 
     /// Publishes the log as a base with no chunk after it.

@@ -4,6 +4,7 @@
 //! pointer that names them, and are removed only well after it has moved on. The log travels apart from the feeds, so
 //! an opt-out waits for no table.
 
+mod audit;
 mod catch_up;
 mod chunks;
 mod claim;

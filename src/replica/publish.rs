@@ -18,7 +18,7 @@ use super::send_feeds::SentFeeds;
 use super::standing::FleetStatus;
 use super::upload::Inventory;
 use crate::bucket::Bucket;
-use crate::store::{Extent, Store};
+use crate::store::{Audit, Extent, Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// A fault that waits for an operator is tried ever more rarely, down to once in this time.
@@ -160,6 +160,11 @@ impl Publisher {
         self.link.fetch_events(true).inspect_err(|error| tracing::warn!(%error, "an events feed cannot be fetched"))
     }
 
+    /// Fetches the files of the audit that the store lacks. It returns why any of them cannot be read.
+    pub fn fetch_audit(&self) -> Result<Vec<String>> {
+        self.link.fetch_audit()
+    }
+
     /// Sends each chunk and the heartbeats, and tries again after a failure. It returns why this loader must stop.
     pub fn keep_publishing_log(&self) -> FleetError {
         let interval = self.link.confirmation.interval(HEARTBEAT);
@@ -247,6 +252,8 @@ impl Publisher {
             tracing::info!(own = link.store.version(), published = published.version, "adopting what is published");
             link.store.copy_in(&published, Extent::Whole, &|parts| link.fetch(parts))?;
         }
+        // A failure is met again, and reported, when the audit is asked for.
+        let _ = link.fetch_audit();
         link.store.note_location(&link.bucket.to_string())?;
         self.has_feeds.store(true, Ordering::SeqCst);
         Ok(())
@@ -275,9 +282,11 @@ impl Publisher {
         })?;
         let own = link.store.log().base().unwrap_or_default();
         let tables: HashSet<_> = own.parts().chain(published.parts()).map(|part| part.path()).collect();
+        let expired_audit = link.expired_audit(&listed);
         inventory.remove_unused(link, self.grace, |path| match chunks::number(path) {
             // The last chunk always stays. It tells a stalled loader that it has lost the log, if the pointer cannot.
             Some(number) => number >= published.place.number,
+            None if let Some(name) = Audit::file_at(path) => !expired_audit.contains(name),
             None => tables.contains(path),
         });
         *self.log_tidied.lock() = Instant::now();

@@ -11,7 +11,7 @@ use super::error::{FleetError, Result};
 use super::link::Link;
 use super::transfer::transfer;
 use crate::bucket::Object;
-use crate::store::{Base, EVENTS, OPT_OUTS, Part};
+use crate::store::{AUDIT, Base, EVENTS, OPT_OUTS, Part};
 
 /// What a loader knows the bucket to have, so that a commit costs what it changed. A listing puts it right.
 #[derive(Default)]
@@ -31,12 +31,13 @@ impl Link {
         Ok(objects)
     }
 
-    /// The log's chunks and tables that the bucket has.
+    /// The log's chunks, tables and audit that the bucket has.
     pub fn list_log(&self) -> Result<Vec<Object>> {
         let mut objects = self.bucket.list_folder(chunks::FOLDER)?;
         objects.retain(|object| chunks::number(&object.path).is_some());
         objects.extend(self.bucket.list_folder(OPT_OUTS)?);
         objects.extend(self.bucket.list_folder(EVENTS)?);
+        objects.extend(self.bucket.list_folder(AUDIT)?);
         Ok(objects)
     }
 
@@ -101,14 +102,18 @@ impl Inventory {
             };
             // A table that this loader has yet to fetch came from the bucket, and a damaged one must not hold up the rest.
             let (state, mut parts) =
-                (link.store.log().state(), Vec::from_iter(base.tables.iter().map(Part::of_opt_outs)));
+                (link.store.log().state(), Vec::from_iter(base.opt_out_files().map(Part::of_opt_outs)));
             for (feed, files) in &base.events.feeds {
                 parts.extend(files.all().filter(|file| !state.events.lacks_file(feed, file)).map(Part::of_events));
             }
             drop(state);
             parts.iter().for_each(|part| self.mark_used(part));
             match self.open_lacking(link, parts.into_iter()) {
-                Ok(files) => return self.send(link, files).map(|()| Some(base)),
+                Ok(files) => {
+                    self.send(link, files)?;
+                    // The chunks before a base may be removed, and the audit's files have their entries.
+                    return link.send_audit(self.objects.values()).map(|()| Some(base));
+                }
                 // A snapshot has come between, and has removed a table.
                 Err(FleetError::Store(_)) if link.store.log().base().as_ref() != Some(&base) => {}
                 Err(error) => return Err(error),

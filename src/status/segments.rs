@@ -13,7 +13,7 @@ use crate::model::{Day, Second, SegmentNo};
 use crate::query::sizes::{Sizes, segment_sizes};
 use crate::query::{Directory, serves_id};
 use crate::settings::Settings;
-use crate::store::Feed;
+use crate::store::{Feed, Revision};
 
 const MAX_SEGMENTS_LISTED: usize = 100;
 /// After this long, feeds that are still to be counted are left to the next request.
@@ -35,7 +35,7 @@ pub struct SegmentStatus {
 
 /// Counts hold for one day and one number of opt-outs.
 #[derive(Default)]
-pub(super) struct Census(Memo<(Day, u64), Sizes>);
+pub(super) struct Census(Memo<(Day, Revision), Sizes>);
 
 pub(super) struct Largest {
     pub segments: Vec<SegmentStatus>,
@@ -49,7 +49,7 @@ impl Census {
         let (view, opt_outs, started) = (&*directory.view, &directory.log.opt_outs, Instant::now());
         let count =
             |feed: &Feed| (started.elapsed() < COUNTING_TIME).then(|| segment_sizes(feed, opt_outs, today, false));
-        let mut feeds = self.0.of(view, (today, opt_outs.count()), count);
+        let mut feeds = self.0.of(view, (today, opt_outs.revision()), count);
         feeds.retain(|(feed, _)| feed.state.exists);
         // An events feed changes all the time, so its counts are not kept.
         for feed in directory.events.values().filter(|feed| feed.damage.is_none()) {

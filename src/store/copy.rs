@@ -13,9 +13,10 @@ use super::envelope::{self, FileKind, Stored};
 use super::error::{At, Result, StoreError};
 use super::feed::{Extent, Feed};
 use super::manifest::Manifest;
-use super::notes::{self, PUBLISHES_TO};
+use super::notes::{self, PARTIAL, PUBLISHES_TO};
 use super::part::Part;
 use super::paths::{LAYERS, PAGES, REPLICA_MARK, feed_folder};
+use super::scope::{self, Scope};
 use super::view::Layer;
 use crate::system::{self, Step, step};
 
@@ -84,6 +85,26 @@ impl Store {
         Ok(())
     }
 
+    /// Makes a replica hold only what is in `scope`. What it lacks of that is unavailable until it has been fetched.
+    pub fn set_scope(&self, scope: Scope) -> Result<()> {
+        let before = self.view();
+        if scope.is_whole() && before.scope.is_whole() {
+            return Ok(());
+        }
+        if !scope::is_partial(self.data()) {
+            self.reserve.backing(|| notes::write(self.data(), PARTIAL, &true))?;
+        }
+        self.reopen(|view| {
+            view.scope = scope.clone();
+            view.fit_scope(self.data())
+        })?;
+        for name in before.feeds.keys().filter(|name| !scope.has(name)) {
+            self.sweep_feed(name, []);
+        }
+        self.log().set_scope(scope);
+        Ok(())
+    }
+
     /// Swaps to another store's manifest. `fetch` must bring each part that it is given into this folder. If anything
     /// fails, the store serves what it did. No other writer of feeds may be at work.
     pub fn copy_in<E: From<StoreError>>(
@@ -98,6 +119,9 @@ impl Store {
         gathering.get(manifest.pages().map(|page| Part::new(PAGES, page)))?;
         let mut roots = manifest.feeds.read(&self.folder(PAGES))?;
         let mut layers = manifest.layers.read(&self.folder(PAGES))?;
+        let scope = own.scope.clone();
+        roots.retain(|name, _| scope.has(name));
+        layers.retain(|name, _| scope.has(name));
         let (gone_feeds, gone_layers) = (lacking(own.feeds.keys(), &roots), lacking(own.layers.keys(), &layers));
 
         let whole = |name: &str| own.feeds.get(name).filter(|feed| feed.damage.is_none());
@@ -128,8 +152,12 @@ impl Store {
             for (name, file) in layers {
                 view.set_layer(&name, Some(Layer::open(self.data(), file)?));
             }
-            Ok(())
+            // The scope may have changed while the files were fetched.
+            if scope.is_whole() { Ok(()) } else { view.fit_scope(self.data()) }
         })?;
+        if scope.is_whole() && scope::is_partial(self.data()) {
+            disk::remove(&self.data().join(PARTIAL))?;
+        }
         if extent == Extent::Whole {
             disk::remove(&self.data().join(REPLICA_MARK))?;
         }
@@ -150,7 +178,10 @@ impl Store {
         gathering.sync()?;
         if own.damage.is_some() {
             let feed = read[0].opened(&self.folder(feed_folder(name)), None)?;
-            self.reopen(|view| view.set_feed(name, Some(Arc::new(feed))));
+            self.reopen(|view| {
+                view.set_feed(name, Some(Arc::new(feed)));
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ use super::log::Log;
 use super::opening::{self, replace_manifest};
 use super::paths::{FEEDS, LAYERS, PAGES, feed_folder};
 use super::reserve::Reserve;
+use super::scope::Scope;
 use super::view::{Layer, View};
 use super::watchers::Watchers;
 use crate::model::{Clock, Environment};
@@ -77,12 +78,25 @@ pub(super) enum Commit {
 impl Store {
     /// Opens a data folder, or starts one, and removes what a crash left behind.
     pub fn open(data: &Path, environment: Environment, clock: Clock, tuning: Tuning) -> Result<Store> {
+        Store::open_within(data, environment, clock, tuning, &Scope::default())
+    }
+
+    /// The same, but a replica's folder is rid of the feeds and layers that are out of `scope`. Any other folder is
+    /// opened whole. The scope holds for what is fetched only after [`Store::set_scope`].
+    pub fn open_within(
+        data: &Path,
+        environment: Environment,
+        clock: Clock,
+        tuning: Tuning,
+        scope: &Scope,
+    ) -> Result<Store> {
         let lock = opening::lock(data)?;
         let manifest = opening::prepare(data, environment, clock.today())?;
         let (writer, reserve) = (opening::random_name::<8>(data)?, Arc::new(Reserve::new(data, tuning.reserve_bytes)));
+        let scope = if Extent::of(data) == Extent::Served { scope.clone() } else { Scope::default() };
         let store = Store {
             log: Log::open(data, writer, &manifest, reserve.clone(), clock.clone(), tuning.events_bytes)?,
-            view: ArcSwap::from_pointee(View::open(data, manifest)?),
+            view: ArcSwap::from_pointee(View::open(data, manifest, scope)?),
             data: data.to_owned(),
             clock,
             tuning,
@@ -116,7 +130,7 @@ impl Store {
     /// Whether it has never had a feed, a layer, an opt-out or a write.
     pub fn is_blank(&self) -> bool {
         let log = self.log.state();
-        self.view.load().manifest.version == 0 && log.opt_outs.count() == 0 && log.events.feeds.is_empty()
+        self.view.load().manifest.version == 0 && log.opt_outs.mark_count() == 0 && log.events.feeds.is_empty()
     }
 
     pub fn data(&self) -> &Path {
@@ -238,13 +252,14 @@ impl Store {
     }
 
     /// Changes the view without changing what is stored.
-    pub(super) fn reopen(&self, change: impl FnOnce(&mut View)) {
+    pub(super) fn reopen(&self, change: impl FnOnce(&mut View) -> Result<()>) -> Result<()> {
         let committing = self.committing.lock();
         let mut view = self.view().next();
-        change(&mut view);
+        change(&mut view)?;
         self.view.store(Arc::new(view));
         drop(committing);
         self.watchers.tell();
+        Ok(())
     }
 
     /// Makes the last commit durable, if its own sync failed. A change that is repeated because of that finds nothing

@@ -37,6 +37,8 @@ pub enum FileKind {
     Base,
     Chunk,
     Note,
+    Lifts,
+    Audit,
 }
 
 /// A reference to a write-once file, which is named by its checksum.
@@ -61,7 +63,7 @@ impl FileKind {
     pub(super) fn of(name: &str) -> Option<FileKind> {
         use FileKind::*;
         let checksum = u128::from_str_radix(name.get(..32)?, 16).ok()?;
-        let kinds = [State, SegmentIds, Taxonomy, Run, Table, Layer, Page, Piece, Pieces];
+        let kinds = [State, SegmentIds, Taxonomy, Run, Table, Layer, Page, Piece, Pieces, Lifts];
         kinds.into_iter().find(|kind| kind.name(checksum) == name)
     }
 

@@ -35,7 +35,7 @@ impl StoreError {
     }
 
     /// Whether a file is gone or spoiled. Any other failure, such as a lack of memory, may pass.
-    pub(super) fn is_loss(&self) -> bool {
+    pub fn is_loss(&self) -> bool {
         match self {
             StoreError::Io { cause, .. } => cause.kind() == ErrorKind::NotFound,
             other => matches!(other, StoreError::Damaged { .. }),

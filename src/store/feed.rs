@@ -147,6 +147,17 @@ impl Feed {
         Ok(Feed { state, catalog, datasets, document: self.document.clone(), ..Feed::default() })
     }
 
+    /// A feed of which only the manifest's entry is known.
+    pub(super) fn unfetched(name: &str, root: &Stored) -> Feed {
+        Feed {
+            state: Arc::new(FeedState { name: name.to_owned(), exists: true, ..FeedState::default() }),
+            document: Document { root: root.clone(), pieces: vec![] },
+            damage: Some("its files have yet to be fetched".into()),
+            state_lost: true,
+            ..Feed::default()
+        }
+    }
+
     /// Opens a feed of a data folder. One that cannot be opened is marked as damaged.
     pub(super) fn open(data: &Path, name: &str, root: &Stored) -> Result<Feed> {
         let folder = Folder::new(data.join(feed_folder(name)));
@@ -155,11 +166,7 @@ impl Feed {
                 Ok(feed) => return Ok(feed),
                 Err(error) => (error, read),
             },
-            Err(error) => {
-                let state = Arc::new(FeedState { name: name.to_owned(), exists: true, ..FeedState::default() });
-                let document = Document { root: root.clone(), pieces: vec![] };
-                (error, Feed { state, document, state_lost: true, ..Feed::default() })
-            }
+            Err(error) => (error, Feed::unfetched(name, root)),
         };
         let error = error.blame_file()?;
         tracing::error!(feed = name, %error, "the feed is not served");

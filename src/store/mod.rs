@@ -2,6 +2,7 @@
 //!
 //! It takes runs and a policy, and returns what they did. It knows no partner, report or wire format.
 
+mod audit;
 mod catalog;
 mod copy;
 mod dataset;
@@ -20,6 +21,7 @@ mod format1;
 mod gather;
 mod history;
 mod index;
+mod lifts;
 mod live;
 mod log;
 mod manifest;
@@ -35,6 +37,7 @@ mod part;
 mod past;
 mod paths;
 mod reserve;
+mod scope;
 mod sorter;
 mod state;
 mod taxonomy;
@@ -43,6 +46,7 @@ mod verify;
 mod view;
 mod watchers;
 
+pub use audit::{Act, Audit, AuditEntry, AuditId};
 pub use catalog::Catalog;
 pub use dataset::{Dataset, Found};
 pub use disk::Folder;
@@ -58,15 +62,17 @@ pub use filter::{Filter, FilterKey};
 pub use format1::Format1;
 pub use gather::{Gather, Item};
 pub use history::{History, Run};
+pub use lifts::Lifts;
 pub use log::{Base, Chunk, Log, LogState, Place, Wrote};
 pub use manifest::Manifest;
 pub use merge::Effects;
-pub use opt_outs::{OptOutTable, OptOuts};
+pub use opt_outs::{OptOutTable, OptOuts, Revision};
 pub use pack::{KeyRange, Pack, Residence};
 pub use pack_writer::range_bits;
 pub use part::Part;
 pub use past::{Mention, Past};
-pub use paths::{EVENTS, MANIFEST, OPT_OUTS, feed_folder};
+pub use paths::{AUDIT, EVENTS, MANIFEST, OPT_OUTS, feed_folder};
+pub use scope::Scope;
 pub use sorter::{Batch, BatchBuilder, Sorter};
 pub use state::{Annex, FeedState};
 pub use taxonomy::Taxonomy;

@@ -14,6 +14,8 @@ use super::error::Result;
 pub(super) const CONFIRMED: &str = "confirmed";
 /// The place that this store last published to, or tried to.
 pub(super) const PUBLISHES_TO: &str = "publishes-to";
+/// It is there while a replica may lack feeds and layers that were out of its scope.
+pub(super) const PARTIAL: &str = "partial";
 
 /// A note that is missing or damaged is `None`.
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {

@@ -1,7 +1,8 @@
 //! The keys of listeners who have opted out: a few tables, and the keys that came since those were written.
 //!
 //! The set only grows, and no key is in it twice. Each table is many times the size of the next, so a snapshot mostly
-//! rewrites only the smallest, and what an erase costs does not depend on how many came before it.
+//! rewrites only the smallest, and what an erase costs does not depend on how many came before it. [`Lifts`] says how an
+//! opt-out is undone all the same, and what a mark is.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -13,6 +14,7 @@ use super::disk::Folder;
 use super::envelope::{FileKind, Stored};
 use super::error::Result;
 use super::gather::Gather;
+use super::lifts::{Lift, Lifts};
 use super::pack::{KeyRange, Pack, Residence};
 use super::pack_writer::{Outline, range_bits, write_pack};
 use crate::model::{Coded, Id, IdType, Key};
@@ -28,6 +30,14 @@ pub struct OptOuts {
     /// The largest first.
     tables: Vec<OptOutTable>,
     recent: Arc<Recent>,
+    pub lifts: Lifts,
+}
+
+/// It changes whenever the keys that are opted out do: `marks` with an erase, and `lifts` with an unerase.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Revision {
+    pub marks: u64,
+    pub lifts: u64,
 }
 
 /// A pack whose keys have opted out. What its entries hold is not read.
@@ -48,14 +58,13 @@ struct Recent {
 impl OptOuts {
     #[inline(always)]
     pub fn contains(&self, key: Key) -> bool {
-        let is_recent = !self.recent.keys.is_empty() && self.recent.keys.contains(&key);
-        is_recent || (!self.tables.is_empty() && self.packs().any(|pack| pack.get(key).is_some()))
+        self.has_mark(key) && !self.is_lifted(key)
     }
 
     /// One of [`IdType::former_ids`] that has opted out.
     #[inline(always)]
     pub fn former_id(&self, id_type: &IdType, value: &[u8]) -> Option<Id> {
-        let may_have = matches!(id_type, IdType::Other(_)) && self.count() > 0;
+        let may_have = matches!(id_type, IdType::Other(_)) && self.mark_count() > 0;
         may_have.then(|| id_type.former_ids(value).into_iter().find(|id| self.contains(id.key)))?
     }
 
@@ -65,10 +74,13 @@ impl OptOuts {
         self.tables.iter().map(|table| &*table.pack)
     }
 
-    /// Visits a range's keys, in no order.
+    /// Visits a range's keys, in no order. Among them are the marks of later erases, which are no listener's key.
     pub fn for_each(&self, range: KeyRange, mut visit: impl FnMut(Key)) {
-        self.tables.iter().for_each(|table| table.pack.for_each(range, |key, _| visit(key)));
-        self.recent.within(range).iter().copied().for_each(visit);
+        self.for_each_mark(range, |key| {
+            if !self.is_lifted(key) {
+                visit(key);
+            }
+        });
     }
 
     /// Readies its tables for lookups. See [`Pack::keep_resident`].
@@ -80,18 +92,28 @@ impl OptOuts {
         self.mapped().for_each(|pack| pack.add_residence(sum));
     }
 
+    /// How many keys are opted out.
     pub fn count(&self) -> u64 {
+        self.mark_count().saturating_sub(self.lifts.total_marks())
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision { marks: self.mark_count(), lifts: self.lifts.fingerprint() }
+    }
+
+    /// How many marks are stored, lifted ones too. It never falls.
+    pub fn mark_count(&self) -> u64 {
         self.tables.iter().map(|table| table.file.keys()).sum::<u64>() + self.recent_count()
     }
 
     pub fn has_table(&self, name: &str) -> bool {
-        self.files().any(|own| own.name == name)
+        self.table_files().any(|own| own.name == name)
     }
 
     /// Whether a run or a table has a listener who has opted out. The smaller of the two is walked.
     pub(super) fn overlaps(&self, pack: &Pack, pack_keys: u64) -> bool {
         let mut found = false;
-        if self.count() < pack_keys {
+        if self.mark_count() < pack_keys {
             self.for_each(KeyRange::ALL, |key| found |= pack.get(key).is_some());
         } else {
             pack.for_each(KeyRange::ALL, |key, _| found |= self.contains(key));
@@ -100,12 +122,13 @@ impl OptOuts {
     }
 
     /// Opens tables that have no key in common.
-    pub(super) fn open(folder: &Folder, files: &[Stored]) -> Result<OptOuts> {
+    pub(super) fn open(folder: &Folder, files: &[Stored], lifts: Option<&Stored>) -> Result<OptOuts> {
+        let lifts = lifts.map(|file| Lifts::open(folder, file)).transpose()?.unwrap_or_default();
         let tables = files.iter().map(|file| OptOutTable::open(folder, file.clone())).collect::<Result<_>>()?;
-        Ok(OptOuts { tables, ..OptOuts::default() })
+        Ok(OptOuts { tables, lifts, ..OptOuts::default() })
     }
 
-    pub(super) fn files(&self) -> impl Iterator<Item = &Stored> {
+    pub(super) fn table_files(&self) -> impl Iterator<Item = &Stored> {
         self.tables.iter().map(|table| &table.file)
     }
 
@@ -114,8 +137,19 @@ impl OptOuts {
         self.recent.keys.len() as u64
     }
 
-    pub(super) fn add(&mut self, keys: impl IntoIterator<Item = Key>) {
-        let mut new = keys.into_iter().filter(|&key| !self.contains(key)).peekable();
+    /// The mark that would opt a key out, unless it is stored already.
+    pub(super) fn mark_for(&self, key: Key) -> Option<Key> {
+        Some(Lift { key, marks: self.lifts.marks_of(key) }.next_mark()).filter(|mark| !self.has_mark(*mark))
+    }
+
+    /// The lift that would undo every erase of a key, if it is opted out.
+    pub(super) fn lift_for(&self, key: Key) -> Option<Lift> {
+        let mut later = (self.lifts.marks_of(key) + 1..).map(|marks| Lift { key, marks });
+        if self.contains(key) { later.find(|lift| !self.has_mark(lift.next_mark())) } else { None }
+    }
+
+    pub(super) fn add(&mut self, marks: impl IntoIterator<Item = Key>) {
+        let mut new = marks.into_iter().filter(|&mark| !self.has_mark(mark)).peekable();
         if new.peek().is_some() {
             let mut keys = self.recent.keys.clone();
             keys.extend(new);
@@ -128,19 +162,25 @@ impl OptOuts {
         if tables.is_empty() {
             return;
         }
-        let OptOuts { tables: own, recent } = std::mem::take(self);
+        // While the lifts are set aside, `contains` and `overlaps` go by the marks alone.
+        let OptOuts { tables: own, recent, lifts } = std::mem::take(self);
         tables.splice(..0, own);
         tables.sort_by_key(|table| std::cmp::Reverse(table.file.keys()));
         for table in tables {
             if self.overlaps(&table.pack, table.file.keys()) {
                 let mut missing = vec![];
-                table.pack.for_each(KeyRange::ALL, |key, _| missing.extend((!self.contains(key)).then_some(key)));
+                table.pack.for_each(KeyRange::ALL, |mark, _| {
+                    if !self.has_mark(mark) {
+                        missing.push(mark);
+                    }
+                });
                 self.add(missing);
             } else {
                 self.tables.push(table);
             }
         }
         self.add(recent.keys.iter().copied());
+        self.lifts = lifts;
     }
 
     /// The same keys, all in tables that are in `folder`. The new files are not yet synced.
@@ -157,16 +197,38 @@ impl OptOuts {
         }
         let mut tables = self.tables[..kept].iter().map(|table| table.saved(folder)).collect::<Result<Vec<_>>>()?;
         if merged_keys > 0 {
-            let merged = OptOuts { tables: self.tables[kept..].to_vec(), recent: self.recent.clone() };
+            let merged =
+                OptOuts { tables: self.tables[kept..].to_vec(), recent: self.recent.clone(), lifts: Lifts::default() };
             tables.push(OptOutTable::open(folder, merged.write_table(folder)?)?);
         }
-        Ok(OptOuts { tables, ..OptOuts::default() })
+        Ok(OptOuts { tables, lifts: self.lifts.written(folder)?, ..OptOuts::default() })
     }
 
     /// Takes the tables that [`OptOuts::write`] made from an earlier self, and keeps the keys that have come since.
     pub(super) fn take_written(&mut self, earlier: &OptOuts, written: OptOuts) {
         let keys = self.recent.keys.difference(&earlier.recent.keys).copied().collect();
-        *self = OptOuts { tables: written.tables, recent: Arc::new(Recent { keys, ..Recent::default() }) };
+        self.recent = Arc::new(Recent { keys, ..Recent::default() });
+        self.tables = written.tables;
+        if self.lifts.fingerprint() == written.lifts.fingerprint() {
+            self.lifts = written.lifts;
+        }
+    }
+
+    #[inline(always)]
+    fn has_mark(&self, mark: Key) -> bool {
+        let is_recent = !self.recent.keys.is_empty() && self.recent.keys.contains(&mark);
+        is_recent || (!self.tables.is_empty() && self.packs().any(|pack| pack.get(mark).is_some()))
+    }
+
+    /// Whether a key has been unerased, and not erased since.
+    fn is_lifted(&self, key: Key) -> bool {
+        let marks = self.lifts.marks_of(key);
+        marks > 0 && !self.has_mark(Lift { key, marks }.next_mark())
+    }
+
+    fn for_each_mark(&self, range: KeyRange, mut visit: impl FnMut(Key)) {
+        self.tables.iter().for_each(|table| table.pack.for_each(range, |mark, _| visit(mark)));
+        self.recent.within(range).iter().copied().for_each(visit);
     }
 
     fn mapped(&self) -> impl Iterator<Item = &Pack> {
@@ -174,7 +236,7 @@ impl OptOuts {
     }
 
     fn write_table(&self, folder: &Folder) -> Result<Stored> {
-        let max_keys = self.count();
+        let max_keys = self.mark_count();
         let outline = Outline {
             kind: FileKind::Table,
             max_keys,
@@ -182,7 +244,7 @@ impl OptOuts {
             usual: Default::default(),
         };
         let (file, _) = write_pack(folder, outline, |gather: &mut Gather, range, section| {
-            self.for_each(range, |key| gather.push(key, 0, Coded::default()));
+            self.for_each_mark(range, |key| gather.push(key, 0, Coded::default()));
             gather.drain(range, |key, _| section.push_bytes(key, &[]));
         })?;
         Ok(file)

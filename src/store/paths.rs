@@ -10,6 +10,7 @@ pub(super) const FEEDS: &str = "feeds";
 pub(super) const LAYERS: &str = "layers";
 pub(super) const PAGES: &str = "pages";
 pub const OPT_OUTS: &str = "opt-outs";
+pub const AUDIT: &str = "audit";
 pub const EVENTS: &str = "events";
 /// An empty file in a data folder that has no history.
 pub(super) const REPLICA_MARK: &str = "replica";

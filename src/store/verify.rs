@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::audit;
 use super::disk::Folder;
 use super::envelope::Stored;
 use super::error::{Result, StoreError};
@@ -15,7 +16,8 @@ use super::index::Index;
 use super::log::{Base, Contents};
 use super::manifest::Manifest;
 use super::opening::OnDisk;
-use super::paths::{LAYERS, MANIFEST, OPT_OUTS, PAGES, feed_folder};
+use super::paths::{AUDIT, LAYERS, MANIFEST, OPT_OUTS, PAGES, feed_folder};
+use super::scope;
 use crate::model::Clock;
 
 /// A running server removes pages and the log's tables as it replaces them, so a read that fails is made again.
@@ -31,7 +33,7 @@ pub struct Verified {
 
 #[derive(Debug, Serialize)]
 pub struct Fault {
-    /// The feed or layer that the file belongs to, or the opt-outs.
+    /// The feed or layer that the file belongs to, or the opt-outs, or the audit.
     pub owner: String,
     pub error: String,
 }
@@ -39,11 +41,21 @@ pub struct Fault {
 type Entries = BTreeMap<String, Stored>;
 
 pub fn verify(data: &Path) -> Result<Verified> {
-    let (on_disk, feeds, layers) = entries(data)?;
+    let (on_disk, mut feeds, mut layers) = entries(data)?;
+    if scope::is_partial(data) {
+        feeds.retain(|name, _| Folder::new(data.join(feed_folder(name))).names().next().is_some());
+        layers.retain(|_, file| data.join(LAYERS).join(&file.name).exists());
+    }
     let manifest = on_disk.manifest();
     let mut verified = Verified { version: manifest.version, ..Verified::default() };
     manifest.pages().for_each(|page| verified.count(page));
     verified.check_log(data, &on_disk, &manifest)?;
+    for (name, bytes) in audit::files(data) {
+        verified.count(&Stored { bytes, ..Stored::default() });
+        let path = data.join(AUDIT).join(name);
+        // A running server may just have removed a file that had expired.
+        verified.blame(AUDIT, Vec::from_iter(audit::read(&path).err().filter(|_| path.exists())))?;
+    }
     for (name, root) in &feeds {
         let folder = Folder::new(data.join(feed_folder(name)));
         let errors = match Feed::read(&folder, root, |_| Ok(())) {
@@ -83,7 +95,8 @@ impl Verified {
                 let state = contents.state(data, manifest.log_version, &Clock::default())?;
                 let fault =
                     |feed: &Arc<EventsFeed>| Some(Fault { owner: feed.name.clone(), error: feed.fault()?.into() });
-                let faults = state.events.feeds.values().filter_map(fault).collect();
+                let is_held = |feed: &&Arc<EventsFeed>| feed.table_bytes() > 0 || !scope::is_partial(data);
+                let faults = state.events.feeds.values().filter(is_held).filter_map(fault).collect();
                 Ok((contents.base().clone(), state.version_with(manifest.version), faults))
             }
         };
@@ -99,7 +112,7 @@ impl Verified {
             let errors = self.check(&Folder::new(data.join(OPT_OUTS)), &base.tables);
             return self.blame(OPT_OUTS, errors);
         }
-        base.tables.iter().chain(base.events.files()).for_each(|file| self.count(file));
+        base.opt_out_files().chain(base.events.files()).for_each(|file| self.count(file));
         Ok(())
     }
 

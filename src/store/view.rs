@@ -13,13 +13,16 @@ use super::error::Result;
 use super::feed::Feed;
 use super::manifest::Manifest;
 use super::part::Part;
-use super::paths::{LAYERS, PAGES};
+use super::paths::{LAYERS, PAGES, feed_folder};
+use super::scope::{self, Scope};
 
 #[derive(Clone, Default)]
 pub struct View {
     pub manifest: Manifest,
     pub feeds: Map<String, Arc<Feed>>,
     pub layers: Map<String, Arc<Layer>>,
+    /// Which of the manifest's feeds and layers it has.
+    pub(super) scope: Scope,
     live_bytes: u64,
     /// How many views came before it in this process.
     serial: u64,
@@ -64,15 +67,33 @@ impl View {
     }
 
     /// Opens what a manifest names. A damaged feed or layer is marked, and the others go on.
-    pub(super) fn open(data: &Path, manifest: Manifest) -> Result<View> {
-        let (mut view, pages) = (View::default().next(), Folder::new(data.join(PAGES)));
-        for (name, root) in manifest.feeds.read(&pages)? {
-            view.set_feed(&name, Some(Arc::new(Feed::open(data, &name, &root)?)));
+    pub(super) fn open(data: &Path, manifest: Manifest, scope: Scope) -> Result<View> {
+        let mut view = View { manifest, scope, ..View::default().next() };
+        view.fit_scope(data)?;
+        Ok(view)
+    }
+
+    /// Lets go of the feeds and layers that are out of its scope, and opens those in it that it lacks.
+    pub(super) fn fit_scope(&mut self, data: &Path) -> Result<()> {
+        let (pages, is_partial) = (Folder::new(data.join(PAGES)), scope::is_partial(data));
+        for (name, root) in self.manifest.feeds.read(&pages)? {
+            match (self.scope.has(&name), self.feeds.contains_key(&name)) {
+                (true, false) if is_partial && !data.join(feed_folder(&name)).join(&root.name).exists() => {
+                    self.set_feed(&name, Some(Arc::new(Feed::unfetched(&name, &root))));
+                }
+                (true, false) => self.set_feed(&name, Some(Arc::new(Feed::open(data, &name, &root)?))),
+                (false, true) => self.set_feed(&name, None),
+                _ => {}
+            }
         }
-        for (name, file) in manifest.layers.read(&pages)? {
-            view.set_layer(&name, Some(Layer::open(data, file)?));
+        for (name, file) in self.manifest.layers.read(&pages)? {
+            match (self.scope.has(&name), self.layers.contains_key(&name)) {
+                (true, false) => self.set_layer(&name, Some(Layer::open(data, file)?)),
+                (false, true) => self.set_layer(&name, None),
+                _ => {}
+            }
         }
-        Ok(View { manifest, ..view })
+        Ok(())
     }
 
     /// A copy to be changed into the next view.
@@ -82,6 +103,7 @@ impl View {
             manifest,
             feeds,
             layers,
+            scope: self.scope.clone(),
             live_bytes: self.live_bytes,
             serial: self.serial + 1,
             changes: Changes::default(),

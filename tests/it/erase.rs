@@ -172,11 +172,11 @@ fn erase_and_drop_work_on_a_full_disk() {
     site.deliver(&shoes("aaid", 2), rows(2_000, "clogs"));
     for listener in gaids(20) {
         assert!(loader.scan(&config).errors[0].contains("no storage space"));
-        loader.store().log().erase(&[Id::parse(listener.as_bytes()).unwrap().key]).unwrap();
+        loader.store().log().erase(&[Id::parse(listener.as_bytes()).unwrap().key], None).unwrap();
     }
     // Each holds a lock that the other needs, so neither may hold the reserve meanwhile.
     std::thread::scope(|scope| {
-        scope.spawn(|| (0..200).for_each(|key| loader.store().log().erase(&[Key(key)]).unwrap()));
+        scope.spawn(|| (0..200).for_each(|key| loader.store().log().erase(&[Key(key)], None).unwrap()));
         loader.drop_feed(&config, SHOES).unwrap();
     });
     drop(loader);

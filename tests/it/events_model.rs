@@ -60,7 +60,7 @@ fn answers_and_counts_are_those_of_a_plain_map() {
             store.log().snapshot().unwrap();
         }
         for step in 0..60 {
-            match random.u32(..40) {
+            match random.u32(..43) {
                 0..22 => {
                     let mut write = Write::to(FEED);
                     for _ in 0..random.usize(..8) {
@@ -86,8 +86,12 @@ fn answers_and_counts_are_those_of_a_plain_map() {
                 }
                 35..37 => {
                     let listener = random.usize(..LISTENERS);
-                    store.log().erase(&[id(listener).key]).unwrap();
+                    store.log().erase(&[id(listener).key], None).unwrap();
                     erased.insert(listener);
+                }
+                40..43 => {
+                    let listener = erased.pop_first().unwrap_or(0);
+                    store.log().unerase(&[id(listener).key]).unwrap();
                 }
                 37 if seed % 2 == 1 => {
                     store.log().drop_feed(FEED).unwrap();

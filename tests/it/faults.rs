@@ -309,7 +309,7 @@ fn a_damaged_file_of_any_kind_is_named_and_never_served() {
     assert_eq!(site.serve().run(&["erase", &gaid(ANN)]).code, 0);
     let store = Store::open(&site.data(), Environment::Prod, Clock::default(), Tuning::default()).unwrap();
     store.log().snapshot().unwrap();
-    store.log().erase(&[Key(7)]).unwrap();
+    store.log().erase(&[Key(7)], None).unwrap();
     store.set_layers(&[("notes".into(), Some(b"some other layer's bytes"))]).unwrap();
     drop(store);
     let (restore, mut unserved) = (backup(&site), BTreeSet::new());

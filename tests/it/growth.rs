@@ -87,8 +87,8 @@ fn a_single_erase_writes_as_little_beside_many_opt_outs_as_beside_ten() {
         let (site, mut random) = (Site::new().in_memory(), fastrand::Rng::with_seed(1));
         let (loader, mut key) = (loader(&site), || Key(random.u128(..1 << Key::BITS)));
         let log = loader.store().log();
-        log.erase(&Vec::from_iter((0..earlier).map(|_| key()))).and_then(|()| log.snapshot()).unwrap();
-        let erase_singly = || (0..600).for_each(|_| log.erase(&[key()]).and_then(|()| log.tidy()).unwrap());
+        log.erase(&Vec::from_iter((0..earlier).map(|_| key())), None).and_then(|()| log.snapshot()).unwrap();
+        let erase_singly = || (0..600).for_each(|_| log.erase(&[key()], None).and_then(|()| log.tidy()).unwrap());
         measure(&site.data(), false, erase_singly).0
     };
     let (beside_ten, beside_many) = (bytes_for_600(10), bytes_for_600(200_000));

@@ -3,6 +3,7 @@
 mod access;
 mod asking;
 mod attention;
+mod audit;
 mod bid_time;
 mod bucket;
 mod calls;

@@ -46,6 +46,11 @@ impl Book {
         Book { day: today, ..self.with_changes(directory, settings, today, accounts, []) }
     }
 
+    /// The account whose campaigns a layer of the store holds.
+    pub fn account_of(layer: &str) -> Option<&str> {
+        layer.strip_prefix(MAIN_PREFIX).or(layer.strip_prefix(CHANGES_PREFIX))
+    }
+
     /// It must be made again on each new day.
     pub fn day(&self) -> Day {
         self.day
@@ -67,9 +72,8 @@ impl Book {
         accounts: impl IntoIterator<Item = &'a str>,
         layers: impl IntoIterator<Item = &'a String>,
     ) -> Book {
-        let account_of = |layer: &'a String| layer.strip_prefix(MAIN_PREFIX).or(layer.strip_prefix(CHANGES_PREFIX));
         let resupplied = BTreeSet::from_iter(accounts);
-        for &account in resupplied.union(&layers.into_iter().filter_map(account_of).collect()) {
+        for &account in resupplied.union(&layers.into_iter().filter_map(|layer| Book::account_of(layer)).collect()) {
             let supplies =
                 |set: &CampaignSet| Supply::of(set.terms(), &set.excluded, directory.account(account), settings, today);
             let kept = |page: &Arc<Page>| match resupplied.contains(account) {

@@ -163,9 +163,27 @@ impl EventsFeed {
         self.map.note_write(head.written);
         Change::for_each(changes, |change| self.map.change(change.key, change.tag, change.timed()));
     }
+
+    /// Hides all that the feed has of these listeners, even in tables that it has yet to fetch.
+    pub(super) fn wipe(&self, keys: impl Iterator<Item = Key>) {
+        let (lacks_tables, mut listener) = (self.lacking().next().is_some(), Memberships::default());
+        for key in keys {
+            self.read(key, &mut listener);
+            if lacks_tables || listener.tag.is_some() {
+                // Only a map that has been written goes into a snapshot.
+                self.map.note_write(self.last_written());
+                self.map.wipe(key);
+            }
+        }
+    }
 }
 
 impl FeedFiles {
+    /// A feed of which this server has kept nothing.
+    pub(super) fn left_out(life: u64) -> FeedFiles {
+        FeedFiles { life, id_types: vec![], written: Second(0), tables: vec![TableFiles::default()] }
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Stored> {
         self.tables.iter().flat_map(TableFiles::all)
     }

@@ -31,12 +31,14 @@ pub(super) struct Map {
 enum Entry {
     Few {
         tag: TypeTag,
+        hides_older: bool,
         count: u8,
         timed: [Timed; FEW],
     },
     /// The expiries are in the order of the bitmap's segments.
     Many {
         tag: TypeTag,
+        hides_older: bool,
         timed: Box<(RoaringBitmap, Vec<Second>)>,
     },
 }
@@ -48,13 +50,20 @@ impl Map {
         let mut grown = 0;
         let mut entry = self.entries.entry(key).or_insert_with(|| {
             grown += ENTRY_BYTES;
-            Entry::Few { tag, count: 0, timed: Default::default() }
+            Entry::empty(tag, false)
         });
+        let older = if entry.len() == 0 { tag } else { entry.tag() };
         let (Entry::Few { tag: own, .. } | Entry::Many { tag: own, .. }) = &mut *entry;
-        *own = tag.over(*own);
+        *own = tag.over(older);
         timed.for_each(|timed| grown += entry.set(timed));
         self.most.store(self.most().max(entry.len() as u32), Relaxed);
         self.bytes.store(self.bytes() + grown, Relaxed);
+    }
+
+    /// Forgets a listener's changes, and hides those that older maps and tables have.
+    pub fn wipe(&self, key: Key) {
+        self.entries.insert(key, Entry::empty(TypeTag::default(), true));
+        self.bytes.store(self.bytes() + ENTRY_BYTES, Relaxed);
     }
 
     pub fn note_write(&self, at: Second) {
@@ -69,6 +78,7 @@ impl Map {
     #[inline]
     pub fn read(&self, key: Key, out: &mut Memberships) {
         if self.bytes() > 0
+            && !out.hides_older
             && let Some(entry) = self.entries.get(&key)
         {
             entry.add_to(out);
@@ -90,10 +100,15 @@ impl Map {
         later.for_each(
             |_| true,
             |key, listener| {
+                if listener.hides_older {
+                    self.wipe(key);
+                }
                 self.change(key, listener.tag.unwrap_or_default(), listener.all().iter().copied());
             },
         );
-        later.written().into_iter().for_each(|at| self.note_write(at));
+        if let Some(at) = later.written() {
+            self.note_write(at);
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -120,17 +135,28 @@ impl Default for Map {
 }
 
 impl Entry {
+    #[inline]
+    fn empty(tag: TypeTag, hides_older: bool) -> Entry {
+        Entry::Few { tag, hides_older, count: 0, timed: Default::default() }
+    }
+
+    #[inline]
+    fn tag(&self) -> TypeTag {
+        let (Entry::Few { tag, .. } | Entry::Many { tag, .. }) = self;
+        *tag
+    }
+
     /// It returns about how many bytes the entry grew by.
     #[inline]
     fn set(&mut self, new: Timed) -> u64 {
         match self {
-            Entry::Few { tag, count, timed } => {
+            Entry::Few { tag, hides_older, count, timed } => {
                 let len = usize::from(*count);
                 let at = timed[..len].iter().take_while(|timed| timed.segment < new.segment).count();
                 if at == len || timed[at].segment != new.segment {
                     if len == FEW {
                         let many = timed.iter().map(|timed| (timed.segment.0, timed.expiry)).unzip();
-                        *self = Entry::Many { tag: *tag, timed: Box::new(many) };
+                        *self = Entry::Many { tag: *tag, hides_older: *hides_older, timed: Box::new(many) };
                         return BITMAP_BYTES + self.set(new);
                     }
                     timed.copy_within(at..len, at + 1);
@@ -163,13 +189,12 @@ impl Entry {
 
     #[inline]
     fn add_to(&self, out: &mut Memberships) {
+        let (Entry::Few { tag, hides_older, .. } | Entry::Many { tag, hides_older, .. }) = self;
+        out.begin_older(*tag);
+        out.hides_older = *hides_older;
         match self {
-            Entry::Few { tag, count, timed } => {
-                out.begin_older(*tag);
-                out.timed.extend_from_slice(&timed[..usize::from(*count)]);
-            }
-            Entry::Many { tag, timed } => {
-                out.begin_older(*tag);
+            Entry::Few { count, timed, .. } => out.timed.extend_from_slice(&timed[..usize::from(*count)]),
+            Entry::Many { timed, .. } => {
                 let pairs = timed.0.iter().map(SegmentNo).zip(timed.1.iter().copied());
                 out.timed.extend(pairs.map(|(segment, expiry)| Timed { segment, expiry }));
             }

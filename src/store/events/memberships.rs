@@ -1,11 +1,14 @@
 //! One listener of an events feed, and its bytes in a table.
 //!
 //! ```text
-//! entry:       id type: u8 │ a membership for each segment, in rising order
+//! entry:       0xFF, if it hides all older entries │ id type: u8 │ a membership for each segment, in rising order
 //! membership:  varint: gap << 1 | whether an expiry follows │ expiry: u32, unless it is that of the one before
 //! ```
 
 use crate::model::{IdType, Second, SegmentNo, read_varint, write_varint};
+
+/// No [`TypeTag`] has this value.
+const HIDES_OLDER: u8 = 0xFF;
 
 /// A membership, which is served before its expiry. A removal is one that expired in 1970, and hides any older one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub struct TypeTag(pub u8);
 pub struct Memberships {
     pub(super) tag: Option<TypeTag>,
     pub(super) timed: Vec<Timed>,
+    /// The listener has been wiped, so the sources that are still to come do not count.
+    pub(super) hides_older: bool,
     sources: usize,
 }
 
@@ -77,6 +82,7 @@ impl Memberships {
     pub(super) fn clear(&mut self) {
         self.tag = None;
         self.timed.clear();
+        self.hides_older = false;
         self.sources = 0;
     }
 
@@ -88,7 +94,14 @@ impl Memberships {
     }
 
     #[inline]
-    pub(super) fn add_older_entry(&mut self, entry: &[u8]) {
+    pub(super) fn add_older_entry(&mut self, mut entry: &[u8]) {
+        if self.hides_older {
+            return;
+        }
+        if let [HIDES_OLDER, rest @ ..] = entry {
+            self.hides_older = true;
+            entry = rest;
+        }
         self.begin_older(TypeTag(entry[0]));
         let (mut at, mut next, mut expiry) = (1, 0, Second(0));
         while at < entry.len() {
@@ -115,6 +128,9 @@ impl Memberships {
 
     #[inline]
     pub(super) fn write_entry(&self, out: &mut Vec<u8>) {
+        if self.hides_older {
+            out.push(HIDES_OLDER);
+        }
         out.push(self.tag.unwrap_or_default().0);
         let (mut next, mut last_expiry) = (0, Second(0));
         for &Timed { segment, expiry } in &self.timed {

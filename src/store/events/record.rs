@@ -1,4 +1,4 @@
-//! The log's records about events feeds.
+//! The log's records that change events feeds.
 //!
 //! ```text
 //! write:   the head, as JSON │ a line feed │ changes
@@ -17,12 +17,15 @@ use super::memberships::{Timed, TypeTag};
 use crate::model::{IdType, Key, Second, SegmentNo, read_varint, write_varint};
 use crate::store::envelope;
 use crate::store::error::{Result, StoreError};
+use crate::store::lifts::Lift;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     Write(Box<Head>, Bytes),
     /// The feed of this name is deleted.
     Drop(String),
+    /// These opt-outs are lifted. Their listeners' events went with the erase, and must not come back.
+    Unerase(Vec<Lift>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,11 +53,15 @@ pub(super) struct Change<'a> {
 impl Record {
     pub const WRITE: u8 = 2;
     pub const DROP: u8 = 3;
+    pub const UNERASE: u8 = 4;
 
     /// Reads the content of a record of one of those kinds, which came from `source`.
     pub fn read(kind: u8, content: Bytes, source: &Path) -> Result<Record> {
         if kind == Record::DROP {
             return Ok(Record::Drop(String::from_utf8_lossy(&content).into_owned()));
+        }
+        if kind == Record::UNERASE {
+            return Ok(Record::Unerase(Lift::decode(&content).collect()));
         }
         let end = memchr::memchr(b'\n', &content).ok_or_else(|| StoreError::damaged(source, "a write has no head"))?;
         Ok(Record::Write(envelope::from_json(&content[..end], source)?, content.slice(end + 1..)))
@@ -73,7 +80,15 @@ impl Record {
                 out.extend_from_slice(feed.as_bytes());
                 Record::DROP
             }
+            Record::Unerase(lifts) => {
+                out.extend(Lift::encode(lifts));
+                Record::UNERASE
+            }
         }
+    }
+
+    pub fn lifts(&self) -> &[Lift] {
+        if let Record::Unerase(lifts) = self { lifts } else { &[] }
     }
 }
 

@@ -66,8 +66,9 @@ impl EventsFeed {
                 // Above the oldest table, a membership that has expired must go on hiding any older one.
                 if kept == 0 {
                     listener.timed.retain(|timed| cleaning.horizon < timed.expiry);
+                    listener.hides_older = false;
                 }
-                if listener.timed.is_empty() || cleaning.opt_outs.contains(key) {
+                if (listener.timed.is_empty() && !listener.hides_older) || cleaning.opt_outs.contains(key) {
                     return;
                 }
                 entry.clear();

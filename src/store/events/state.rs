@@ -16,6 +16,7 @@ use crate::store::disk::Folder;
 use crate::store::envelope::Stored;
 use crate::store::error::Result;
 use crate::store::opt_outs::OptOuts;
+use crate::store::scope::Scope;
 
 /// The steady time is stored at least this often, since a restart loses what has passed since.
 const STORE_TIME_EVERY_S: i64 = 3600;
@@ -27,6 +28,10 @@ const AWAITED: u64 = 0;
 #[derive(Clone, Default)]
 pub struct Events {
     pub feeds: RedBlackTreeMapSync<String, Arc<EventsFeed>>,
+    scope: Scope,
+    /// The life of each feed that is out of scope. A base lists such a feed with a table that is nowhere, so that whoever
+    /// wants it later knows to fetch it.
+    left_out: RedBlackTreeMapSync<String, u64>,
     /// The steady time of the last snapshot, and [`Clock::steady_s`] at that moment.
     steady: (i64, i64),
     cleaned_day: Day,
@@ -99,8 +104,24 @@ impl Events {
                 Arc::new(EventsFeed { name: name.clone(), life: AWAITED, ..EventsFeed::default() }),
             );
         }
+        events.set_scope(self.scope.clone());
         events.set_behind(true);
         events
+    }
+
+    /// Lets go of the feeds that are out of `scope`. Those that come into it are not served until they are fetched.
+    pub(in crate::store) fn set_scope(&mut self, scope: Scope) {
+        for feed in self.feeds.clone().values().filter(|feed| !scope.has(&feed.name)) {
+            self.feeds.remove_mut(&feed.name);
+            if feed.life != AWAITED {
+                self.left_out.insert_mut(feed.name.clone(), feed.life);
+            }
+        }
+        for (name, life) in self.left_out.clone().iter().filter(|(name, _)| scope.has(name)) {
+            self.left_out.remove_mut(name);
+            self.feeds.insert_mut(name.clone(), Arc::new(EventsFeed::unopened(name, FeedFiles::left_out(*life))));
+        }
+        self.scope = scope;
     }
 
     pub(in crate::store) fn files(&self) -> Vec<Stored> {
@@ -136,9 +157,14 @@ impl Events {
     /// the record is applied.
     pub(in crate::store) fn prepare(&mut self, record: &Record, clock: &Clock) -> bool {
         let head = match record {
-            Record::Drop(name) => return self.feeds.remove_mut(name),
+            Record::Drop(name) => return self.feeds.remove_mut(name) || self.left_out.remove_mut(name),
+            Record::Unerase(_) => return false,
             Record::Write(head, _) => head,
         };
+        if !self.feeds.contains_key(&head.feed) && !self.scope.has(&head.feed) {
+            self.left_out.insert_mut(head.feed.clone(), head.life);
+            return false;
+        }
         let known = self.feeds.get(&head.feed).filter(|feed| feed.life == head.life);
         if known.is_some_and(|feed| !feed.lacks(head)) {
             return false;
@@ -157,8 +183,10 @@ impl Events {
 
     /// Makes a record's changes, which readers see at once. It must just have been prepared.
     pub(in crate::store) fn apply(&self, record: &Record) {
-        if let Record::Write(head, changes) = record {
-            self.feeds[&head.feed].apply(head, changes);
+        match record {
+            Record::Write(head, changes) if let Some(feed) = self.feeds.get(&head.feed) => feed.apply(head, changes),
+            Record::Unerase(lifts) => self.feeds.values().for_each(|feed| feed.wipe(lifts.iter().map(|lift| lift.key))),
+            Record::Write(..) | Record::Drop(_) => {}
         }
     }
 
@@ -210,6 +238,7 @@ impl Events {
             }
             feeds.insert(feed.name.clone(), feed.files());
         }
+        feeds.extend(self.left_out.iter().map(|(name, life)| (name.clone(), FeedFiles::left_out(*life))));
         let base =
             if feeds.is_empty() { EventsBase::default() } else { EventsBase { feeds, steady_unix_s, cleaned_day } };
         folder.sync(base.files())?;
@@ -247,7 +276,7 @@ impl Events {
         let unopened =
             |(name, files): (&String, &FeedFiles)| (name.clone(), Arc::new(EventsFeed::unopened(name, files.clone())));
         let (steady, cleaned_day) = ((base.steady_unix_s, clock.steady_s()), base.cleaned_day);
-        Events { feeds: base.feeds.iter().map(unopened).collect(), steady, cleaned_day, is_behind: false }
+        Events { feeds: base.feeds.iter().map(unopened).collect(), steady, cleaned_day, ..Events::default() }
     }
 
     fn steady_unix_s(&self, clock: &Clock) -> i64 {

@@ -14,7 +14,7 @@ use crate::store::pack::Pack;
 /// What a base says of a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableFiles {
-    /// With none, it stands for changes that this server had no room for.
+    /// With none, it stands for changes that this server had no room for, or that were out of its scope.
     pub pack: Option<Stored>,
     /// The numbers of its new segments, and the file that lists their ids if there are any.
     pub segments: Range<u32>,
@@ -54,7 +54,7 @@ impl Table {
     pub fn unopened(files: TableFiles) -> Table {
         let why = match files.pack {
             Some(_) => "its tables have yet to be fetched",
-            None => "this server had no room for its writes, and has to fetch it again",
+            None => "this server has not kept its writes, and has to fetch it again",
         };
         Table { has_ids: files.segments.is_empty(), pack: Err(why.into()), files }
     }

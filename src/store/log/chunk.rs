@@ -7,13 +7,16 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::model::Key;
+use crate::store::audit::AuditEntry;
 use crate::store::envelope::{self, FileKind, Stored};
 use crate::store::error::{Result, StoreError};
 use crate::store::events::{EventsBase, Record};
 use crate::store::part::Part;
 
-/// The kind of record whose content is the keys of listeners who opt out.
+/// The kinds of record whose content is the marks of listeners who opt out, and entries of the audit. [`Record`] has
+/// the other kinds.
 const ERASE: u8 = 1;
+const AUDIT: u8 = 5;
 
 /// Where a log stands after a chunk.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +29,7 @@ pub struct Place {
     pub version: u64,
     /// The version of the last commit before the chunk.
     pub commit: u64,
-    /// How many opt-outs the log has up to here.
+    /// How many marks of opt-outs the log has up to here.
     pub opt_outs: u64,
 }
 
@@ -36,6 +39,8 @@ pub struct Base {
     pub place: Place,
     /// Those of the opt-outs. They may also hold some later ones.
     pub tables: Vec<Stored>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lifts: Option<Stored>,
     #[serde(default, skip_serializing_if = "EventsBase::is_empty")]
     pub events: EventsBase,
 }
@@ -53,6 +58,16 @@ pub struct Chunk {
     /// The content of its erase records.
     erased: Vec<Bytes>,
     pub(super) events: Vec<Record>,
+    pub(super) audit: Vec<AuditEntry>,
+}
+
+/// What a new chunk holds.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Content<'a> {
+    /// Marks of opt-outs, none of which the log has yet.
+    pub erased: &'a [Key],
+    pub events: &'a [Record],
+    pub audit: &'a [AuditEntry],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,13 +95,18 @@ impl Place {
 impl Base {
     /// All of its files.
     pub fn parts(&self) -> impl Iterator<Item = Part> {
-        self.tables.iter().map(Part::of_opt_outs).chain(self.events.files().map(Part::of_events))
+        self.opt_out_files().map(Part::of_opt_outs).chain(self.events.files().map(Part::of_events))
+    }
+
+    pub fn opt_out_files(&self) -> impl Iterator<Item = &Stored> {
+        self.tables.iter().chain(&self.lifts)
     }
 }
 
 impl Chunk {
-    /// The chunk after `last`, in which these keys opt out for the first time, and with these records.
-    pub(super) fn new(last: &Place, writer: &str, version: u64, commit: u64, keys: &[Key], events: &[Record]) -> Chunk {
+    /// The chunk after `last`.
+    pub(super) fn new(last: &Place, writer: &str, version: u64, commit: u64, content: Content) -> Chunk {
+        let Content { erased: keys, events, audit } = content;
         let (number, opt_outs) = (last.number + 1, last.opt_outs + keys.len() as u64);
         let head = Head { number, previous: last.checksum.clone(), writer: writer.into(), version, commit, opt_outs };
         let mut body = envelope::to_json(&head);
@@ -98,6 +118,12 @@ impl Chunk {
             });
         }
         events.iter().for_each(|record| write_record(&mut body, |out| record.write(out)));
+        if !audit.is_empty() {
+            write_record(&mut body, |out| {
+                out.extend(AuditEntry::encode(audit));
+                AUDIT
+            });
+        }
         Chunk::read(FileKind::Chunk.seal(&body).into(), Path::new("")).expect("a new chunk can be read")
     }
 
@@ -108,14 +134,17 @@ impl Chunk {
         let body = envelope::body(&bytes);
         let (head, rest) = body.split_at(memchr::memchr(b'\n', body).ok_or_else(unreadable)?);
         let Head { number, previous, writer, version, commit, opt_outs } = envelope::from_json(head, source)?;
-        let (mut records, mut erased, mut events) = (&rest[1..], vec![], vec![]);
+        let (mut records, mut erased, mut events, mut audit) = (&rest[1..], vec![], vec![], vec![]);
         while !records.is_empty() {
             let Some((&[kind, a, b, c, d], rest)) = records.split_first_chunk() else { return Err(unreadable()) };
             let (content, rest) =
                 rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize).ok_or_else(unreadable)?;
             match kind {
                 ERASE => erased.push(bytes.slice_ref(content)),
-                Record::WRITE | Record::DROP => events.push(Record::read(kind, bytes.slice_ref(content), source)?),
+                AUDIT => audit.extend(AuditEntry::decode(content, source)?),
+                Record::WRITE | Record::DROP | Record::UNERASE => {
+                    events.push(Record::read(kind, bytes.slice_ref(content), source)?)
+                }
                 _ => return Err(unreadable()),
             }
             records = rest;
@@ -125,6 +154,7 @@ impl Chunk {
             previous,
             erased,
             events,
+            audit,
             bytes,
         })
     }
@@ -133,11 +163,12 @@ impl Chunk {
         self.place.number == place.number + 1 && self.previous == place.checksum
     }
 
+    /// Whether it has a write, a drop or an unerase. Unlike opt-outs, those count only in their place in the log.
     pub fn has_writes(&self) -> bool {
         !self.events.is_empty()
     }
 
-    /// The keys that opt out in it.
+    /// The marks of the opt-outs in it.
     pub fn erased(&self) -> impl Iterator<Item = Key> {
         self.erased.iter().flat_map(|content| content.as_chunks().0).copied().map(Key::from_bytes)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::chunk::Chunk;
+use super::chunk::{Chunk, Content};
 use super::state::{LogState, Withheld};
 use super::tail::Tail;
 use super::writer::Log;
@@ -12,6 +12,7 @@ use crate::store::error::{Result, StoreError};
 use crate::store::events::{Record, Refused, Table, Write, plan};
 use crate::store::part::Part;
 use crate::store::paths::EVENTS;
+use crate::store::scope::Scope;
 
 /// What became of some calls that were written together.
 pub struct Wrote {
@@ -61,6 +62,16 @@ impl Log {
         }
     }
 
+    /// See [`crate::store::Store::set_scope`].
+    pub(in crate::store) fn set_scope(&self, scope: Scope) {
+        let (_snapshotting, mut tail) = (self.snapshotting.lock(), self.tail.lock());
+        let mut state = LogState::clone(&self.state());
+        // The next snapshot takes the tables of such a feed off the disk.
+        tail.has_dropped |= state.events.feeds.values().any(|feed| !scope.has(&feed.name) && feed.table_bytes() > 0);
+        state.events.set_scope(scope);
+        self.show(&state, &tail);
+    }
+
     pub fn is_fetching_events(&self) -> bool {
         self.fetching.is_locked()
     }
@@ -98,13 +109,13 @@ impl Log {
             if state.events.prepare(record, &self.clock) {
                 self.show(state, tail);
             }
-            state.events.apply(record);
+            state.apply_record(record);
             tail.unwritten_since.get_or_insert_with(Instant::now);
             tail.has_dropped |= matches!(record, Record::Drop(_));
         }
     }
 
-    fn append_events(&self, records: &[Record], may_use_reserve: bool) -> Result<u64> {
+    pub(super) fn append_events(&self, records: &[Record], may_use_reserve: bool) -> Result<u64> {
         if self.tail.lock().needs_snapshot {
             self.snapshot()?;
         }
@@ -114,7 +125,13 @@ impl Log {
             return Err(StoreError::Unpublished);
         }
         let version = self.version(&tail) + 1;
-        let chunks = vec![Chunk::new(&state.place, self.writer(), version, tail.last_commit(), &[], records)];
+        let chunks = vec![Chunk::new(
+            &state.place,
+            self.writer(),
+            version,
+            tail.last_commit(),
+            Content { events: records, ..Content::default() },
+        )];
         let mut append = || tail.append(&self.data, &chunks).and_then(|()| tail.sync());
         if may_use_reserve { self.reserve.backing(append) } else { append() }?;
         if tail.sent.is_some() {

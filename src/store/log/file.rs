@@ -91,13 +91,13 @@ impl Contents {
     /// Opens the base's tables, and applies the chunks. It fails if the log ends before `log_version`.
     pub fn state(&self, data: &Path, log_version: u64, clock: &Clock) -> Result<LogState> {
         let Start { base, versions } = self.start.clone();
-        let opt_outs = OptOuts::open(&Folder::new(data.join(OPT_OUTS)), &base.tables)?;
-        let mut events = Events::open(&Folder::new(data.join(EVENTS)), &base.events, clock)?;
-        for record in self.chunks.iter().flat_map(|chunk| &chunk.events) {
-            events.prepare(record, clock);
-            events.apply(record);
-        }
+        let opt_outs = OptOuts::open(&Folder::new(data.join(OPT_OUTS)), &base.tables, base.lifts.as_ref())?;
+        let events = Events::open(&Folder::new(data.join(EVENTS)), &base.events, clock)?;
         let mut state = LogState { opt_outs, events, place: base.place, versions, withheld: None };
+        for record in self.chunks.iter().flat_map(|chunk| &chunk.events) {
+            state.events.prepare(record, clock);
+            state.apply_record(record);
+        }
         state.apply(&self.chunks);
         if state.version() < log_version {
             let why = format!("it ends at version {}, and the manifest needs {log_version}", state.version());

@@ -1,9 +1,10 @@
-//! The log holds the changes that no inbox has: opt-outs, and writes to events feeds. It is a base, which names tables,
-//! and the chunks since.
+//! The log holds the changes that no inbox has: opt-outs and their lifting, writes to events feeds, and the audit. It is
+//! a base, which names tables, and the chunks since.
 //!
 //! It shares nothing with the feeds but the counter of versions, so a change in it never waits for a feed's table.
 
 mod chunk;
+mod erases;
 mod events;
 mod file;
 mod snapshot;

@@ -66,7 +66,7 @@ impl Log {
             Some(withheld) => (withheld.place.clone(), withheld.versions.clone()),
             None => (earlier.place.clone(), earlier.versions.clone()),
         };
-        let has_news = !tail.start.base.place.is(&place) || earlier.opt_outs.recent_count() > 0;
+        let has_news = !tail.start.base.place.is(&place) || earlier.opt_outs.recent_count() > 0 || tail.has_dropped;
         if tail.is_saved() && !has_news && !earlier.events.needs_cleaning(&self.clock) {
             return Ok(());
         }
@@ -97,12 +97,14 @@ impl Log {
             let write_events = || earlier.events.write(&events_folder, &earlier.opt_outs, &self.clock);
             let events =
                 if earlier.events.feeds.is_empty() { write_events() } else { system::in_background(write_events) };
-            Ok((events?, earlier.opt_outs.write(&folder)?))
+            let written = (events?, earlier.opt_outs.write(&folder)?);
+            self.audit().file().map(|()| written)
         };
         let (events, opt_outs) = if may_use_reserve { self.reserve.backing(write) } else { write() }?;
-        folder.sync(opt_outs.files())?;
-        start.base.tables = opt_outs.files().cloned().collect();
+        start.base.tables = opt_outs.table_files().cloned().collect();
+        start.base.lifts = opt_outs.lifts.file.clone();
         start.base.events = events.base.clone();
+        folder.sync(start.base.opt_out_files())?;
 
         let (mut tail, reached) = (self.tail.lock(), start.base.place.number);
         let later = || tail.chunks.iter().filter(|chunk| chunk.place.number > reached);
@@ -121,7 +123,7 @@ impl Log {
         state.events.take_written(events);
         self.show(&state, &tail);
         drop((tail, old_chunks));
-        folder.sweep(&start.base.tables);
+        folder.sweep(start.base.opt_out_files());
         Ok(())
     }
 

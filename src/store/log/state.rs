@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, Place};
-use crate::store::events::Events;
+use crate::model::Key;
+use crate::store::events::{Events, Record};
 use crate::store::opt_outs::OptOuts;
 
 /// How many commits a server may be behind and still count each chunk in its version. Past that it counts too few.
@@ -20,7 +21,8 @@ pub struct LogState {
     pub(super) withheld: Option<Arc<Withheld>>,
 }
 
-/// A chunk of writes that is in the log, and is not shown until it is published. Later chunks have only opt-outs.
+/// A chunk of writes or an unerase that is in the log, and is not shown until it is published. Later chunks have only
+/// opt-outs and entries of the audit.
 pub(super) struct Withheld {
     pub chunk: Chunk,
     /// How the log stood before it.
@@ -60,6 +62,27 @@ impl LogState {
     pub(super) fn apply(&mut self, chunks: &[Chunk]) {
         self.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
         chunks.iter().for_each(|chunk| self.move_to(chunk.place.clone()));
+    }
+
+    /// Applies a record for which the events feeds have been prepared.
+    pub(super) fn apply_record(&mut self, record: &Record) {
+        self.events.apply(record);
+        for lift in record.lifts() {
+            self.opt_outs.lifts.add(*lift);
+        }
+    }
+
+    /// The marks that would opt these keys out, in order, without those that the log has.
+    pub(super) fn new_marks(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
+        // An erase that comes after an unerase must outlast it, though that is not shown yet.
+        let mut opt_outs = self.opt_outs.clone();
+        for lift in self.withheld.iter().flat_map(|withheld| &withheld.chunk.events).flat_map(Record::lifts) {
+            opt_outs.lifts.add(*lift);
+        }
+        let mut marks = Vec::from_iter(keys.filter_map(|key| opt_outs.mark_for(key)));
+        marks.sort_unstable();
+        marks.dedup();
+        marks
     }
 
     pub(super) fn move_to(&mut self, place: Place) {

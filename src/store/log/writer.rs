@@ -2,18 +2,21 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::chunk::{Base, Chunk, Place};
+use super::chunk::{Base, Chunk, Content, Place};
 use super::file::{Contents, LogFile, Start};
 use super::state::LogState;
 use super::tail::Tail;
 use crate::model::{Clock, Key};
+use crate::store::audit::{Audit, AuditEntry};
 use crate::store::disk::{self, Folder};
 use crate::store::error::{At, Result, StoreError};
 use crate::store::events::EventsBase;
+use crate::store::lifts::Lifts;
 use crate::store::manifest::Manifest;
 use crate::store::notes::{self, CONFIRMED};
 use crate::store::opt_outs::OptOutTable;
@@ -21,10 +24,6 @@ use crate::store::paths::{EVENTS, OPT_OUTS};
 use crate::store::reserve::Reserve;
 use crate::store::watchers::Watchers;
 use crate::system;
-
-const CHUNK_KEYS: usize = 100_000;
-/// With this many keys in no table, an erase first waits for a snapshot.
-const MOST_RECENT_KEYS: u64 = 512 << 10;
 
 pub struct Log {
     pub(super) data: PathBuf,
@@ -36,8 +35,9 @@ pub struct Log {
     state: ArcSwap<LogState>,
     /// Held through each change, and through each commit, which takes its version from the same counter.
     pub(super) tail: Mutex<Tail>,
-    /// The keys of callers who wait for `tail`. Whoever gets it first writes them all with one sync.
-    waiting: Mutex<Vec<Key>>,
+    /// The erases of callers who wait for `tail`. Whoever gets it first writes them all with one sync.
+    pub(super) waiting: Mutex<Vec<Arc<Erase>>>,
+    audit: Audit,
     /// Held while the tables change. It is taken before `tail`.
     pub(super) snapshotting: Mutex<()>,
     /// Held while writes are checked and appended. It is taken before `snapshotting`.
@@ -46,6 +46,13 @@ pub struct Log {
     pub(super) fetching: Mutex<()>,
     pub(super) reserve: Arc<Reserve>,
     watchers: Watchers,
+}
+
+/// One caller's erase, while it waits for the log.
+pub(super) struct Erase {
+    pub keys: Vec<Key>,
+    pub entry: Option<AuditEntry>,
+    pub is_done: AtomicBool,
 }
 
 impl Log {
@@ -57,39 +64,14 @@ impl Log {
         &self.writer
     }
 
+    pub fn audit(&self) -> &Audit {
+        &self.audit
+    }
+
     /// Has `watcher` called after each change, before the call that made it returns. It must not call the log, but for
     /// [`Log::state`].
     pub fn watch(&self, watcher: impl Fn() + Send + Sync + 'static) {
         self.watchers.add(watcher);
-    }
-
-    /// Opts listeners out durably. From its return no answer has segments for them.
-    pub fn erase(&self, keys: &[Key]) -> Result<()> {
-        if self.state().opt_outs.recent_count() > MOST_RECENT_KEYS || self.tail.lock().needs_snapshot {
-            self.snapshot().or_else(|error| if self.tail.lock().needs_snapshot { Err(error) } else { Ok(()) })?;
-        }
-        self.waiting.lock().extend_from_slice(keys);
-        let mut tail = self.tail.lock();
-        let mut state = LogState::clone(&self.state());
-        // This caller's keys count even if another has taken them, since that caller's write may have failed.
-        let mut new = std::mem::take(&mut *self.waiting.lock());
-        new.extend_from_slice(keys);
-        new.sort_unstable();
-        new.dedup();
-        new.retain(|&key| !state.opt_outs.contains(key));
-
-        let mut chunks = Vec::<Chunk>::new();
-        for (keys, version) in new.chunks(CHUNK_KEYS).zip(self.version(&tail) + 1..) {
-            let last = chunks.last().map_or(&state.place, |chunk| &chunk.place);
-            chunks.push(Chunk::new(last, &self.writer, version, tail.last_commit(), keys, &[]));
-        }
-        if !chunks.is_empty() || tail.file.is_none() {
-            self.reserve.backing(|| tail.append(&self.data, &chunks).and_then(|()| tail.sync()))?;
-        }
-        state.apply(&chunks);
-        tail.keep(chunks);
-        self.show(&state, &tail);
-        Ok(())
     }
 
     /// Applies published chunks, each of which follows the one before. If the disk fails, they are applied in memory.
@@ -101,6 +83,7 @@ impl Log {
             self.forget_confirmation();
         }
         self.apply_events(&mut state, &mut tail, &chunks);
+        self.add_to_audit(&chunks);
         state.apply(&chunks);
         tail.keep(chunks);
         // They are shown before the sync, which may be slow on a disk that is busy with a table.
@@ -125,21 +108,23 @@ impl Log {
         }
     }
 
-    /// Moves to another server's base, whose tables of opt-outs are given. It keeps all the opt-outs that it had, but
-    /// its events feeds become those of the base. If the disk fails, this is done in memory.
-    pub fn jump(&self, tables: Vec<OptOutTable>, base: &Base) {
+    /// Moves to another server's base, whose tables of opt-outs and lifts are given. It keeps all the opt-outs that it
+    /// had, but its lifts and events feeds become those of the base. If the disk fails, this is done in memory.
+    pub fn jump(&self, tables: Vec<OptOutTable>, lifts: Lifts, base: &Base) {
         self.move_to(|state, _| {
             state.opt_outs.add_tables(tables);
+            state.opt_outs.lifts = lifts;
             state.events = state.events.behind_at(&base.events, &self.clock);
             base.place.clone()
         });
     }
 
-    /// Adds opt-outs that did not come in order, and stays where it is.
+    /// Adds opt-outs and entries of the audit that did not come in order, and stays where it is.
     pub fn absorb(&self, tables: Vec<OptOutTable>, chunks: &[Chunk]) {
         self.move_to(|state, _| {
             state.opt_outs.add_tables(tables);
             state.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
+            self.add_to_audit(chunks);
             state.place.clone()
         });
     }
@@ -147,10 +132,17 @@ impl Log {
     /// Starts a new chain at `number` with all that it has. Followers reach it only through its base. Its versions
     /// follow `published_version` too, which earlier callers may have been given.
     ///
-    /// First its events feeds become `events`, if given, and take the writes of `strays`.
-    pub fn start_chain(&self, number: u64, published_version: u64, events: Option<&EventsBase>, strays: &[Chunk]) {
+    /// First its events feeds and lifts become those of `from`, if given, and take the writes and unerases of `strays`.
+    pub fn start_chain(
+        &self,
+        number: u64,
+        published_version: u64,
+        from: Option<(&EventsBase, Lifts)>,
+        strays: &[Chunk],
+    ) {
         self.move_to(|state, tail| {
-            if let Some(events) = events {
+            if let Some((events, lifts)) = from {
+                state.opt_outs.lifts = lifts;
                 state.events = state.events.behind_at(events, &self.clock);
             }
             self.apply_events(state, tail, strays);
@@ -159,7 +151,7 @@ impl Log {
                 writer: self.writer.clone(),
                 version: self.version(tail).max(published_version) + 1,
                 commit: tail.last_commit(),
-                opt_outs: state.opt_outs.count(),
+                opt_outs: state.opt_outs.mark_count(),
                 ..Place::start(&format!("{} {number}", self.writer))
             }
         });
@@ -168,7 +160,7 @@ impl Log {
     /// The chunk that claims the log for this process. It is not yet applied.
     pub fn claim(&self) -> Chunk {
         let tail = self.tail.lock();
-        Chunk::new(&self.state().place, &self.writer, self.version(&tail), tail.last_commit(), &[], &[])
+        Chunk::new(&self.state().place, &self.writer, self.version(&tail), tail.last_commit(), Content::default())
     }
 
     /// Makes later chunks follow a published commit, which this store is about to adopt.
@@ -227,9 +219,12 @@ impl Log {
         let state = contents.state(data, manifest.log_version, &clock).map_err(StoreError::of_opt_outs)?;
         let file = LogFile::open(data, &contents)?;
         let Contents { start, chunks, .. } = contents;
-        Folder::new(data.join(OPT_OUTS)).sweep(&start.base.tables);
+        Folder::new(data.join(OPT_OUTS)).sweep(start.base.opt_out_files());
         Folder::new(data.join(EVENTS)).sweep(start.base.events.files());
+        let audit = Audit::open(data, writer.clone(), clock.clone());
+        audit.add(chunks.iter().flat_map(|chunk| &chunk.audit));
         Ok(Log {
+            audit,
             data: data.to_owned(),
             clock,
             events_bytes,
@@ -262,6 +257,10 @@ impl Log {
 
     pub(super) fn version(&self, tail: &Tail) -> u64 {
         self.state.load().version().max(tail.commit).max(tail.last_commit())
+    }
+
+    pub(super) fn add_to_audit(&self, chunks: &[Chunk]) {
+        self.audit.add(chunks.iter().flat_map(|chunk| &chunk.audit));
     }
 
     fn move_to(&self, change: impl FnOnce(&mut LogState, &mut Tail) -> Place) {

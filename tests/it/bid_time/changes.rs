@@ -12,8 +12,10 @@ fn campaign(number: usize, random: &mut Rng) -> Campaign {
 }
 
 fn put(server: &Server, campaigns: &[Campaign]) -> anyhow::Result<PutCampaignsResponse> {
-    let (client, request) =
-        (server.client(), PutCampaignsRequest { account: ACCOUNT.into(), campaigns: campaigns.into() });
+    let (client, request) = (
+        server.client(),
+        PutCampaignsRequest { account: ACCOUNT.into(), campaigns: campaigns.into(), ..Default::default() },
+    );
     client.wait(client.admin().put_campaigns(client.request(request)))
 }
 
@@ -46,7 +48,7 @@ fn any_puts_and_deletes_give_the_list_that_a_model_has_through_folds_and_kills()
             );
             let (client, before) = (server.client(), model.len());
             model.retain(|one| !ids.contains(&one.id));
-            let request = DeleteCampaignsRequest { account: ACCOUNT.into(), ids: ids.clone() };
+            let request = DeleteCampaignsRequest { account: ACCOUNT.into(), ids: ids.clone(), ..Default::default() };
             let answer = client.wait(client.admin().delete_campaigns(request)).unwrap();
             let deleted = before - model.len();
             assert_eq!(

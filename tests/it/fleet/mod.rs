@@ -1,8 +1,10 @@
 //! A loader and its replicas as real processes, with an S3 server or a folder between them.
 
+mod accounts;
 mod clients;
 mod opt_outs;
 mod rig;
+mod unerase;
 mod upgrade;
 mod writes;
 

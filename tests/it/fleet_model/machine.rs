@@ -31,7 +31,8 @@ pub struct Machine {
     pub wiring: Arc<Wiring>,
     /// The listeners whose opt-outs this machine's disk has been seen to have.
     pub has_read: BTreeSet<usize>,
-    /// How many writes it has been seen to have.
+    /// How many erases and unerases, and how many writes, it has been seen to have.
+    pub known_erases: usize,
     pub known_writes: usize,
     /// The test has spoiled a file of this disk. Nothing else may damage one.
     pub is_spoiled: bool,
@@ -73,6 +74,7 @@ impl Machine {
             node: None,
             wiring,
             has_read: BTreeSet::new(),
+            known_erases: 0,
             known_writes: 0,
             is_spoiled: false,
             is_backup_spoiled: false,
@@ -105,7 +107,7 @@ impl Machine {
             ),
             None => {
                 let follower = Follower::new(store, bucket, Duration::from_secs(1), max_lag);
-                Role::Replica(Box::new(follower.map_err(|error| error.to_string())?))
+                Role::Replica(Box::new(follower.map_err(|error| error.to_string())?), Default::default())
             }
         };
         let config = Config::new(Settings::parse(SETTINGS).unwrap(), &Config::default()).unwrap();
@@ -118,6 +120,7 @@ impl Machine {
     pub fn lose_disk(&mut self) {
         self.node = None;
         self.has_read.clear();
+        self.known_erases = 0;
         self.known_writes = 0;
         self.is_spoiled = false;
         self.faults().disk_bytes = None;

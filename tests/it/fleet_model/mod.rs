@@ -2,6 +2,7 @@
 //!
 //! `SEGMENTD_FLEET_SEEDS=FROM..TO` chooses the seeds. A failure prints its seed and what led up to it.
 
+mod erased;
 mod machine;
 mod operation;
 mod plain;
@@ -15,14 +16,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use segmentd::model::Clock;
 use segmentd::node::Node;
-use segmentd::store::verify;
+use segmentd::store::{AuditId, verify};
 
 use crate::harness::{copy_folder, files, flip_a_bit, gzip, uuid, write_once_files};
 use crate::steps::scratch;
 use machine::Machine;
 use operation::{Operation, Outcome, call, start};
 use plain::{FEEDS, File, LISTENERS, Promises, Shown, State};
-use written::Call;
+use written::{Call, Effect};
 
 const STEPS: usize = 90;
 const LOADERS: [usize; 2] = [0, 1];
@@ -59,6 +60,7 @@ fn no_acknowledged_change_is_undone_and_no_known_opt_out_is_served() {
             assert!(Shown::by(&world.node(replica).unwrap()).unwrap().unavailable.is_empty());
         }
         world.check_all();
+        world.check_audit();
     }
 }
 
@@ -131,8 +133,11 @@ impl World {
 
     fn operation(&mut self) -> Operation {
         let (file, feed) = (self.random.usize(..self.promises.files.len()), self.pick(&FEEDS));
-        match self.random.u32(..36) {
+        match self.random.u32(..45) {
             0..6 => Operation::Erase(self.random.usize(1..LISTENERS)),
+            // Few listeners are unerased, so that their erases and unerases meet.
+            36..40 => Operation::Erase(self.random.usize(1..3)),
+            40..45 => Operation::Unerase(self.random.usize(1..3)),
             6..11 => Operation::Scan,
             11..13 => Operation::Snapshot,
             13..15 => Operation::Withdraw(file),
@@ -279,19 +284,20 @@ impl World {
         let mut machine = self.machines[at].take().unwrap();
         self.has_had_two_loaders |= at == LOADERS[1];
         let operation = if machine.node.is_none() { Operation::Start } else { operation };
-        let (erased_before, files_before) = (self.promises.erased.keys().copied().collect(), self.promises.files.len());
-        // A loader that has published an erase acknowledges its repeat without looking at the bucket.
-        let is_repeat =
-            matches!(operation, Operation::Erase(listener) if self.promises.maybe_erased.contains(&listener));
-        match operation {
-            Operation::Erase(listener) => _ = self.promises.maybe_erased.insert(listener),
-            Operation::SetLayer(body) => _ = self.promises.layer.insert(body.to_string()),
-            _ => {}
+        let (erases_before, files_before) = (self.promises.erased.count(), self.promises.files.len());
+        let erase_number = match operation {
+            Operation::Erase(listener) => Some(self.promises.erased.begin(listener, true)),
+            Operation::Unerase(listener) => Some(self.promises.erased.begin(listener, false)),
+            _ => None,
+        };
+        if let Operation::SetLayer(body) = operation {
+            self.promises.layer.insert(body.to_string());
         }
         let (written, unix_s) = (&mut self.promises.written, self.clock.unix_s());
         let write_number = match operation {
-            Operation::Write(call) => Some(written.begin(Some(call), unix_s)),
-            Operation::DropEvents => Some(written.begin(None, unix_s)),
+            Operation::Write(call) => Some(written.begin(Effect::Write(call), unix_s)),
+            Operation::DropEvents => Some(written.begin(Effect::Drop, unix_s)),
+            Operation::Erase(listener) => Some(written.begin(Effect::Erase(listener), unix_s)),
             _ => None,
         };
         let paths =
@@ -301,7 +307,7 @@ impl World {
         let outcome = std::thread::scope(|scope| {
             let work = scope.spawn(|| match (operation, &machine.node) {
                 (Operation::Start, _) | (_, None) => start(&mut machine, inbox.as_deref(), &clock, grace),
-                (_, Some(node)) => call(node, operation, &paths),
+                (_, Some(node)) => call(node, operation, &paths, erases_before),
             });
             while !work.is_finished() {
                 let faults = wiring.faults.lock().unwrap();
@@ -324,15 +330,18 @@ impl World {
             self.promises.written.acknowledge(number, self.clock.unix_s());
         }
 
+        if let Some(number) = erase_number.filter(|_| outcome == Outcome::Acknowledged) {
+            self.promises.erased.acknowledge(number, self.clock.unix_s());
+        }
+
         let shown = machine.node.as_deref().and_then(Shown::by).filter(|_| outcome == Outcome::Acknowledged);
-        if let Some(shown) =
-            shown.filter(|_| !is_repeat && !matches!(operation, Operation::Snapshot | Operation::Start))
-        {
-            self.promises.check_log(&shown, &erased_before);
+        if let Some(shown) = shown.filter(|_| !matches!(operation, Operation::Snapshot | Operation::Start)) {
+            machine.known_erases = if has_stalled { erases_before } else { self.promises.erased.count() };
+            self.promises.check_log(&shown, machine.known_erases, unix_s);
             if !has_stalled {
                 machine.known_writes = self.promises.written.acknowledged();
             }
-            if !has_stalled && write_number.is_none() && !matches!(operation, Operation::Erase(_)) {
+            if !has_stalled && write_number.is_none() && erase_number.is_none() {
                 self.promises.check_feeds(&shown);
             }
         }
@@ -354,7 +363,7 @@ impl World {
             self.perform(self.loader, Operation::Start);
         }
         for _ in 0..self.random.usize(1..3) {
-            let listener = self.random.usize(1..LISTENERS);
+            let listener = if self.random.bool() { self.random.usize(1..LISTENERS) } else { 1 };
             let write = Operation::Write(Call::draw(&mut self.random));
             for operation in [Operation::Erase(listener), write, Operation::Snapshot, Operation::Scan] {
                 self.perform(self.loader, operation);
@@ -371,7 +380,6 @@ impl World {
         let Some(files) = files.filter(|_| *outcome != Outcome::Refused) else { return };
         let change = |file: &mut File, to| file.state = if is_done || file.state == to { to } else { State::Unsure };
         match operation {
-            Operation::Erase(listener) if is_done => _ = promises.erased.entry(listener).or_insert(self.clock.unix_s()),
             Operation::Scan if is_done => {
                 let arrived = promises.files[..files].iter_mut().filter(|file| file.state == State::Arrived);
                 arrived.for_each(|file| file.state = State::In);
@@ -389,11 +397,21 @@ impl World {
     fn check_all(&mut self) {
         for machine in self.machines.iter_mut().flatten() {
             if let Some(shown) = machine.node.as_deref().and_then(Shown::by) {
-                self.promises.check_any(&shown, &machine.has_read, self.clock.unix_s());
+                self.promises.check_any(&shown, &machine.has_read, machine.known_erases, self.clock.unix_s());
                 self.promises.check_events(&shown, machine.known_writes, self.clock.unix_s());
                 machine.has_read = shown.erased;
             }
         }
+    }
+
+    fn check_audit(&self) {
+        let (loader, mut missing) = (self.node(self.loader).unwrap(), self.promises.erased.acknowledged());
+        assert_eq!(loader.gather_audit().unwrap(), [""; 0]);
+        loader.store().log().audit().list(&AuditId::default(), |_, act| {
+            missing.remove(&act.subject.parse().unwrap());
+            true
+        });
+        assert!(missing.is_empty(), "the audit lacks {missing:?}");
     }
 
     fn machine(&mut self, at: usize) -> &mut Machine {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use segmentd::ingest::Refusal;
 use segmentd::model::{Clock, DeliveryState};
 use segmentd::node::{Node, Role};
+use segmentd::store::Act;
 
 use super::machine::Machine;
 use super::plain::{LAYER, key};
@@ -17,6 +18,7 @@ pub enum Operation {
     Scan,
     Snapshot,
     Erase(usize),
+    Unerase(usize),
     Withdraw(usize),
     Release(usize),
     Rebuild(&'static str),
@@ -46,7 +48,9 @@ pub fn start(machine: &mut Machine, inbox: Option<&Path>, clock: &Clock, grace: 
     started.map_or_else(Outcome::Unknown, |()| Outcome::Acknowledged)
 }
 
-pub fn call(node: &Node, operation: Operation, paths: &[String]) -> Outcome {
+/// `number` is what an erase or an unerase tells the audit.
+pub fn call(node: &Node, operation: Operation, paths: &[String], number: usize) -> Outcome {
+    let act = Act { subject: number.to_string(), ..Act::default() };
     let failed = |errors: Vec<String>| if errors.is_empty() { Ok(()) } else { Err(Refusal::Failed(errors.join("; "))) };
     let result = match operation {
         Operation::Start => unreachable!("a start needs no node"),
@@ -54,12 +58,13 @@ pub fn call(node: &Node, operation: Operation, paths: &[String]) -> Outcome {
             let mut errors = node.scan().errors;
             // A replica may have an opt-out that was never acknowledged, and that the loader lacks.
             errors.retain(|error| {
-                !(matches!(node.role(), Role::Replica(_)) && error.contains("this replica's opt-outs"))
+                !(matches!(node.role(), Role::Replica(..)) && error.contains("this replica's opt-outs"))
             });
             failed(errors)
         }
         Operation::Snapshot => node.store().log().snapshot().map_err(|error| Refusal::Failed(error.to_string())),
-        Operation::Erase(listener) => node.erase(&[key(listener)]).map(drop),
+        Operation::Erase(listener) => node.erase(&[key(listener)], Some(act)).map(drop),
+        Operation::Unerase(listener) => node.record(act).and_then(|_| node.unerase(&[key(listener)])).map(drop),
         Operation::Write(call) => node
             .write(&[call.write()])
             .and_then(|mut wrote| wrote.outcomes.remove(0).map_err(|refused| Refusal::NotNow(refused.to_string()))),

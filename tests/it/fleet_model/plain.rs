@@ -2,12 +2,12 @@
 //!
 //! File N gives the segment N to listener 0, who never opts out, and to some others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use segmentd::model::{Id, Key};
 use segmentd::node::Node;
 
-use super::machine::MAX_LAG_S;
+use super::erased::Erased;
 use super::written::{EVENTS_FEED, WRITTEN, Written};
 use crate::asking::gaid;
 use crate::harness::uuid;
@@ -19,10 +19,7 @@ pub const LAYER: &str = "notes";
 #[derive(Default)]
 pub struct Promises {
     pub files: Vec<File>,
-    /// Each listener whose erase was acknowledged, and when.
-    pub erased: BTreeMap<usize, i64>,
-    /// Those, and the ones whose erase failed.
-    pub maybe_erased: BTreeSet<usize>,
+    pub erased: Erased,
     /// The bodies that the layer may have.
     pub layer: BTreeSet<String>,
     pub written: Written,
@@ -100,18 +97,24 @@ impl Shown {
 
 impl Promises {
     /// What holds for any server that answers at all. `has_read` are the opt-outs that it was earlier seen to have.
-    pub fn check_any(&self, shown: &Shown, has_read: &BTreeSet<usize>, now_unix_s: i64) {
-        let overdue = self.erased.iter().filter(|(_, at)| now_unix_s > **at + MAX_LAG_S).map(|(listener, _)| listener);
-        for listener in has_read.iter().chain(overdue) {
-            assert!(shown.erased.contains(listener), "listener {listener} has come back");
+    pub fn check_any(&self, shown: &Shown, has_read: &BTreeSet<usize>, known: usize, now_unix_s: i64) {
+        for listener in 0..LISTENERS {
+            if shown.erased.contains(&listener) {
+                assert!(self.erased.was_sent(listener, true), "{listener} opted out unasked");
+            } else {
+                let may_forget = !has_read.contains(&listener) || self.erased.was_sent(listener, false);
+                assert!(
+                    may_forget && self.erased.allows(listener, false, known, now_unix_s),
+                    "{listener} has come back"
+                );
+            }
         }
-        assert!(shown.erased.is_subset(&self.maybe_erased), "{:?} opted out unasked", shown.erased);
         for listener in 1..LISTENERS {
             let mut expected = shown.segments[0].clone();
             expected
                 .retain(|file| self.files[*file].listeners.contains(&listener) && !shown.erased.contains(&listener));
-            // An erase that failed may have kept a listener out of a table, and then been lost with its disk.
-            let is_excused = self.maybe_erased.contains(&listener) && shown.segments[listener].is_subset(&expected);
+            // An erase may have kept a listener out of a table, and then been lifted, or lost with its disk.
+            let is_excused = self.erased.was_sent(listener, true) && shown.segments[listener].is_subset(&expected);
             assert!(shown.segments[listener] == expected || is_excused, "listener {listener} has half of a change");
         }
     }
@@ -123,14 +126,17 @@ impl Promises {
             if shown.erased.contains(&listener) || !is_available {
                 assert!(events.is_empty(), "listener {listener} is served {events:?}");
             } else {
-                self.written.check(listener, events, known, now_unix_s, self.maybe_erased.contains(&listener));
+                self.written.check(listener, events, known, now_unix_s, self.erased.was_sent(listener, true));
             }
         }
     }
 
     /// What holds for a server that has just been found to have all of the log.
-    pub fn check_log(&self, shown: &Shown, erased_before: &BTreeSet<usize>) {
-        assert!(erased_before.is_subset(&shown.erased), "it has {:?} of {erased_before:?}", shown.erased);
+    pub fn check_log(&self, shown: &Shown, known: usize, now_unix_s: i64) {
+        for listener in 0..LISTENERS {
+            let is_erased = shown.erased.contains(&listener);
+            assert!(self.erased.allows(listener, is_erased, known, now_unix_s), "is {listener} erased? {is_erased}");
+        }
     }
 
     /// What holds for a server that has just been found to have all of the feeds.

@@ -25,9 +25,16 @@ pub struct Call {
 #[derive(Default)]
 pub struct Written(Vec<Sent>);
 
+#[derive(Clone, Copy)]
+pub enum Effect {
+    Write(Call),
+    Drop,
+    /// This listener's events are deleted, and no unerase brings them back.
+    Erase(usize),
+}
+
 struct Sent {
-    /// With none, the feed was dropped.
-    call: Option<Call>,
+    call: Effect,
     unix_s: i64,
     is_acknowledged: bool,
     /// It may have been made before the calls from this number on, since it was stalled while they were.
@@ -52,7 +59,7 @@ impl Call {
 
 impl Written {
     /// Returns the call's number.
-    pub fn begin(&mut self, call: Option<Call>, unix_s: i64) -> usize {
+    pub fn begin(&mut self, call: Effect, unix_s: i64) -> usize {
         self.0.push(Sent { call, unix_s, is_acknowledged: false, stalled_from: self.0.len() });
         self.0.len() - 1
     }
@@ -94,7 +101,11 @@ impl Written {
 impl Sent {
     /// What it makes of a membership, if anything.
     fn expiry_of(&self, listener: usize, segment: usize) -> Option<i64> {
-        let Some(call) = self.call else { return Some(0) };
+        let call = match self.call {
+            Effect::Write(call) => call,
+            Effect::Drop => return Some(0),
+            Effect::Erase(erased) => return (erased == listener).then_some(0),
+        };
         let mut own = call.changes.iter().filter(|change| change.0 == listener);
         let (_, _, removed) = own.rfind(|(_, added, removed)| [*added, *removed].contains(&segment))?;
         Some(if *removed == segment { 0 } else { self.unix_s + i64::from(call.ttl_s) })

@@ -99,7 +99,7 @@ impl World {
             (15..17, _) => self.change(|loader, config| loader.rebuild(config, SHOES, false)),
             (17, _) => {
                 let listener = random.usize(1..LISTENERS);
-                self.node().erase(&TYPES.map(|id_type| id(id_type, listener).key)).unwrap();
+                self.node().erase(&TYPES.map(|id_type| id(id_type, listener).key), None).unwrap();
                 self.node().review_campaigns();
                 self.erased.insert(listener);
             }

@@ -190,7 +190,7 @@ impl World {
             // Until the next daily fold, an erased listener still counts among those whom a full file would drop.
             Event::Erase(_) if self.feeds[0].replace_all => {}
             Event::Erase(listener) => {
-                self.loader().store().log().erase(&[id(listener).key]).unwrap();
+                self.loader().store().log().erase(&[id(listener).key], None).unwrap();
                 self.feeds.iter_mut().for_each(|feed| _ = feed.erased.insert(listener));
             }
         }

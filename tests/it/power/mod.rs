@@ -15,7 +15,7 @@ use segmentd::ingest::{Config, Loader};
 use segmentd::model::{Clock, Environment, Id, Key};
 use segmentd::query::Directory;
 use segmentd::replica::{Follower, Publisher};
-use segmentd::store::{Extent, Store, Tuning, Write, verify};
+use segmentd::store::{Act, AuditId, Extent, Store, Tuning, Write, verify};
 use segmentd::system::Step;
 
 use crate::asking::{SHOES, gaid, rows, shoes};
@@ -56,6 +56,7 @@ fn a_power_cut_loses_nothing_acknowledged_and_every_sync_is_needed_for_that() {
         writes(),
         published_writes(),
         replicated_writes(),
+        an_unerase_and_its_audit(),
     ];
     for story in &mut stories {
         assert_eq!(story.first_harm(None), None);
@@ -78,7 +79,7 @@ fn a_loaders_disk() -> Story {
 
     site.deliver(&shoes("aaid", 1), rows(3, "a"));
     story.step("a|a|a ", || assert!(server.scan(&config).errors.is_empty()));
-    story.step("|a|a ", || server.store().log().erase(&[key(0)]).unwrap());
+    story.step("|a|a ", || server.store().log().erase(&[key(0)], None).unwrap());
     story.step("|a|a layer", || server.store().set_layers(&[("campaigns/1".into(), Some(b"layer"))]).unwrap());
     site.deliver(&shoes("aaid", 2), rows(3, "b"));
     story.step("|a,b|a,b layer", || assert!(server.scan(&config).errors.is_empty()));
@@ -105,13 +106,13 @@ fn a_loaders_disk() -> Story {
     story.step("|a|a layer", || drop(server.withdraw(&config, &shoes("aaid", 2)).unwrap()));
     story.step("||a layer", || {
         *faults.lock().unwrap() = Some(kill_at_sync_of("log"));
-        server.store().log().erase(&[key(1)]).unwrap_err();
+        server.store().log().erase(&[key(1)], None).unwrap_err();
     });
     story.not_acknowledged();
     drop(server);
     *faults.lock().unwrap() = None;
     server = start();
-    story.step("||a layer", || server.store().log().erase(&[key(1)]).unwrap());
+    story.step("||a layer", || server.store().log().erase(&[key(1)], None).unwrap());
 
     story.step("||a layer", || server.store().log().snapshot().unwrap());
     server.store().clock().set(NOON + 86_400);
@@ -127,7 +128,7 @@ fn writes() -> Story {
     story.step("a,b|a,b| ", || write(&store, &[0, 1], &["a", "b"], &[], 3600));
     story.step("a,b|a,b| ", || log.snapshot().unwrap());
     story.step("a,b|b,c|c ", || write(&store, &[1, 2], &["c"], &["a"], 3600));
-    story.step("|b,c|c ", || log.erase(&[key(0)]).unwrap());
+    story.step("|b,c|c ", || log.erase(&[key(0)], None).unwrap());
     story.step("|b,c|c ", || log.snapshot().unwrap());
     story.step("|b,c,d|c ", || write(&store, &[1], &["d"], &[], 60));
     // What a cut leaves is opened at noon, so a membership shows there until a snapshot has dropped it.
@@ -136,6 +137,28 @@ fn writes() -> Story {
     story.step("|| ", || _ = log.drop_feed(EVENTS).unwrap());
     story.step("|| ", || log.snapshot().unwrap());
     story
+}
+
+fn an_unerase_and_its_audit() -> Story {
+    let mut story = Story::new(show_audit);
+    let store = open(&story.root.path().join("data")).unwrap();
+    let (log, entry) = (store.log(), || store.log().audit().entry(Act::default()));
+    story.step("1 erased, 1 entries", || log.erase(&[key(0)], Some(entry())).unwrap());
+    story.step("1 erased, 1 entries", || log.snapshot().unwrap());
+    story.step("1 erased, 2 entries", || log.record(entry()).unwrap());
+    story.step("0 erased, 2 entries", || drop(log.unerase(&[key(0)]).unwrap()));
+    story.step("0 erased, 2 entries", || log.snapshot().unwrap());
+    story
+}
+
+fn show_audit(root: &Path) -> Shown {
+    let (store, mut entries) = (open(&root.join("data"))?, 0);
+    store.log().audit().list(&AuditId::default(), |_, _| {
+        entries += 1;
+        true
+    });
+    let erased = store.log().state().opt_outs.count();
+    Ok(Some(if entries == 0 && erased == 0 { BLANK.into() } else { format!("{erased} erased, {entries} entries") }))
 }
 
 fn published_writes() -> Story {
@@ -218,9 +241,9 @@ fn a_replicas_disk() -> Story {
     let replica = follower(store, &site.path("out"));
     let poll = || replica.poll_log().and_then(|()| replica.poll_feeds());
     story.step("a|a|a ", || poll().unwrap());
-    publish(&|| server.store().log().erase(&[key(0)]).unwrap());
+    publish(&|| server.store().log().erase(&[key(0)], None).unwrap());
     story.step("|a|a ", || poll().unwrap());
-    publish(&|| server.store().log().erase(&[key(1)]).unwrap());
+    publish(&|| server.store().log().erase(&[key(1)], None).unwrap());
     *story.fault.lock().unwrap() =
         Some(Box::new(|step, _| matches!(step, Step::Grow(_)).then_some(ErrorKind::StorageFull)));
     story.step("||a ", || poll().unwrap());
@@ -233,7 +256,7 @@ fn a_shared_folder() -> Story {
     site.deliver(&shoes("aaid", 1), rows(3, "a"));
     server.scan(&Config::default());
     story.step("a|a|a ", || publisher.publish().unwrap());
-    server.store().log().erase(&[key(0)]).unwrap();
+    server.store().log().erase(&[key(0)], None).unwrap();
     story.step("|a|a ", || publisher.publish_log().unwrap());
     server.store().log().snapshot().unwrap();
     story.step("|a|a ", || publisher.publish_and_tidy().unwrap());

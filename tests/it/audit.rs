@@ -1,0 +1,138 @@
+//! `unerase`, and the audit of admins' changes, on one server.
+
+use serde_json::json;
+
+use crate::asking::{assert_fails, gaid};
+use crate::harness::*;
+use crate::writes::{SITE, change, events_of};
+
+const FULL: &str = "full.20270101.001.gaid";
+
+/// Each record but those of reloads, as `action|subject|reason`.
+#[track_caller]
+pub fn changes(server: &Server) -> Vec<String> {
+    let listed = server.run(&["audit", "--json"]).assert(0, "records").json();
+    let records = listed["records"].as_array().unwrap().iter().filter(|record| record["action"] != "reload");
+    records.map(|record| ["action", "subject", "reason"].map(|name| record[name].as_str().unwrap()).join("|")).collect()
+}
+
+fn site() -> Site {
+    let site = Site::with_taxonomy();
+    site.deliver(&triton(FULL), format!("{ANN}\t1,2\n{BOB}\t1\n"));
+    site
+}
+
+#[test]
+fn an_unerase_serves_a_listener_again_under_every_spelling_but_not_their_events() {
+    let site = site();
+    let server = site.serve();
+    let write = |segment| server.client().write(SITE, vec![change(&gaid(ANN), &[segment], &[], 0)]).unwrap();
+    write("before");
+    server.run(&["erase", &gaid(ANN), &gaid(BOB)]).assert(0, "Erased 2 ids");
+    write("meanwhile");
+    server.run(&["unerase", &gaid(ANN)]).assert(2, "--reason");
+    assert_fails(server.client().because(" ").unerase(vec![gaid(ANN)]), "INVALID_ARGUMENT: the reason is missing");
+    assert_fails(server.client().because("x").unerase(vec![gaid(ANN); 1001]), "at most 1000 ids");
+
+    let ids = site.write("ids.txt", format!("id\nmaid:{}\n{}\nnonsense\n", ANN.to_uppercase(), gaid(CAT)));
+    let ran = server.run(&["unerase", "--file", ids.to_str().unwrap(), "--reason", "a slip", "--json"]);
+    let outcome = ran.assert(1, "the id was not opted out").json();
+    assert_eq!(json!([outcome["unerased"], outcome["not_erased"], outcome["unreadable"]]), json!([1, 1, 1]));
+    assert_eq!([ANN, BOB].map(|listener| server.segments(listener)), ["1,2", ""]);
+    server.run(&["export", &format!("cookie:{ANN}")]).assert(0, "has not opted out");
+    write("after");
+    drop(server);
+
+    let server = site.serve();
+    assert_eq!((server.segments(ANN), events_of(&server.client(), &gaid(ANN))), ("1,2".into(), "after".into()));
+    let reach = || server.run(&["reach", "--account", ACCOUNT, "--exact", &format!("{FEED}:1"), "--json"]).json();
+    let before = reach();
+    server.run(&["erase", &gaid(ANN)]).assert(0, "Erased 1 id");
+    assert_eq!(server.segments(ANN), "");
+    server.run(&["unerase", &gaid(ANN), "--reason", "again"]).assert(0, "Unerased 1 id.");
+    assert_eq!((server.segments(ANN), events_of(&server.client(), &gaid(ANN))), ("1,2".into(), String::new()));
+    assert_eq!((&reach()["counts"][0]["ids"], &before["counts"][0]["ids"]), (&json!(1), &json!(1)));
+}
+
+#[test]
+fn an_unerase_resumes_a_campaign_whose_exclusion_the_erase_had_emptied() {
+    let site = site();
+    let server = site.serve();
+    let campaigns =
+        site.write("c.json", json!([{"id": "c1", "target": format!("{FEED}:1 AND NOT {FEED}:2")}]).to_string());
+    server.run(&["campaigns", "set", "--account", ACCOUNT, campaigns.to_str().unwrap()]).assert(0, "0 paused");
+    let matches_bob = || server.run(&["match", "--account", ACCOUNT, &gaid(BOB)]).stdout.contains("c1");
+    server.run(&["erase", &gaid(ANN)]).assert(0, "Erased");
+    wait_until("the campaign is paused", || !matches_bob());
+    server.run(&["unerase", &gaid(ANN), "--reason", "a slip"]).assert(0, "Unerased");
+    assert!(matches_bob());
+}
+
+#[test]
+fn the_audit_has_each_change_that_was_not_refused_and_no_id() {
+    let mut site = site();
+    let server = site.serve();
+    let campaigns = site.write("c.json", json!([{"id": "c1", "target": format!("{FEED}:1")}]).to_string());
+    let (campaigns, path, reason) =
+        (campaigns.to_str().unwrap(), triton(FULL), format!("{} wrote in", ANN.to_uppercase()));
+    server.client().write(SITE, vec![change(&gaid(ANN), &["a"], &[], 0)]).unwrap();
+    for command in [
+        &["erase", &gaid(ANN), "email:ann@example.com", "--reason", &format!("{reason} as ann@example.com")][..],
+        &["withdraw", &path, "--reason", "\u{1b}[2Jbad\nfile"],
+        &["release", &path],
+        &["campaigns", "set", "--account", ACCOUNT, campaigns, "--reason", "launch"],
+        &["campaigns", "delete", "--account", ACCOUNT, "c1"],
+        &["drop", SITE],
+    ] {
+        server.run(command).assert(0, "");
+    }
+    server.run(&["withdraw", "no/such/file"]).assert(1, "NOT_FOUND");
+    server.run(&["erase", &gaid(BOB), "--reason", &"x".repeat(1001)]).assert(1, "at most 1000 bytes");
+    assert_eq!(server.segments(BOB), "1");
+    let expected = [
+        "erase|2 ids|[id] wrote in as [id]".to_owned(),
+        format!("withdraw|{path}|\u{1b}[2Jbad\nfile"),
+        format!("release|{path}|"),
+        "campaigns set|account 12345: c1|launch".into(),
+        "campaigns delete|account 12345: c1|".into(),
+        "drop|events/site|".into(),
+    ];
+    assert_eq!(changes(&server), expected);
+    assert!(!server.run(&["audit"]).assert(0, "2027-01-02T").stdout.contains('\u{1b}'));
+    drop(server);
+
+    site.now = "2027-01-03T06:00:00Z".into();
+    let server = site.serve();
+    site.deliver(&triton("inc.20270103.001.gaid"), format!("+{CAT}\t1\n"));
+    (0..2).for_each(|_| _ = server.reload());
+    assert_eq!(changes(&server), expected);
+    let later = server.run(&["audit", "--since", "2027-01-03", "--json"]).json();
+    assert_eq!(
+        later["records"].as_array().unwrap().iter().map(|record| &record["action"]).collect::<Vec<_>>(),
+        ["reload"]
+    );
+
+    let [file] = &files(&site.data().join("audit"))[..] else { panic!("the daily fold writes one file") };
+    flip_a_bit(file, 200);
+    server.run(&["audit"]).assert(1, "Changes may be missing");
+    run(segmentd().arg("verify").arg("--data").arg(site.data())).assert(1, "audit");
+}
+
+#[test]
+fn a_long_audit_comes_in_pages_and_names_the_client() {
+    let site = site().in_memory();
+    let made = run(segmentd().args(["token", "oncall", "--admin", "--json"])).json();
+    site.settings(made["settings"].as_str().unwrap());
+    let mut server = site.serve();
+    server.run(&["audit"]).assert(1, "UNAUTHENTICATED");
+    server.token = made["token"].as_str().unwrap().into();
+    let mut client = server.client();
+    for number in 0..2200 {
+        client = client.because(&format!("{number:01000}"));
+        client.erase(vec![gaid(ANN)]).unwrap();
+    }
+    let listed = server.run(&["audit", "--json"]).json();
+    let records = listed["records"].as_array().unwrap();
+    assert!(records.iter().map(|record| record["reason"].as_str().unwrap().parse::<usize>().unwrap()).eq(0..2200));
+    assert_eq!(records[0]["caller"], "oncall");
+}
