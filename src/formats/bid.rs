@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cells::BOM;
 use super::exported::flag;
 use super::json_members::Json;
 use super::privacy::gpp::NO_SECTION;
@@ -61,7 +62,7 @@ pub struct Privacy<'a> {
 impl<'a> Bid<'a> {
     /// An object that may hold a signal must be readable. Whatever else is odd is passed over.
     pub fn read(text: &'a str) -> Result<Bid<'a>, String> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text.trim_start_matches(BOM);
         if !text.trim_ascii_start().starts_with('{') {
             return Err("it is not a JSON object".into());
         }

@@ -3,6 +3,10 @@
 use crate::model::{Cause, IdError, Kind};
 
 pub const ERASED: Cause = Cause::new(Kind::Skipped, "the listener has opted out", "nothing: such rows are never used");
+/// A header is looked for only this many lines into a file. The lines above it are titles.
+pub const MAX_TITLE_LINES: usize = 50;
+/// The byte order mark. Where files have been joined, one may start any line.
+pub const BOM: char = '\u{feff}';
 
 /// The lines of a text, each ended by LF, CRLF, CR or the text's end. Empty ones are given too, so they can be counted.
 pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
@@ -11,14 +15,26 @@ pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
             return None;
         }
         let (line, rest) = text.split_at(memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len()));
-        text = rest.strip_prefix(b"\r\n").or(rest.get(1..)).unwrap_or_default();
+        text = past_line_ending(rest);
         Some(line)
     })
 }
 
-/// Spaces of any kind, and the BOM that joined files leave in mid-text.
+/// What follows the LF, CRLF or CR that a text starts with. The text must start with one, or be empty.
+#[inline(always)]
+pub fn past_line_ending(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\r\n").or(text.get(1..)).unwrap_or_default()
+}
+
+/// UTF-8 without a [`BOM`] at its start.
+#[inline(always)]
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
+}
+
+/// Spaces of any kind, and a [`BOM`].
 pub fn is_space(c: char) -> bool {
-    c.is_whitespace() || c == '\u{feff}'
+    c.is_whitespace() || c == BOM
 }
 
 /// A cell without the spaces and double quotes around it.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cells::{bare, header_name, id_cause, lines};
+use super::cells::{MAX_TITLE_LINES, bare, header_name, id_cause, lines};
 use super::exported::unquoted;
 use super::text::TextError;
 use super::{id_shape, segment_list};
@@ -30,8 +30,6 @@ const CROWDED: Cause =
     Cause::new(Kind::Bad, "the row has more segments than a listener may have", "spread them over several feeds");
 const UNCLOSED: Cause = Cause::new(Kind::Bad, "a cell's double quote is not closed", "keep each row on one line");
 const TTL_NAMES: [&str; 6] = ["ttl", "ttls", "ttlsec", "ttlsecs", "ttlseconds", "expiresin"];
-/// A header is looked for only this far into a file.
-const MAX_TITLE_LINES: usize = 50;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Row {

@@ -1,11 +1,11 @@
 //! What the first lines of a listener file say: which are titles or a header, and whether its columns are in order.
 
-use super::cells::{bare, header_name, lines, split};
+use super::cells::{MAX_TITLE_LINES, bare, header_name, lines, split};
 use super::id_shape::is_uuid_or_hash;
 use crate::model::{IdType, uuid_digits};
 
-/// Titles are looked for only this far into a file.
-const MAX_TITLE_LINES: usize = 50;
+/// How many of a file's first rows are looked at to guess what its columns hold.
+const SAMPLE_ROWS: usize = 50;
 
 /// How many of the first lines are titles above a header. With no header there are none.
 pub fn title_lines(id_type: &IdType, first_chunk: &[u8]) -> usize {
@@ -56,7 +56,7 @@ pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
 /// The ids of the first rows, if most of them are UUIDs or hashes.
 pub fn first_uuids_or_hashes(first_chunk: &[u8]) -> Vec<String> {
     let id = |line: &[u8]| split(&String::from_utf8_lossy(line)).map(|(first, _)| bare(first).to_owned());
-    let mut ids = Vec::from_iter(lines(first_chunk).filter_map(id).take(MAX_TITLE_LINES));
+    let mut ids = Vec::from_iter(lines(first_chunk).filter_map(id).take(SAMPLE_ROWS));
     let count = ids.len();
     ids.retain(|id| is_uuid_or_hash(id.as_bytes()));
     if ids.len() * 2 >= count { ids } else { vec![] }
@@ -70,7 +70,7 @@ pub fn looks_swapped(first_chunk: &[u8]) -> bool {
             is_numbers && uuid_digits(bare(first).as_bytes()).is_none() && uuid_digits(bare(rest).as_bytes()).is_some()
         })
     };
-    let mut rows = lines(first_chunk).filter(|line| !line.trim_ascii().is_empty()).take(MAX_TITLE_LINES).peekable();
+    let mut rows = lines(first_chunk).filter(|line| !line.trim_ascii().is_empty()).take(SAMPLE_ROWS).peekable();
     rows.peek().is_some() && rows.all(is_swapped)
 }
 

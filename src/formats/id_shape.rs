@@ -38,6 +38,11 @@ pub fn is_uuid_or_hash(value: &[u8]) -> bool {
     uuid_digits(value).is_some() || (matches!(value.len(), 32 | 40 | 64) && value.iter().all(u8::is_ascii_hexdigit))
 }
 
+/// Whether a text has a name, an `@`, and a host with a dot in it.
+pub(super) fn looks_like_email(text: &str) -> bool {
+    text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && host.contains('.'))
+}
+
 #[inline(never)]
 fn mobile_flaw(id: &[u8]) -> Option<Cause> {
     match id.iter().filter(|byte| **byte != b'-').count() {
@@ -50,13 +55,12 @@ fn mobile_flaw(id: &[u8]) -> Option<Cause> {
 #[inline(never)]
 fn opaque_flaw(id_type: &IdType, id: &[u8]) -> Option<Cause> {
     let text = str::from_utf8(id).ok()?;
-    let is_email = |(name, host): (&str, &str)| !name.is_empty() && host.contains('.');
     // Microsoft writes every UUID in braces, so requests may have them too.
     let is_braced_uuid =
         |items: &[&str]| text.starts_with('{') && matches!(items, [only] if uuid_digits(only.as_bytes()).is_some());
     spoiled_number(id).or_else(|| match text {
         _ if has_stray_quote(text) || list_items(text).is_some_and(|items| !is_braced_uuid(&items)) => Some(WRAPPED),
-        _ if text.split_once('@').is_some_and(is_email) => Some(EMAIL),
+        _ if looks_like_email(text) => Some(EMAIL),
         _ => (*id_type == IdType::Cookie && text.parse::<IpAddr>().is_ok()).then_some(IP),
     })
 }

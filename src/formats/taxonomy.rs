@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use super::cells::{header_name, is_space, lines};
+use super::cells::{MAX_TITLE_LINES, header_name, is_space, lines};
 use super::exported::{DECIMAL, SCIENTIFIC, spoiled_number};
 use super::price::parse_micros;
 use super::text::{Chunk, Text, TextError};
@@ -29,8 +29,6 @@ const NULL_NAME: Cause =
 const DECIMAL_ID: Cause = Cause { kind: Kind::Warning, ..DECIMAL };
 pub(super) const REPEATED: Cause =
     Cause::new(Kind::Warning, "a segment id is repeated, and its last row counts", "list each segment once");
-/// Lines above a header are titles only this far into a file.
-const MAX_TITLE_ROWS: usize = 50;
 /// Names are held in memory, so a taxonomy's size is bounded apart from its number of segments.
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -122,7 +120,7 @@ impl Rows {
         if let Some(missing) = needed.iter().find(|name| !has(name)) {
             return Err(TextError::Faulty(format!("the header has no {missing} column; {}", self.remedy())));
         }
-        if self.columns.is_none() && self.segments.is_empty() && self.tally.rows as usize <= MAX_TITLE_ROWS {
+        if self.columns.is_none() && self.segments.is_empty() && self.tally.rows as usize <= MAX_TITLE_LINES {
             self.tally = Tally::default();
         }
         self.columns = Some(names);

@@ -1,7 +1,7 @@
 //! Finds a part's header, and in it the columns that the rules read.
 
 use super::split::Split;
-use crate::formats::cells::{self, header_name};
+use crate::formats::cells::{self, MAX_TITLE_LINES, header_name, past_line_ending};
 use crate::model::Tally;
 
 /// The columns that the rules read, but for `coppa`, which may be absent.
@@ -49,13 +49,13 @@ impl Columns {
     /// Reads the header, below any titles. A text with only empty lines has none.
     pub fn find(first_chunk: &[u8], tally: &mut Tally) -> Result<Option<Header>, String> {
         let mut split = Split::default();
-        let (mut bytes, mut any_text) = (0, false);
+        let (mut rest, mut any_text) = (first_chunk, false);
         for (line, lines) in cells::lines(first_chunk).zip(1..) {
-            bytes += line.len();
-            bytes = first_chunk.len().min(bytes + if first_chunk[bytes..].starts_with(b"\r\n") { 2 } else { 1 });
+            rest = past_line_ending(&rest[line.len()..]);
             split.cut(line);
             let names: Vec<String> = split.cells(line).map(name).collect();
             if is_header(&names) {
+                let bytes = first_chunk.len() - rest.len();
                 return Ok(Some(Header { columns: Columns::of(names, tally)?, bytes, lines }));
             }
             any_text |= split.cells(line).any(|cell| !cell.is_empty());
@@ -117,8 +117,8 @@ impl Columns {
 
 /// Whether one of a text's first lines names a column that only pings have, whatever separates it from the others.
 pub fn names_pings(first_chunk: &[u8]) -> bool {
-    let mut names =
-        cells::lines(first_chunk).take(50).flat_map(|line| line.split(|byte| b",;|\t ".contains(byte))).map(name);
+    let first_lines = cells::lines(first_chunk).take(MAX_TITLE_LINES);
+    let mut names = first_lines.flat_map(|line| line.split(|byte| b",;|\t ".contains(byte))).map(name);
     names.any(|name| matches!(&*name, "exptimestamp" | "uidtype"))
 }
 

@@ -4,7 +4,7 @@
 
 use super::columns::Columns;
 use super::split::{Split, has_open_quote};
-use crate::formats::cells::{self, offset};
+use crate::formats::cells::{self, offset, past_line_ending};
 
 /// A row spans at most this many lines.
 const MOST_LINES: usize = 32;
@@ -28,8 +28,7 @@ impl<'a> Records<'a> {
         let joined = if self.has_quotes && has_open_quote(line) { self.joined(split) } else { None };
         let (row, further_lines) = joined.unwrap_or((line, 0));
         split.cut(row);
-        let after = &self.rest[row.len()..];
-        self.rest = after.strip_prefix(b"\r\n").or(after.get(1..)).unwrap_or_default();
+        self.rest = past_line_ending(&self.rest[row.len()..]);
         Some((row, further_lines))
     }
 

@@ -3,11 +3,10 @@
 use super::plan::{Naming, Plan, Role, Source, no_id_column};
 use super::records::{Records, whole_records};
 use super::rows::{Context, Record, RowReader};
+use crate::formats::cells::{MAX_TITLE_LINES, without_bom};
 use crate::formats::text::TextError;
 use crate::model::{Cause, Kind};
 
-/// A header is looked for only this far into a file.
-const MAX_TITLE_LINES: u64 = 50;
 const SEPARATORS: [u8; 4] = *b"|;\t,";
 
 const MANY_CELLS: Cause = Cause::new(
@@ -91,7 +90,7 @@ impl Delimited {
         let mut records = Records::new(text, self.separator);
         while let Some(count) = records.advance() {
             let whole = &text[records.whole.clone()];
-            if records.cells.is_empty() || whole.strip_prefix(b"\xef\xbb\xbf").unwrap_or(whole) == self.header {
+            if records.cells.is_empty() || without_bom(whole) == self.header {
                 continue;
             }
             if count > self.width {

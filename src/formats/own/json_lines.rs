@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::plan::{Naming, Plan, Role, Source};
 use super::rows::{Context, Record, RowReader};
-use crate::formats::cells::lines;
+use crate::formats::cells::{lines, without_bom};
 use crate::formats::json_members::Text;
 use crate::formats::text::TextError;
 use crate::model::{Cause, Kind};
@@ -57,7 +57,7 @@ impl JsonLines {
         let (mut roles, mut count) = (AHashMap::new(), 0);
         for line in lines(text) {
             count += 1;
-            match serde_json::from_slice(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line)) {
+            match serde_json::from_slice(without_bom(line)) {
                 Ok(object) => self.read_object(object, &mut roles, context, rows).map_err(|error| (count, error))?,
                 Err(_) if line.trim_ascii().is_empty() => continue,
                 Err(_) => rows.spoil_line(NOT_AN_OBJECT, line, true),

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::plan::{Naming, Role};
 use crate::formats::cells::{ERASED, id_cause};
 use crate::formats::exported::unquoted;
-use crate::formats::id_shape::{flaw, is_uuid_or_hash};
+use crate::formats::id_shape::{flaw, is_uuid_or_hash, looks_like_email};
 use crate::formats::segment_cache::SegmentCache;
 use crate::formats::segment_list;
 use crate::formats::text::TextError;
@@ -306,10 +306,10 @@ impl RowReader {
         let unescaped = text.contains('\\').then(|| text.replace("\\\"", "\"").replace("\\,", ","));
         let is_whole_number = |id: &str| without_zero_fraction(id.as_bytes()).len() < id.len();
         let is_known = |id: &str| context.taxonomy.contains(id) || is_whole_number(id);
-        let has_address =
-            |id: &str| id.split_once('@').is_some_and(|(name, host)| !name.is_empty() && host.contains('.'));
         let (ids, warning) = match segment_list::read(unescaped.as_deref().unwrap_or(text), is_known) {
-            Ok((ids, _)) if ids.iter().any(|id| has_address(id) && !is_known(id)) => (vec![], Some(ADDRESS_AS_SEGMENT)),
+            Ok((ids, _)) if ids.iter().any(|id| looks_like_email(id) && !is_known(id)) => {
+                (vec![], Some(ADDRESS_AS_SEGMENT))
+            }
             Ok(read) => read,
             Err(cause) => (vec![], Some(cause)),
         };
