@@ -114,10 +114,15 @@ impl<'a> Bid<'a> {
         }
         offer("ip", ip);
         offer("ip", ipv6);
-        self.cookies.into_iter().for_each(|cookie| offer("cookie", cookie));
+        for cookie in self.cookies {
+            offer("cookie", cookie);
+        }
+        if eid_types.is_empty() {
+            return Ok(ids);
+        }
         // An id that is passed over may be one that has opted out, so an object that cannot be read refuses the bid.
         let mut fault = None;
-        for eids in self.eids.into_iter().filter(|_| !eid_types.is_empty()) {
+        for eids in self.eids {
             eids.for_each(|eid| match eid.members(["source", "uids"]) {
                 Ok([source, uids]) => {
                     let Some(id_type) = eid_types.get(&source.text().to_ascii_lowercase()) else { return };
@@ -166,7 +171,8 @@ impl<'a> Bid<'a> {
 
 /// It is `None` if the flag is not there. One that cannot be read counts as set, since every flag restricts.
 fn is_set(value: Json) -> Option<bool> {
-    Some(value.text()).filter(|text| !text.is_empty()).map(|text| flag(text.trim().as_bytes()).unwrap_or(true))
+    let text = value.text();
+    if text.is_empty() { None } else { Some(flag(text.trim().as_bytes()).unwrap_or(true)) }
 }
 
 /// They come as a list of numbers or of texts, or as one text with commas. What cannot be read names an unknown section.

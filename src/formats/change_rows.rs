@@ -49,7 +49,7 @@ pub struct Rows {
     has_default_ttl: bool,
     /// It is known from the first chunk.
     layout: Option<Layout>,
-    lines_before: u64,
+    lines_read: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ struct Layout {
 
 impl Rows {
     pub fn new(max_ttl_s: u32, has_default_ttl: bool) -> Rows {
-        Rows { tally: Tally::default(), max_ttl_s, has_default_ttl, layout: None, lines_before: 0 }
+        Rows { tally: Tally::default(), max_ttl_s, has_default_ttl, layout: None, lines_read: 0 }
     }
 
     /// The good rows of the next whole lines. A row with a cell too many fails them all, since it shows that the
@@ -76,8 +76,8 @@ impl Rows {
         };
         let (mut rows, mut cells) = (vec![], vec![]);
         for line in lines(chunk) {
-            self.lines_before += 1;
-            let number = self.lines_before;
+            self.lines_read += 1;
+            let number = self.lines_read;
             let Ok(line) = str::from_utf8(line) else {
                 self.tally.note(NOT_TEXT, number, b"");
                 continue;
@@ -98,11 +98,12 @@ impl Rows {
                 self.tally.note(UNCLOSED, number, b"");
                 continue;
             }
-            match self
-                .row(layout.columns.map(|column| column.and_then(|at| cells.get(at)).copied().unwrap_or_default()))
-            {
+            let cell_at = |column: Option<usize>| column.and_then(|at| cells.get(at)).copied().unwrap_or_default();
+            match self.row(layout.columns.map(cell_at)) {
                 Ok((row, warning)) => {
-                    warning.into_iter().for_each(|warning| self.tally.note(warning, number, b""));
+                    if let Some(warning) = warning {
+                        self.tally.note(warning, number, b"");
+                    }
                     rows.push(row);
                 }
                 Err(cause) => self.tally.note(cause, number, b""),
@@ -129,7 +130,7 @@ impl Rows {
             return Err(CROWDED);
         }
         let segments = segments.into_iter().map(str::to_owned).collect();
-        Ok((Row { line: self.lines_before, id: id.to_owned(), id_type, segments, ttl_s }, warning.or(id_warning)))
+        Ok((Row { line: self.lines_read, id: id.to_owned(), id_type, segments, ttl_s }, warning.or(id_warning)))
     }
 }
 
@@ -208,16 +209,21 @@ pub fn parse_ttl(text: &str) -> Result<u32, String> {
 /// A line's cells, without the empty ones at its end. In a cell that starts with a double quote, a separator between
 /// quotes is part of the cell. It returns whether the last quote was closed.
 fn split<'a>(line: &'a str, separator: u8, cells: &mut Vec<&'a str>) -> bool {
-    let (mut first_letter, mut is_quoted) = (None, false);
-    let ends_cell = |letter: char| {
-        first_letter = first_letter.or(Some(letter).filter(|letter| *letter != ' '));
-        is_quoted ^= letter == '"' && first_letter == Some('"');
-        let is_end = letter == char::from(separator) && !is_quoted;
-        first_letter = first_letter.filter(|_| !is_end);
-        is_end
-    };
     cells.clear();
-    cells.extend(line.split(ends_cell).map(bare));
+    let (mut start, mut first_letter, mut is_quoted) = (0, None, false);
+    for (at, letter) in line.char_indices() {
+        if first_letter.is_none() && letter != ' ' {
+            first_letter = Some(letter);
+        }
+        if letter == '"' && first_letter == Some('"') {
+            is_quoted = !is_quoted;
+        } else if letter == char::from(separator) && !is_quoted {
+            cells.push(bare(&line[start..at]));
+            start = at + 1;
+            first_letter = None;
+        }
+    }
+    cells.push(bare(&line[start..]));
     while cells.pop_if(|cell| cell.is_empty()).is_some() {}
     !is_quoted
 }

@@ -14,7 +14,7 @@ pub struct Json<'a>(pub &'a str);
 
 /// A JSON string, which is copied only if it has escapes.
 #[derive(Deserialize)]
-pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub(super) struct JsonString<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 struct Members<'n, const N: usize>([&'n str; N]);
 
@@ -73,7 +73,7 @@ impl<'a, const N: usize> Visitor<'a> for Members<'_, N> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = [None; N];
-        while let Some(Text(name)) = map.next_key()? {
+        while let Some(JsonString(name)) = map.next_key()? {
             let Some(at) = self.0.iter().position(|wanted| *wanted == name) else {
                 map.next_value::<IgnoredAny>()?;
                 continue;

@@ -50,11 +50,12 @@ impl SegmentCache {
             return;
         };
         self.short.push((word, number));
-        let mut placed = self.short.len() - 1;
+        let mut first_unplaced = self.short.len() - 1;
         if self.short.len() * 4 > self.slots.len() {
-            (self.slots, placed) = (vec![Default::default(); 2 * self.slots.len()], 0);
+            self.slots = vec![Default::default(); 2 * self.slots.len()];
+            first_unplaced = 0;
         }
-        for &entry in &self.short[placed..] {
+        for &entry in &self.short[first_unplaced..] {
             let slot = self.slot(entry.0);
             self.slots[slot] = entry;
         }

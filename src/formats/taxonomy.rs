@@ -40,24 +40,27 @@ pub enum Dialect {
 
 /// A taxonomy's records, each id once, and what reading them found.
 pub fn read(dialect: Dialect, text: &mut Text) -> Result<(Vec<Segment>, Tally), TextError> {
-    let mut rows = Rows { dialect, columns: None, segments: BTreeMap::new(), tally: Tally::default() };
+    let mut reader = TaxonomyReader { dialect, columns: None, segments: BTreeMap::new(), tally: Tally::default() };
     let whole = whole_text(text)?;
     match dialect {
         Dialect::Triton => {
             for (line, number) in lines(&whole).zip(1..) {
-                rows.take(String::from_utf8_lossy(line).split('\t').map(unquoted).collect(), number)?;
+                reader.take(String::from_utf8_lossy(line).split('\t').map(tsv_cell).collect(), number)?;
             }
         }
-        Dialect::LiveRamp => read_csv(&whole, &mut rows)?,
+        Dialect::LiveRamp => read_csv(&whole, &mut reader)?,
     }
-    Ok((rows.segments.into_values().collect(), rows.tally))
+    Ok((reader.segments.into_values().collect(), reader.tally))
 }
 
 pub(super) fn whole_text(text: &mut Text) -> Result<Vec<u8>, TextError> {
     let (mut chunk, mut whole) = (Chunk::default(), vec![]);
     while text.next_chunk(&mut chunk)? {
         // One line ending keeps the CSV reader's line numbers true.
-        lines(chunk.text()).for_each(|line| whole.extend(line.iter().chain(b"\n")));
+        for line in lines(chunk.text()) {
+            whole.extend_from_slice(line);
+            whole.push(b'\n');
+        }
         if whole.len() as u64 > MAX_BYTES {
             return Err(TextError::Faulty("a taxonomy file may hold at most 256 MiB; split it into volumes".into()));
         }
@@ -72,7 +75,8 @@ pub(super) fn column_name(cell: &str) -> String {
     if name == "cpm" { "price".to_owned() } else { name.to_owned() }
 }
 
-struct Rows {
+/// What the rows so far have given.
+struct TaxonomyReader {
     dialect: Dialect,
     /// The header's names, once one has been seen.
     columns: Option<Vec<String>>,
@@ -80,7 +84,7 @@ struct Rows {
     tally: Tally,
 }
 
-impl Rows {
+impl TaxonomyReader {
     fn take(&mut self, mut cells: Vec<String>, line: u64) -> Result<(), TextError> {
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         if cells.is_empty() || self.take_header(&cells)? {
@@ -94,7 +98,8 @@ impl Rows {
         let amiss = match segment {
             Ok((segment, flaw)) => {
                 let flaw = flaw.or(spoiled_number(segment.id.as_bytes()).map(|_| DECIMAL_ID));
-                self.segments.insert(segment.id.clone(), segment).map(|_| REPEATED).or(flaw)
+                let is_repeated = self.segments.insert(segment.id.clone(), segment).is_some();
+                if is_repeated { Some(REPEATED) } else { flaw }
             }
             Err(cause) => Some(cause),
         };
@@ -151,23 +156,15 @@ impl Rows {
         if !inactive && !status.eq_ignore_ascii_case("active") {
             return Err(BAD_STATUS);
         }
-        let flaw = match if name.is_empty() { Some(NO_NAME) } else { price.err() } {
-            Some(cause) if !inactive => return Err(cause),
-            flaw => flaw.map(|_| FLAWED_INACTIVE).or(is_null(name.as_bytes()).then_some(NULL_NAME)),
+        let fault = if name.is_empty() { Some(NO_NAME) } else { price.err() };
+        let flaw = match fault {
+            Some(_) if inactive => Some(FLAWED_INACTIVE),
+            Some(cause) => return Err(cause),
+            None => is_null(name.as_bytes()).then_some(NULL_NAME),
         };
         let [company, category] = [cell("company", 3), cell("category", 4)].map(|cell| unless_null(&cell).to_owned());
-        Ok((
-            Segment {
-                id,
-                name,
-                cpm_micros: price.unwrap_or(0),
-                active: !inactive,
-                company,
-                category,
-                ..Segment::default()
-            },
-            flaw,
-        ))
+        let cpm_micros = price.unwrap_or(0);
+        Ok((Segment { id, name, cpm_micros, active: !inactive, company, category, ..Segment::default() }, flaw))
     }
 
     fn liveramp(&self, cells: &[String]) -> Result<Segment, Cause> {
@@ -210,7 +207,7 @@ impl Rows {
     }
 }
 
-fn read_csv(text: &[u8], rows: &mut Rows) -> Result<(), TextError> {
+fn read_csv(text: &[u8], taxonomy: &mut TaxonomyReader) -> Result<(), TextError> {
     let spaced = without_spaces_before_quotes(text);
     let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(spaced.chain(&b"\n"[..]));
     let mut record = csv::ByteRecord::new();
@@ -223,10 +220,8 @@ fn read_csv(text: &[u8], rows: &mut Rows) -> Result<(), TextError> {
                 "near line {line}, a quote is not closed, so rows run together; close it"
             )));
         }
-        rows.take(
-            record.iter().map(|cell| String::from_utf8_lossy(cell).trim_matches(is_space).to_owned()).collect(),
-            line,
-        )?;
+        let cells = record.iter().map(|cell| String::from_utf8_lossy(cell).trim_matches(is_space).to_owned());
+        taxonomy.take(cells.collect(), line)?;
     }
     Ok(())
 }
@@ -250,7 +245,7 @@ fn without_spaces_before_quotes(text: &[u8]) -> std::io::Cursor<Vec<u8>> {
 }
 
 /// A tab-separated cell is read alone, so a stray quote never joins two rows.
-fn unquoted(cell: &str) -> String {
+fn tsv_cell(cell: &str) -> String {
     let cell = cell.trim_matches(is_space);
     match cell.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
         Some(inner) if !inner.replace("\"\"", "").contains('"') => {

@@ -55,8 +55,10 @@ impl Places {
             return Err(not_collection());
         }
         let collection: Collection = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-        let features = collection.features.filter(|_| collection.r#type == "FeatureCollection");
-        features.ok_or_else(not_collection)?.finish(countries)
+        match collection.features {
+            Some(features) if collection.r#type == "FeatureCollection" => features.finish(countries),
+            _ => Err(not_collection()),
+        }
     }
 }
 
@@ -110,11 +112,10 @@ impl<'de> Visitor<'de> for Features {
 
 impl Features {
     fn add(&mut self, feature: &Value) -> Result<(), String> {
-        let geometry =
-            Feature::deserialize(feature).map_err(|error| format!("it is not a GeoJSON feature: {error}"))?;
+        let parsed = Feature::deserialize(feature).map_err(|error| format!("it is not a GeoJSON feature: {error}"))?;
         let properties = &feature["properties"];
         check_keys(feature)?;
-        self.add_geometry(geometry.geometry.ok_or("it has no geometry")?.value, properties)?;
+        self.add_geometry(parsed.geometry.ok_or("it has no geometry")?.value, properties)?;
         let min_dwell_s = number(properties, "min_dwell_s")?.unwrap_or(0.0).ceil() as u32;
         let segments = match &properties["sensitive"] {
             Value::Bool(true) => SmallVec::new(),
@@ -228,16 +229,16 @@ impl Features {
     fn finish(mut self, countries: &Countries) -> Result<Places, String> {
         let mut abroad = vec![];
         for ((name, parts), place) in self.outlines.into_iter().zip(&self.places) {
-            match parts.iter().any(|corners| countries.miss(corners)) {
-                true if place.is_sensitive() => {
-                    return Err(format!(
-                        "{name}: it is sensitive and lies outside `countries`, so it guards nobody; check that \
-                         [longitude, latitude] are not swapped, or add its country"
-                    ));
-                }
-                true => abroad.push(name),
-                false => {}
+            if !parts.iter().any(|corners| countries.miss(corners)) {
+                continue;
             }
+            if place.is_sensitive() {
+                return Err(format!(
+                    "{name}: it is sensitive and lies outside `countries`, so it guards nobody; check that \
+                     [longitude, latitude] are not swapped, or add its country"
+                ));
+            }
+            abroad.push(name);
         }
         for segment in &mut self.segments {
             if segment.name.is_empty() {

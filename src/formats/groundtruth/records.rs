@@ -57,7 +57,9 @@ pub fn last_record_start(chunk: &[u8], columns: &Columns) -> Option<usize> {
     // Rows of several lines can be told apart only from the chunk's start.
     let (mut records, mut last) = (Records::new(chunk, columns), None);
     while let Some((row, further_lines)) = records.next(&mut split) {
-        last = (further_lines > 0).then(|| offset(chunk, row)).or(last);
+        if further_lines > 0 {
+            last = Some(offset(chunk, row));
+        }
     }
     last.filter(|start| chunk.len() - start < chunk.len() / 2)
 }

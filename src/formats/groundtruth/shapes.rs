@@ -28,8 +28,8 @@ pub struct Index {
     /// Each with its place.
     shapes: Vec<(Shape, u32)>,
     grid: Grid,
-    on_grid: RTree<Entry>,
-    too_wide_for_grid: RTree<Entry>,
+    on_grid: RTree<ShapeBox>,
+    too_wide_for_grid: RTree<ShapeBox>,
 }
 
 enum Shape {
@@ -43,7 +43,7 @@ enum Shape {
 }
 
 /// A shape's box and number. Rounding to `f32` keeps order, so a point in a box is still in it once both are rounded.
-type Entry = GeomWithData<Rectangle<[f32; 2]>, u32>;
+type ShapeBox = GeomWithData<Rectangle<[f32; 2]>, u32>;
 
 /// A bit for each cell that a shape's box touches. Cells share bits by hash, so only a clear bit is certain.
 struct Grid {
@@ -95,7 +95,7 @@ impl Index {
     #[inline]
     pub fn find(&self, point: Coord, places: &mut Vec<u32>) {
         places.clear();
-        let mut search = |tree: &RTree<Entry>| {
+        let mut search = |tree: &RTree<ShapeBox>| {
             let _ = tree.locate_in_envelope_intersecting_int(AABB::from_point(rounded(point)), |entry| {
                 let (shape, place) = &self.shapes[entry.data as usize];
                 if shape.covers(point) {
@@ -179,9 +179,9 @@ fn rounded(point: Coord) -> [f32; 2] {
     [point.x as f32, point.y as f32]
 }
 
-fn tree(boxes: Vec<(Rect, u32)>) -> RTree<Entry> {
+fn tree(boxes: Vec<(Rect, u32)>) -> RTree<ShapeBox> {
     let rectangle = |bounds: Rect| Rectangle::from_corners(rounded(bounds.min()), rounded(bounds.max()));
-    RTree::bulk_load(boxes.into_iter().map(|(bounds, shape)| Entry::new(rectangle(bounds), shape)).collect())
+    RTree::bulk_load(boxes.into_iter().map(|(bounds, shape)| ShapeBox::new(rectangle(bounds), shape)).collect())
 }
 
 #[cfg(test)]

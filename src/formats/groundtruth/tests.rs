@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::consent::NO_CONSENT_STRING;
 use super::consent::tests::tc_string;
 use super::*;
-use crate::model::Day;
-use crate::model::{IdType, Kind, Tally};
+use crate::model::{Day, IdType, Kind, Tally};
 
 /// 2016-07-06, the day of the spec's example timestamp.
 const DAY: Day = Day(16_988);

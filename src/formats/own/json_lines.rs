@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::plan::{Naming, Plan, Role, Source};
 use super::rows::{Context, Record, RowReader};
 use crate::formats::cells::{lines, without_bom};
-use crate::formats::json_members::Text;
+use crate::formats::json_members::JsonString;
 use crate::formats::text::TextError;
 use crate::model::{Cause, Kind};
 
@@ -27,14 +27,22 @@ pub struct JsonLines {
     pub plan: Plan,
 }
 
-struct Object<'a>(Vec<(Text<'a>, &'a RawValue)>);
+/// One line's keys and values, in the order in which they are written.
+struct Object<'a>(Vec<(JsonString<'a>, &'a RawValue)>);
+
+/// A value of one row.
+enum Cell<'a> {
+    Json(&'a RawValue),
+    /// It comes from the file's path.
+    Constant(&'a str),
+}
 
 impl JsonLines {
     /// A text with only empty lines has no layout.
     pub fn find(naming: Naming, first_chunk: &[u8], part: &str) -> Result<Option<JsonLines>, TextError> {
         let (mut names, mut known) = (vec![], AHashSet::new());
         let objects = lines(first_chunk).filter_map(|line| serde_json::from_slice::<Object>(line).ok());
-        for (Text(key), _) in objects.flat_map(|object| object.0) {
+        for (JsonString(key), _) in objects.flat_map(|object| object.0) {
             if names.len() < MAX_COLUMNS && known.insert(key.clone()) {
                 names.push(key.into_owned());
             }
@@ -76,22 +84,23 @@ impl JsonLines {
         rows: &mut RowReader,
     ) -> Result<(), TextError> {
         let mut cells = vec![];
-        for (Text(key), value) in members {
+        for (JsonString(key), value) in members {
             match roles.entry(key).or_insert_with_key(|key| context.naming.role(key)) {
                 Some(Role::Segments) if self.plan.is_named_for_segment => {
                     return Err(TextError::Faulty(
                         "this line has segments, but the first lines have none; give every line the key".into(),
                     ));
                 }
-                Some(role) => cells.push((role.clone(), Ok(value))),
+                Some(role) => cells.push((role.clone(), Cell::Json(value))),
                 None => {}
             }
         }
         for (role, source) in &self.plan.steps {
             if let Source::Constant(value) = source {
-                cells.push((role.clone(), Err(value)));
+                cells.push((role.clone(), Cell::Constant(value)));
             }
         }
+        // As in `Plan::new`, an `id` with no `id_type` beside it is the team's own number for a customer.
         if !self.plan.steps.iter().any(|(role, _)| *role == Role::TypedId)
             && !cells.iter().any(|(role, _)| *role == Role::TypeOfId)
         {
@@ -100,12 +109,12 @@ impl JsonLines {
         cells.sort_by(|one, other| one.0.cmp(&other.0));
         for (role, cell) in cells {
             match cell {
-                Ok(list) if list.get().starts_with('[') => {
+                Cell::Json(list) if list.get().starts_with('[') => {
                     let items: Vec<&RawValue> = serde_json::from_str(list.get()).unwrap_or_default();
                     items.into_iter().try_for_each(|item| read_value(item, &role, context, rows))?;
                 }
-                Ok(value) => read_value(value, &role, context, rows)?,
-                Err(constant) => rows.constant(context, &role, constant)?,
+                Cell::Json(value) => read_value(value, &role, context, rows)?,
+                Cell::Constant(constant) => rows.constant(context, &role, constant)?,
             }
         }
         Ok(())
@@ -116,11 +125,11 @@ impl JsonLines {
 fn read_value(value: &RawValue, role: &Role, context: &Context, rows: &mut RowReader) -> Result<(), TextError> {
     let text = match value.get().as_bytes() {
         b"null" => return Ok(()),
-        [b'-' | b'0'..=b'9', ..] => Ok(Text(value.get().into())),
+        [b'-' | b'0'..=b'9', ..] => Ok(JsonString(value.get().into())),
         _ => serde_json::from_str(value.get()),
     };
     match text {
-        Ok(Text(text)) => rows.cell(context, role, text.as_bytes(), 0..text.len())?,
+        Ok(JsonString(text)) => rows.cell(context, role, text.as_bytes(), 0..text.len())?,
         Err(_) => rows.spoil_line(NOT_A_VALUE, value.get().as_bytes(), true),
     }
     Ok(())

@@ -39,16 +39,19 @@ pub fn is_made_by_machine(stem: &str) -> bool {
         words.iter().any(|word| is_uuid_or_hash(word.as_bytes())) || stem.as_bytes().windows(36).any(is_uuid_or_hash);
     // Snowflake and DuckDB write data_0_0_0 and data_0, or another word before three numbers of which the first is 0.
     let is_counted = (matches!(words[0], "data" | "part") && words[1..].iter().all(is_number) && stem != "data")
-        || matches!(&words[..], [.., "0", thread, file] if thread.len() == 1 && is_number(thread) && is_number(file))
-        || matches!(&words[..], [_, .., shard] if shard.len() == 5 && shard.starts_with("00") && is_number(shard) && matches!(words[words.len() - 2], "of" | "bucket"))
-        || stem.starts_with("bq-results")
-        || matches!(&words[..], [task, _] if task.len() == 6 && task.starts_with("00") && words.iter().all(is_number));
-    // BigQuery ends a name with twelve digits.
+        || matches!(&words[..], [.., "0", thread, file] if thread.len() == 1 && is_number(thread) && is_number(file));
+    let is_padded = |word: &str, digits: usize| word.len() == digits && word.starts_with("00") && is_number(&word);
+    // As in output-00000-of-00010, bucket-00001 and 000000_0.
+    let is_shard = match words[..] {
+        [.., "of" | "bucket", shard] => is_padded(shard, 5),
+        [task, attempt] => is_padded(task, 6) && is_number(&attempt),
+        _ => false,
+    };
+    // BigQuery starts a name with bq-results, or ends it with twelve digits.
     let last_twelve = stem.get(stem.len().saturating_sub(12)..).filter(|digits| digits.len() == 12);
-    is_numbered_part
-        || has_random_id
-        || is_counted
-        || last_twelve.is_some_and(|digits| is_number(&digits) && digits.starts_with("000000"))
+    let is_bigquery = stem.starts_with("bq-results")
+        || last_twelve.is_some_and(|digits| is_number(&digits) && digits.starts_with("000000"));
+    is_numbered_part || has_random_id || is_counted || is_shard || is_bigquery
 }
 
 #[cfg(test)]

@@ -59,6 +59,15 @@ pub struct ColumnUse {
     pub read_as: String,
 }
 
+/// A column, or a part of the file's path that serves as one.
+struct Input {
+    /// What a report calls it.
+    label: String,
+    /// `None` if it is not read.
+    role: Option<Role>,
+    source: Source,
+}
+
 impl Naming<'_> {
     pub(super) fn role(&self, column: &str) -> Option<Role> {
         let name = header_name(column);
@@ -97,47 +106,35 @@ impl Plan {
     /// `part` is the file's path below its day's folder. A folder named `KEY=VALUE` in it serves as a column.
     pub(super) fn new(naming: Naming, names: &[String], part: &str) -> Result<Plan, String> {
         let (folders, file_name) = part.rsplit_once('/').unwrap_or(("", part));
-        let mut found =
-            Vec::from_iter((0..).zip(names).map(|(at, name)| (shown(name), naming.role(name), Source::Column(at))));
+        let of_column = |(at, name): (usize, &String)| Input {
+            label: shown(name),
+            role: naming.role(name),
+            source: Source::Column(at),
+        };
+        let mut inputs = Vec::from_iter(names.iter().enumerate().map(of_column));
         for (key, value) in folders.split('/').filter_map(|folder| folder.split_once('=')) {
             let role = naming.role(key).filter(|role| matches!(role, Role::Segments | Role::TypeOfId));
             let value =
                 if NULL_FOLDERS.contains(&value) { "".into() } else { percent_decode_str(value).decode_utf8_lossy() };
-            found.push((format!("the folder {}=", shown(key)), role, Source::Constant(value.into_owned())));
+            let label = format!("the folder {}=", shown(key));
+            inputs.push(Input { label, role, source: Source::Constant(value.into_owned()) });
         }
-        // An `id` with no `id_type` beside it is the team's own number for a customer.
-        let pair = [Role::TypedId, Role::TypeOfId].map(Some);
-        if !pair.iter().all(|half| found.iter().any(|(_, role, _)| role == half)) {
-            found.iter_mut().filter(|(_, role, _)| pair.contains(role)).for_each(|(_, role, _)| *role = None);
-        }
-        // Beside a `segment`, a `segment_id` is one of the other columns.
-        let is_named = |name: &str, wanted: [&str; 2]| wanted.contains(&&*header_name(name));
-        if names.iter().any(|name| is_named(name, ["segment", "segments"]) && naming.role(name) == Some(Role::Segments))
-        {
-            let is_unset = |name: &str| naming.columns.meanings().all(|(own, _)| header_name(own) != header_name(name));
-            for (_, role, _) in
-                found.iter_mut().filter(|(name, ..)| is_named(name, ["segmentid", "segmentids"]) && is_unset(name))
-            {
-                *role = None;
-            }
-        }
-        if !found.iter().any(|(_, role, _)| matches!(role, Some(Role::Id(_) | Role::TypedId))) {
+        pass_over_unpaired_id(&mut inputs);
+        pass_over_second_segment_column(naming, names, &mut inputs);
+        if !inputs.iter().any(|input| matches!(input.role, Some(Role::Id(_) | Role::TypedId))) {
             return Err(no_id_column(names));
         }
-        let is_named_for_segment = !found.iter().any(|(_, role, _)| *role == Some(Role::Segments));
+        let is_named_for_segment = !inputs.iter().any(|input| input.role == Some(Role::Segments));
         if is_named_for_segment {
-            found.push((
-                "the file's name".into(),
-                Some(Role::Segments),
-                Source::Constant(segment_of(file_name, names)?),
-            ));
+            let source = Source::Constant(segment_of(file_name, names)?);
+            inputs.push(Input { label: "the file's name".into(), role: Some(Role::Segments), source });
         }
-        let use_of = |(column, role, source): &(String, _, _)| ColumnUse {
-            column: column.clone(),
-            read_as: describe(naming, Option::as_ref(role), source),
+        let use_of = |input: &Input| ColumnUse {
+            column: input.label.clone(),
+            read_as: describe(naming, input.role.as_ref(), &input.source),
         };
-        let uses = found.iter().map(use_of).collect();
-        let mut steps = Vec::from_iter(found.into_iter().filter_map(|(_, role, source)| Some((role?, source))));
+        let uses = inputs.iter().map(use_of).collect();
+        let mut steps = Vec::from_iter(inputs.into_iter().filter_map(|input| Some((input.role?, input.source))));
         steps.sort_by(|one, other| one.0.cmp(&other.0));
         Ok(Plan { steps, is_named_for_segment, uses })
     }
@@ -164,6 +161,33 @@ impl Plan {
             }
         };
         self.steps.iter().map(step).collect()
+    }
+}
+
+/// `id` and `id_type` are read only as a pair. An `id` alone is the team's own number for a customer.
+fn pass_over_unpaired_id(inputs: &mut [Input]) {
+    let pair = [Role::TypedId, Role::TypeOfId].map(Some);
+    if pair.iter().all(|half| inputs.iter().any(|input| input.role == *half)) {
+        return;
+    }
+    for input in inputs {
+        if pair.contains(&input.role) {
+            input.role = None;
+        }
+    }
+}
+
+/// Beside a `segment` column, a `segment_id` is not read, unless the feed's `columns` gives it a meaning.
+fn pass_over_second_segment_column(naming: Naming, names: &[String], inputs: &mut [Input]) {
+    let is_named = |name: &str, wanted: [&str; 2]| wanted.contains(&&*header_name(name));
+    if !names.iter().any(|name| is_named(name, ["segment", "segments"]) && naming.role(name) == Some(Role::Segments)) {
+        return;
+    }
+    let has_meaning = |name: &str| naming.columns.meanings().any(|(own, _)| header_name(own) == header_name(name));
+    for input in inputs {
+        if is_named(&input.label, ["segmentid", "segmentids"]) && !has_meaning(&input.label) {
+            input.role = None;
+        }
     }
 }
 

@@ -70,19 +70,19 @@ pub struct RowReader {
     /// The types, as `id_type` cells name them, that have had a UUID or a hash.
     pub types_of_hashes: BTreeSet<IdType>,
     cache: SegmentCache,
-    kinds: Vec<IdKind>,
-    /// About the row in hand: its ids by their kind's place, its segments, and what is amiss with which text.
+    types: Vec<NamedType>,
+    /// About the row in hand: its ids by their type's place in `types`, its segments, and what is amiss with which text.
     ids: Vec<(usize, Key)>,
     numbers: Vec<SegmentNo>,
     id_type: Option<IdType>,
     amiss: Option<(Cause, Vec<u8>)>,
-    has_bad_segment: bool,
+    is_spoiled: bool,
     /// Working space.
     listed: Vec<SegmentNo>,
 }
 
 /// The ids that files name by one type.
-struct IdKind {
+struct NamedType {
     named: IdType,
     stored: IdType,
     form: Form,
@@ -122,14 +122,15 @@ impl RowReader {
     /// Takes a value that the file's path gives every row. As a segment id it stands as written, even if it is `NA`.
     #[inline(always)]
     pub fn constant(&mut self, context: &Context, role: &Role, value: &str) -> Result<(), TextError> {
-        match self.cache.get(value.as_bytes()) {
-            _ if *role != Role::Segments || self.ids.is_empty() => {}
-            Some(number) => {
+        if *role == Role::Segments && !self.ids.is_empty() {
+            if let Some(number) = self.cache.get(value.as_bytes()) {
                 self.numbers.push(number);
                 return Ok(());
             }
-            None if is_missing(value.as_bytes()) && !value.is_empty() => self.intern(context, value).map(drop)?,
-            None => {}
+            // Once it is in the cache, `cell` takes it for a segment id and not for a null.
+            if is_missing(value.as_bytes()) && !value.is_empty() {
+                self.intern(context, value)?;
+            }
         }
         self.cell(context, role, value.as_bytes(), 0..value.len())
     }
@@ -150,7 +151,7 @@ impl RowReader {
 
     /// Makes the row in hand bad as a whole.
     pub fn spoil(&mut self, cause: Cause, text: &[u8]) {
-        self.has_bad_segment = true;
+        self.is_spoiled = true;
         self.note(cause, text);
     }
 
@@ -171,16 +172,16 @@ impl RowReader {
             self.note(NO_ID, b"");
         } else if self.numbers.is_empty() && !context.empty_rows_count {
             self.amiss.get_or_insert((NO_SEGMENT, vec![]));
-        } else if !self.has_bad_segment {
+        } else if !self.is_spoiled {
             // Another id of the row stands, so the row has not been passed over.
             self.amiss.take_if(|(cause, _)| cause.kind == Kind::Skipped);
-            for &(kind, key) in &self.ids {
-                let kind = &mut self.kinds[kind];
-                if kind.last != Some(key) || kind.numbers.len() > JOINED_SEGMENTS {
-                    kind.flush(record);
+            for &(place, key) in &self.ids {
+                let of_type = &mut self.types[place];
+                if of_type.last != Some(key) || of_type.numbers.len() > JOINED_SEGMENTS {
+                    of_type.flush(record);
                 }
-                kind.last = Some(key);
-                kind.numbers.extend_from_slice(&self.numbers);
+                of_type.last = Some(key);
+                of_type.numbers.extend_from_slice(&self.numbers);
             }
         }
         if let Some((cause, text)) = self.amiss.take() {
@@ -189,12 +190,14 @@ impl RowReader {
         self.ids.clear();
         self.numbers.clear();
         self.id_type = None;
-        self.has_bad_segment = false;
+        self.is_spoiled = false;
     }
 
     /// Hands over the records that still wait.
     pub fn flush(&mut self, record: &mut impl Record) {
-        self.kinds.iter_mut().for_each(|kind| kind.flush(record));
+        for of_type in &mut self.types {
+            of_type.flush(record);
+        }
     }
 
     /// The segments that the rows so far have named.
@@ -234,13 +237,13 @@ impl RowReader {
         if value.len() <= "undefined".len() && is_missing(value) {
             return Ok(());
         }
-        let place = match self.kinds.iter().position(|kind| kind.named == *named) {
+        let place = match self.types.iter().position(|of_type| of_type.named == *named) {
             Some(place) => place,
-            None => self.add_kind(context, named)?,
+            None => self.add_type(context, named)?,
         };
-        let kind = &self.kinds[place];
-        let value = if kind.form == Form::Plain { without_zero_fraction(value) } else { value };
-        let (key, warning) = match kind.key(value) {
+        let of_type = &self.types[place];
+        let value = if of_type.form == Form::Plain { without_zero_fraction(value) } else { value };
+        let (key, warning) = match of_type.key(value) {
             Ok(_) if matches!(named, IdType::Other(_)) && (context.is_erased_otherwise)(named, value) => {
                 (None, Some(ERASED))
             }
@@ -250,20 +253,22 @@ impl RowReader {
         };
         match warning {
             // It may be an address with a slip in it, which masking would not know for one.
-            Some(cause) if kind.form != Form::Plain => {
+            Some(cause) if of_type.form != Form::Plain => {
                 self.note(cause, starred(&String::from_utf8_lossy(value)).as_bytes())
             }
             Some(cause) => self.note(cause, value),
             None => {}
         }
-        self.ids.extend(key.map(|key| (place, key)));
+        if let Some(key) = key {
+            self.ids.push((place, key));
+        }
         Ok(())
     }
 
     #[cold]
-    fn add_kind(&mut self, context: &Context, named: &IdType) -> Result<usize, TextError> {
+    fn add_type(&mut self, context: &Context, named: &IdType) -> Result<usize, TextError> {
         // Several names may stand for one type.
-        if self.kinds.len() == 4 * MAX_ID_TYPES {
+        if self.types.len() == 4 * MAX_ID_TYPES {
             return Err(too_many_id_types());
         }
         let (stored, form) = match context.naming.id_types.get(named).unwrap_or(named) {
@@ -271,8 +276,8 @@ impl RowReader {
             meant if meant.is_named(HASH_TYPE) => (IdType::email_hash(), Form::Hash),
             meant => (meant.clone(), Form::Plain),
         };
-        self.kinds.push(IdKind { named: named.clone(), stored, form, last: None, numbers: vec![] });
-        Ok(self.kinds.len() - 1)
+        self.types.push(NamedType { named: named.clone(), stored, form, last: None, numbers: vec![] });
+        Ok(self.types.len() - 1)
     }
 
     #[inline(always)]
@@ -330,7 +335,7 @@ impl RowReader {
     }
 }
 
-impl IdKind {
+impl NamedType {
     /// A value's key, with any warning.
     #[inline(always)]
     fn key(&self, value: &[u8]) -> Result<(Key, Option<Cause>), Cause> {

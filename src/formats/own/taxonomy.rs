@@ -42,8 +42,12 @@ pub fn read(text: &mut Text) -> Result<(Vec<Segment>, Tally), TextError> {
             return Err(TextError::Faulty(format!("line {line}: {}", Delimited::unclosed_quote())));
         }
         let cell = |place: Option<usize>| place.and_then(|at| cells.get(at)).map_or("", |cell| unless_null(cell));
-        let amiss = match if is_misshapen { Err(WRONG_CELLS) } else { segment(places.map(cell)) } {
-            Ok(segment) => segments.insert(segment.id.clone(), segment).map(|_| REPEATED),
+        let row = if is_misshapen { Err(WRONG_CELLS) } else { segment(places.map(cell)) };
+        let amiss = match row {
+            Ok(segment) => {
+                let is_repeated = segments.insert(segment.id.clone(), segment).is_some();
+                is_repeated.then_some(REPEATED)
+            }
             Err(cause) => Some(cause),
         };
         if let Some(cause) = amiss {

@@ -43,7 +43,8 @@ pub fn for_each_section<'a>(text: &'a [u8], mut visit: impl FnMut(usize, &'a [u8
         return None;
     }
     for _ in 0..header.take(12)? {
-        let (is_range, first) = (header.take(1)? == 1, last + fibonacci(&mut header)?);
+        let is_range = header.take(1)? == 1;
+        let first = last + fibonacci(&mut header)?;
         last = if is_range { first + fibonacci(&mut header)? } else { first };
         for id in first..=last {
             visit(id, parts.next()?);
@@ -87,7 +88,12 @@ pub fn us_section(id: usize, text: &[u8]) -> Option<OptOuts> {
         match Bits::new(part)? {
             // In these states a part of 16 bits has consents to sensitive data, and no type.
             part if (25..=27).contains(&id) && part.count() >= 16 => {}
-            mut part => gpc |= part.take(2).filter(|kind| *kind == GPC_PART).and(part.take(1))? == 1,
+            mut part => {
+                if part.take(2)? != GPC_PART {
+                    return None;
+                }
+                gpc |= part.take(1)? == 1;
+            }
         }
     }
     let [sale, sharing, targeted_ads] = values.map(|value| value == 1);

@@ -6,8 +6,8 @@
 //!     vendors' interest | publisher restrictions
 //! ```
 //!
-//! Further segments follow after dots. The first three bits of each give its type. Ranges of vendors are compared and
-//! never expanded, so the work is bounded by the text's length.
+//! Further parts, which the spec calls segments, follow after dots. The first three bits of each give its type. Ranges
+//! of vendors are compared and never expanded, so the work is bounded by the text's length.
 
 use super::bits::Bits;
 
@@ -15,7 +15,7 @@ const CREATED_AT: usize = 6;
 const UPDATED_AT: usize = 42;
 const POLICY_VERSION_AT: usize = 132;
 const SERVICE_SPECIFIC_AT: usize = 138;
-/// A string made from 2023-10-01 needs policy version 4, and one made from 2026-03-01 the Disclosed Vendors segment.
+/// A string made from 2023-10-01 needs policy version 4, and one made from 2026-03-01 the Disclosed Vendors part.
 /// Times are in tenths of a second.
 pub const POLICY_4_FROM: usize = 16_961_184_000;
 pub const DISCLOSURE_FROM: usize = 17_723_232_000;
@@ -54,10 +54,10 @@ pub fn read(tc_string: &[u8], vendor: u16) -> Option<Consent> {
     let _legitimate_interest = vendors_have(&mut bits, vendor)?;
     let is_barred = restrictions_bar(&mut bits, vendor, &PURPOSES)?;
 
-    let (is_set, made) = (|at| bits.peek(at, 1) == 1, bits.peek(CREATED_AT, 36).max(bits.peek(UPDATED_AT, 36)));
+    let is_set = |at| bits.peek(at, 1) == 1;
+    let made = bits.peek(CREATED_AT, 36).max(bits.peek(UPDATED_AT, 36));
     let is_policy_current = bits.peek(POLICY_VERSION_AT, 6) >= 4 || made < POLICY_4_FROM;
-    let discloses =
-        |mut segment: Bits| segment.take(3) == Some(DISCLOSED_VENDORS) && vendors_have(&mut segment, 1).is_some();
+    let discloses = |mut part: Bits| part.take(3) == Some(DISCLOSED_VENDORS) && vendors_have(&mut part, 1).is_some();
     let is_disclosed = made < DISCLOSURE_FROM || between_dots(more).filter_map(Bits::new).any(discloses);
     Some(Consent {
         is_valid: is_set(SERVICE_SPECIFIC_AT) && is_policy_current && is_disclosed,

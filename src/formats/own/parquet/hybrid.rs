@@ -61,13 +61,15 @@ impl Hybrid {
         let start = if let Run::Packed { next_bit } = self.run { next_bit / 8 } else { 0 };
         let mut rest = self.bytes.get(start..)?;
         let header = varint(&mut rest)?;
-        (self.run, self.left) = match header % 2 {
-            0 => {
-                let number = rest.split_off(..self.width.div_ceil(8))?;
-                (Run::Repeated(number.iter().rev().fold(0, |all, byte| all << 8 | u32::from(*byte))), header / 2)
-            }
-            _ => (Run::Packed { next_bit: 0 }, (header / 2).checked_mul(8)?),
-        };
+        // The header's lowest bit says whether the run is packed. The rest counts numbers, or groups of 8 if it is.
+        if header & 1 == 0 {
+            let number = rest.split_off(..self.width.div_ceil(8))?;
+            self.run = Run::Repeated(number.iter().rev().fold(0, |all, byte| all << 8 | u32::from(*byte)));
+            self.left = header / 2;
+        } else {
+            self.left = (header / 2).checked_mul(8)?;
+            self.run = Run::Packed { next_bit: 0 };
+        }
         self.bytes.advance(self.bytes.len() - rest.len());
         Some(())
     }

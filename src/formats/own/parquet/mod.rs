@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::plan::{Naming, Plan, Source, shown};
 use super::rows::{Context, Record, RowReader};
-use crate::formats::container::foreign_format;
+use crate::formats::container::{GZIP_MAGIC, foreign_format};
 use crate::formats::text::{Fetched, TextError};
 use column::Column;
 use limits::{Allowance, VALUE_BYTES, corrupt};
@@ -94,8 +94,9 @@ impl<'a> ParquetFile<'a> {
             let pages = Pages::open(chunk, &self.ranges, self.size, &self.allowance)?;
             Ok::<_, TextError>(Column::new(pages, chunk.column_descr(), decoder.clone(), &self.allowance))
         };
-        let used = self.columns.iter().filter(|_| group.num_rows() > 0);
-        let columns = used.map(|column| column.as_ref().map(open).transpose()).collect::<Result<_, _>>()?;
+        // A group with no rows has nothing to fetch.
+        let used = if group.num_rows() > 0 { &self.columns[..] } else { &[] };
+        let columns = used.iter().map(|column| column.as_ref().map(open).transpose()).collect::<Result<_, _>>()?;
         Ok(RowGroup { plan: &self.plan, columns, rows_left: group.num_rows() as u64, rows_read: 0 })
     }
 
@@ -178,7 +179,8 @@ fn read_footer(ranges: &Ranges, size: u64) -> Result<ParquetMetaData, TextError>
         let thread = std::thread::Builder::new().stack_size(FOOTER_STACK_BYTES).spawn_scoped(scope, decode);
         thread.map(|thread| thread.join().and_then(|caught| caught))
     });
-    match decoded.map_err(|error| TextError::Unreachable(error.to_string()))? {
+    let no_thread = |error| TextError::Unreachable(format!("no thread could be started to read its footer: {error}"));
+    match decoded.map_err(no_thread)? {
         Ok(metadata) => metadata.map_err(|error| corrupt(format!("its footer cannot be read: {error}"))),
         Err(_) => Err(corrupt("its footer cannot be read")),
     }
@@ -189,7 +191,7 @@ fn not_parquet(start: &[u8]) -> TextError {
     match foreign_format(start) {
         _ if start.starts_with(b"PARE") => TextError::Faulty("it is encrypted Parquet; export it unencrypted".into()),
         _ if start.starts_with(MAGIC) || MAGIC.starts_with(start) => TextError::CutShort("the Parquet file"),
-        _ if start.starts_with(&crate::formats::container::GZIP_MAGIC) => {
+        _ if start.starts_with(&GZIP_MAGIC) => {
             TextError::Faulty("it is compressed with gzip as a whole; send the Parquet file itself".into())
         }
         Some(format) => TextError::Faulty(format!("it is {format}, not Parquet; send the Parquet file itself")),

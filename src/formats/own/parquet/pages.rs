@@ -46,9 +46,9 @@ pub struct Pages<'a> {
 
 /// A column chunk's bytes. The crate asks for them in order, so the places that it names can be ignored.
 #[derive(Clone)]
-struct Stream(Arc<Mutex<Source>>);
+struct Stream(Arc<Mutex<StreamState>>);
 
-struct Source {
+struct StreamState {
     bytes: BufReader<Box<dyn Read + Send>>,
     /// The crate would turn this into words that blame the file.
     failure: Option<TextError>,
@@ -77,7 +77,7 @@ impl<'a> Pages<'a> {
         let range = range.map(|(start, len)| start..start + len).filter(|range| range.end <= size);
         let bytes = ranges(range.ok_or_else(|| corrupt("a column lies outside the file"))?);
         let bytes = BufReader::new(bytes.map_err(|error| TextError::of_fetch(&error))?);
-        let stream = Stream(Arc::new(Mutex::new(Source { bytes, failure: None })));
+        let stream = Stream(Arc::new(Mutex::new(StreamState { bytes, failure: None })));
         let as_stored = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED);
         let as_stored =
             as_stored.set_dictionary_page_offset(None).set_data_page_offset(start).build().map_err(corrupt)?;

@@ -90,9 +90,9 @@ impl Decoder {
             _ => 0,
         };
         let mut rest = &values[..];
-        (0..lists_of_deltas)
-            .try_for_each(|_| skip_deltas(&mut rest, count))
-            .ok_or_else(|| corrupt("a page is miscounted"))?;
+        for _ in 0..lists_of_deltas {
+            skip_deltas(&mut rest, count).ok_or_else(|| corrupt("a page is miscounted"))?;
+        }
         texts.bytes.clear();
         texts.starts.clear();
         texts.starts.push(0);
