@@ -26,9 +26,10 @@ const IFA_TYPES: [(&str, &[&str]); 7] = [
     ("lgudid", &["lgudid", "webos"]),
     ("amazon_advertising_id", &["afai", "fire"]),
 ];
-/// One more than a listener may have, so that a bid with too many is refused as any request is.
+/// A bid's ids are gathered up to this many. It must be more than `Limit::LISTENER_IDS`, so that a bid with too many is
+/// refused as any request is, and not cut short. That limit is in `answer`, which `formats` may not import.
 const MOST_IDS: usize = 65;
-/// No section has this id.
+/// Stands for an item of `gpp_sid` that cannot be read or is too large. No GPP section has this id.
 const UNKNOWN_SECTION: u32 = 999;
 
 /// The members of a bid that are read. Each pair has a field as 2.6 has it, and as 2.5 has it under `ext`.
@@ -60,7 +61,7 @@ pub struct Privacy<'a> {
 }
 
 impl<'a> Bid<'a> {
-    /// An object that may hold a signal must be readable. Whatever else is odd is passed over.
+    /// Refuses a bid if an object that may hold a privacy signal cannot be read. Whatever else is odd is passed over.
     pub fn read(text: &'a str) -> Result<Bid<'a>, String> {
         let text = text.trim_start_matches(BOM);
         if !text.trim_ascii_start().starts_with('{') {
@@ -96,7 +97,8 @@ impl<'a> Bid<'a> {
         })
     }
 
-    /// Each of its ids once, with the name of its type. `eid_types` is by source, in lower case.
+    /// Each of the bid's ids once, after the name of its type. `eid_types` gives the type for each `source` in `eids`,
+    /// by the source's name in lower case. Ids from other sources are left out.
     pub fn ids(&self, eid_types: &'a BTreeMap<String, IdType>) -> Result<Vec<(&'a str, Cow<'a, str>)>, String> {
         let mut ids = Vec::with_capacity(8);
         let mut offer = |id_type: &'a str, value: Json<'a>| {
@@ -139,7 +141,8 @@ impl<'a> Bid<'a> {
         fault.map_or(Ok(ids), |why| Err(format!("in eids, {why}")))
     }
 
-    /// Its signals as 2.6 has them, and also as 2.5 has them if that differs. Each is filled in from the other.
+    /// The bid's signals as 2.6 has them, and also as 2.5 has them if that differs. A signal that one form lacks is
+    /// taken from the other.
     pub fn privacy(&self) -> (Privacy<'a>, Option<Privacy<'a>>) {
         let [coppa, gdpr, gpc, us_privacy, gpp, gpp_sid] = self.regs;
         let any_set = |values: [Json; 2]| values.into_iter().filter_map(is_set).max();
@@ -169,13 +172,13 @@ impl<'a> Bid<'a> {
     }
 }
 
-/// It is `None` if the flag is not there. One that cannot be read counts as set, since every flag restricts.
+/// Reads a flag, or gives `None` if it is not there. One that cannot be read counts as set, since every flag restricts.
 fn is_set(value: Json) -> Option<bool> {
     let text = value.text();
     if text.is_empty() { None } else { Some(flag(text.trim().as_bytes()).unwrap_or(true)) }
 }
 
-/// They come as a list of numbers or of texts, or as one text with commas. What cannot be read names an unknown section.
+/// Reads `gpp_sid`, which comes as a list of numbers or of texts, or as one text with commas.
 fn section_ids(text: &str) -> Vec<u32> {
     let items = text.split(|c: char| "[],\"".contains(c) || c.is_whitespace()).filter(|item| !item.is_empty());
     let id = |item: &str| match item {
@@ -194,7 +197,7 @@ fn is_under_gdpr(country: &str) -> bool {
     !matches!(country, "" | "USA") && UNDER_GDPR.split(' ').any(|code| code.eq_ignore_ascii_case(country))
 }
 
-/// The JSON library steps over what it does not use, however deep that is.
+/// Whether JSON nests deeper than `MAX_DEPTH`. serde_json puts no limit on the values that it only steps over.
 fn is_too_deep(json: &[u8]) -> bool {
     if memchr::memchr_iter(b'{', json).count() + memchr::memchr_iter(b'[', json).count() <= MAX_DEPTH {
         return false;

@@ -47,7 +47,7 @@ pub struct Rows {
     max_ttl_s: u32,
     /// The user has given a ttl for rows that have none, and so expects some.
     has_default_ttl: bool,
-    /// It is known from the first chunk.
+    /// `None` until the first chunk has been read.
     layout: Option<Layout>,
     lines_read: u64,
 }
@@ -67,8 +67,8 @@ impl Rows {
         Rows { tally: Tally::default(), max_ttl_s, has_default_ttl, layout: None, lines_read: 0 }
     }
 
-    /// The good rows of the next whole lines. A row with a cell too many fails them all, since it shows that the
-    /// others may be misread.
+    /// Reads the next chunk of whole lines, and returns its good rows. A row with too many cells fails the whole chunk,
+    /// since it shows that the other rows may be misread too.
     pub fn read(&mut self, chunk: &[u8]) -> Result<Vec<Row>, TextError> {
         let layout = match self.layout {
             Some(layout) => layout,
@@ -138,6 +138,7 @@ impl Rows {
 fn check_id(id: &str) -> Result<(IdType, Option<Cause>), Cause> {
     let (id_type, value) = Id::split(id.as_bytes()).map_err(|_| NO_TYPE)?;
     let id = Id::new(id_type.clone(), value).map_err(id_cause)?;
+    // An email address has become its hash, so the checks of a plain value do not apply.
     if id.id_type != id_type {
         return Ok((id.id_type, None));
     }
@@ -158,7 +159,7 @@ impl Layout {
         for (line, header_line) in first_lines.iter().zip(1..) {
             let (separator, mut cells) = (separator_of(line).unwrap_or(b'\t'), vec![]);
             split(line, separator, &mut cells);
-            // A title such as "Export: today" has a space.
+            // A line with an id is a row, so no header came. A title such as "Export: today" only looks like an id.
             if cells.iter().any(|cell| !cell.contains(' ') && check_id(unquoted(cell)).is_ok()) {
                 return match unknown_header {
                     Some(line) => Err(TextError::Faulty(format!(

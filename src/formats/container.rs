@@ -10,7 +10,7 @@ pub const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// Reads every member of a gzip. Zeros and line ends may follow one, as tapes and some uploaders leave them.
 pub struct Members<R>(Option<GzDecoder<R>>);
 
-/// Whatever follows the last member may be rows that were meant to load.
+/// Bytes other than padding follow the last member. They fail the file, since they may be rows that were meant to load.
 #[derive(Debug, thiserror::Error)]
 #[error("other bytes follow the end of the gzip data; compress the whole file again")]
 pub struct TrailingBytes;

@@ -1,8 +1,8 @@
 //! What databases, data frames and spreadsheets write for a flag, a number or a list. Their nulls are in `model`,
 //! since requests have them too.
 //!
-//! A form with one reading is read. A form with two is named, so that its
-//! row can be counted as bad.
+//! A value that can mean only one thing is read. One that could mean two, or has lost digits, gets a cause, so that its
+//! row is counted as bad.
 
 use super::cells::bare;
 use crate::model::{Cause, Kind};

@@ -26,7 +26,8 @@ pub fn title_lines(id_type: &IdType, first_chunk: &[u8]) -> usize {
     0
 }
 
-/// Refuses a file whose header puts the segments first. Its rows would pass for those of opaque ids.
+/// Refuses a file whose header has the segments, or a column of row numbers, before the id. Where ids may be any text,
+/// as cookies may, its rows would otherwise load with the wrong cell as their id.
 pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
     let is_swapped = |line: &[u8]| {
         let line = String::from_utf8_lossy(line);
@@ -53,7 +54,7 @@ pub fn check_column_order(first_chunk: &[u8]) -> Result<(), &'static str> {
     }
 }
 
-/// The ids of the first rows, if most of them are UUIDs or hashes.
+/// The UUIDs and hashes among the first rows' ids, if they are at least half of those ids.
 pub fn first_uuids_or_hashes(first_chunk: &[u8]) -> Vec<String> {
     let id = |line: &[u8]| split(&String::from_utf8_lossy(line)).map(|(first, _)| bare(first).to_owned());
     let mut ids = Vec::from_iter(lines(first_chunk).filter_map(id).take(SAMPLE_ROWS));
@@ -62,7 +63,8 @@ pub fn first_uuids_or_hashes(first_chunk: &[u8]) -> Vec<String> {
     if ids.len() * 2 >= count { ids } else { vec![] }
 }
 
-/// Whether every first row is numbers and then one UUID. Read as it stands, that would store raw ids as segment ids.
+/// Whether each of the first rows is numbers and then one UUID. Read as it stands, such a file would store raw ids as
+/// segment ids.
 pub fn looks_swapped(first_chunk: &[u8]) -> bool {
     let is_swapped = |line: &[u8]| {
         split(&String::from_utf8_lossy(line)).is_some_and(|(first, rest)| {
@@ -98,15 +100,15 @@ pub(super) fn is_header(first: &str, rest: &str) -> bool {
         let stem = ["identifier", "address", "id"].iter().find_map(|ending| name.strip_suffix(ending));
         !name.is_empty() && (NAMES.contains(&name) || stem.is_some_and(|stem| NAMES.contains(&stem)))
     };
-    // With spaces for tabs, "listener id" is split; a title such as "User export" must not pass for a header.
     let (name, second) = (header_name(first), header_name(rest));
+    // Programs make up these names for columns that have none.
     if matches!(
         (&*name, &*second),
         ("column0", "column1") | ("col0", "col1") | ("c0", "c1") | ("v1", "v2") | ("f0", "f1")
     ) {
         return true;
     }
-    // No id is a short word, but a column's name may have the digits of a hash's name.
+    // A first cell that is long or has a digit is an id, unless the digit is part of a name such as `email_sha256`.
     let word = ["sha256", "sha1", "md5", "v4", "v6", "id5", "uid2"]
         .iter()
         .fold(name.clone(), |name, part| name.replace(part, ""));
@@ -118,6 +120,7 @@ pub(super) fn is_header(first: &str, rest: &str) -> bool {
         .iter()
         .filter_map(|stem| second.strip_prefix(stem))
         .any(|ending| matches!(ending, "" | "s" | "id" | "ids" | "list" | "name" | "names"));
+    // A title such as "User export" also starts with a word for an id, so that word needs a fitting second cell.
     plainly
         || (names_an_id(&name) && second.starts_with("list"))
         || (second.contains("seg") && (names_an_id(&name) || word != name))

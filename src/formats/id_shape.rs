@@ -18,7 +18,8 @@ const WRAPPED: Cause = Cause::new(
     "write one id in each row, as plain text",
 );
 
-/// For an id that has a key: a warning, or why its row is bad. Most ids take a glance.
+/// For an id that has a key: a warning, or why its row is bad. Most ids are cleared here by their length, or by having
+/// none of the bytes that a flaw needs.
 #[inline(always)]
 pub fn flaw(id_type: &IdType, id: &[u8]) -> Option<Cause> {
     match id_type {
@@ -33,7 +34,8 @@ pub fn flaw(id_type: &IdType, id: &[u8]) -> Option<Cause> {
     }
 }
 
-/// Whether a value is a UUID, or a hash in hex. Its case means nothing, and it may be any type's.
+/// Whether a value is a UUID, or a hash in hex. Such a value is the same in either case, and its shape does not tell
+/// its id type.
 pub fn is_uuid_or_hash(value: &[u8]) -> bool {
     uuid_digits(value).is_some() || (matches!(value.len(), 32 | 40 | 64) && value.iter().all(u8::is_ascii_hexdigit))
 }

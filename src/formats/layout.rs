@@ -17,12 +17,13 @@ const OWN_TAXONOMY: &str = "taxonomy.csv";
 /// The feed of a team's own file that lies outside any inbox.
 pub const LOOSE_OWN_FEED: &str = "own/NAME";
 
+/// What a path in an inbox turns out to be.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Layout {
     Delivery(Named),
-    /// Clutter, or the other environment's.
+    /// Clutter, or a file of the environment that this server does not load.
     PassedOver,
-    /// With the reason.
+    /// A path that cannot be a delivery's, with the reason.
     Unrecognized(String),
 }
 
@@ -171,7 +172,7 @@ impl FileName {
         Some(FileName { content, day: Day::parse_compact(day)?, volume: number(volume)? })
     }
 
-    /// The time of day serves as the volume.
+    /// LiveRamp's names have no volume number, so the time of day orders a day's files.
     fn liveramp(name: &str) -> Option<FileName> {
         let (content, rest) = match name.strip_prefix("lr_onboarding_taxonomy_") {
             Some(rest) => (Content::LiveRampTaxonomy, rest.strip_suffix(".csv")?),
@@ -214,7 +215,7 @@ fn liveramp(parts: &[&str], path: &str) -> Option<Named> {
 fn own(parts: &[&str], path: &str) -> Option<Named> {
     let (content, order) = match parts {
         [top, ..] if !is(top, "own") => return None,
-        // It has no date, and is edited in place.
+        // A team's taxonomy has no date, and is edited in place.
         [_, _, name] if is(name, OWN_TAXONOMY) => {
             (Content::OwnTaxonomy, Order { path: path.into(), ..Order::default() })
         }
@@ -242,11 +243,13 @@ fn groundtruth(parts: &[&str]) -> Option<Named> {
     Some(Named { feed: format!("groundtruth/{partner}"), content: Content::Pings, order })
 }
 
+/// Whether a file of this name belongs in a day's folder of GroundTruth's, as a part or as its `_SUCCESS`.
 fn is_of_a_day(name: &str) -> bool {
     let is_part = |(_, ending)| ["csv", "gz", "zip"].iter().any(|known| is(ending, known));
     name.rsplit_once('.').is_some_and(is_part) || is_success(name)
 }
 
+/// The layout that a path was most likely meant to have, in the words that a message shows.
 fn closest(path: &str) -> &'static str {
     let path = path.to_ascii_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| path.contains(word));

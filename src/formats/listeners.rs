@@ -29,6 +29,7 @@ const NO_SIGN: Cause = Cause::new(
 const SIGNED: Cause =
     Cause::new(Kind::Bad, "the id starts with + or -", "if this is an incremental Triton file, name it inc.…");
 
+/// Segments are numbered by popularity only if the first chunk is at least this long.
 const SAMPLE_FROM_BYTES: usize = 256 << 10;
 
 /// How to read one file.
@@ -51,7 +52,7 @@ pub type IdTest<'a> = dyn Fn(&[u8]) -> bool + Sync + 'a;
 pub struct Parser {
     cache: SegmentCache,
     numbers: Vec<SegmentNo>,
-    /// About the row in hand.
+    /// The warnings about the row in hand.
     warnings: Vec<Cause>,
 }
 
@@ -140,12 +141,13 @@ impl Parser {
     fn plain_row(&mut self, file: &ListenerFile, text: &[u8], len: usize) -> Option<Row> {
         let line = &text[..len];
         let op = file.op(line.first().copied())?;
-        // Most ids are UUIDs. No id has a tab in it, so one before this would fail below.
+        // Most ids are UUIDs, so the tab is looked for after one first. An earlier tab would then be part of the id,
+        // which would have no key.
         let after_uuid = 36 + usize::from(file.rows == Rows::Incremental);
         let tab = if line.get(after_uuid) == Some(&b'\t') { after_uuid } else { memchr::memchr(b'\t', line)? };
         let id = line.get(usize::from(file.rows == Rows::Incremental)..tab)?;
-        // An id with a digit, or a mobile one, cannot be a header's first cell.
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'=';
+        // An id with a digit, or a mobile one, cannot be a header's first cell.
         let may_be_header = !file.id_type.is_mobile() && !id.iter().any(u8::is_ascii_digit);
         if !is_plain(id.first()?) || !is_plain(id.last()?) || may_be_header {
             return None;
@@ -161,6 +163,7 @@ impl Parser {
         Some(Row::Record(key, op))
     }
 
+    /// Reads a line of any form, and adds 1 to `signed` if it is a row that starts with `+` or `-`.
     #[inline(never)]
     fn any_row(&mut self, file: &ListenerFile, line: &[u8], signed: &mut u64) -> Result<Row, TooManySegments> {
         let is_binary = |line: &&str| line.contains(|c: char| c.is_control() && !c.is_whitespace());
@@ -222,7 +225,8 @@ fn read_cells<'a>(
     if let Some(cause) = id_flaw.filter(|cause| cause.kind == Kind::Bad) {
         return Err(cause);
     }
-    // LiveRamp's segments are served with no taxonomy, so those that a feed has go on loading, but for misread lists.
+    // LiveRamp's segments are served with no taxonomy. So a segment id of an odd form that the feed already has goes on
+    // loading, unless it is plainly a list that was misread as one id.
     let was_served = |id: &str| {
         file.rows == Rows::LiveRamp && !is_plainly_a_list(id) && file.segment_ids.lock().number(id).is_some()
     };

@@ -1,4 +1,5 @@
-//! Partners' paths and files, bids and consent strings. It is synchronous, and knows nothing of where bytes come from or go to.
+//! Parsers of partners' paths and files, of bids and of consent strings. They are synchronous, and know nothing of where
+//! bytes come from or go to.
 
 pub mod bid;
 pub mod cells;

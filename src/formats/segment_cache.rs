@@ -5,13 +5,14 @@ use parking_lot::Mutex;
 
 use crate::model::{SegmentIds, SegmentNo, TooManySegments};
 
-/// The longest id that makes a word, with a comma after it.
+/// An id of up to this many bytes is short. With a comma after it, it fits in one `u64`, which is called its word.
 const SHORT_BYTES: usize = 7;
 
 pub struct SegmentCache {
     /// Short ids, in the order in which they came. That puts the popular ones first.
     short: Vec<(u64, SegmentNo)>,
-    /// The same, by linear probing and at most a quarter full, so that a popular id is found at the first try.
+    /// A hash table of the same ids, with linear probing. It is at most a quarter full, so that a popular id is found
+    /// at the first try. An empty slot has the word 0.
     slots: Vec<(u64, SegmentNo)>,
     /// Random, so that no file can be made to collide.
     multiplier: u64,
@@ -70,7 +71,7 @@ impl SegmentCache {
     #[inline(always)]
     pub fn read_list(&self, text: &[u8], mut at: usize, end: usize, out: &mut Vec<SegmentNo>) -> Option<()> {
         const ONES: u64 = u64::from_le_bytes([1; 8]);
-        // As a local, its length stays in a register.
+        // The vector is moved into a local, so that its length stays in a register.
         let mut numbers = std::mem::take(out);
         numbers.clear();
         let is_read = loop {
@@ -100,7 +101,7 @@ impl SegmentCache {
     }
 
     /// Ids tend to be of one length. This takes known ids of `len` bytes, each with its comma, for as long as they come,
-    /// and returns how many. None has to wait for the comma before it to be found.
+    /// and returns how many. It is quick because each id's place is known without a search for the comma before it.
     #[inline(always)]
     fn read_alike(&self, text: &[u8], len: usize, numbers: &mut Vec<SegmentNo>) -> usize {
         let (mask, before, slots) = (u64::MAX >> (8 * (SHORT_BYTES - len)), numbers.len(), &self.slots[..]);
@@ -144,6 +145,7 @@ fn word_at(text: &[u8], at: usize) -> Option<u64> {
     text.get(at..at + 8).map(|bytes| u64::from_le_bytes(bytes.as_chunks().0[0]))
 }
 
+/// An id's word, if it is short and has no comma of its own.
 fn word(id: &[u8]) -> Option<u64> {
     let mut bytes = [0; 8];
     bytes[..SHORT_BYTES].get_mut(..id.len())?.copy_from_slice(id);

@@ -38,7 +38,7 @@ pub enum Dialect {
     LiveRamp,
 }
 
-/// A taxonomy's records, each id once, and what reading them found.
+/// A taxonomy's segments, each id once, and what reading them found.
 pub fn read(dialect: Dialect, text: &mut Text) -> Result<(Vec<Segment>, Tally), TextError> {
     let mut reader = TaxonomyReader { dialect, columns: None, segments: BTreeMap::new(), tally: Tally::default() };
     let whole = whole_text(text)?;
@@ -112,6 +112,7 @@ impl TaxonomyReader {
         Ok(())
     }
 
+    /// Returns whether these cells are a header. If so, later rows are read by its names.
     fn take_header(&mut self, cells: &[String]) -> Result<bool, TextError> {
         let names: Vec<_> = cells.iter().map(|cell| column_name(cell)).collect();
         let has = |name: &str| names.iter().any(|found| found == name);
@@ -125,6 +126,7 @@ impl TaxonomyReader {
         if let Some(missing) = needed.iter().find(|name| !has(name)) {
             return Err(TextError::Faulty(format!("the header has no {missing} column; {}", self.remedy())));
         }
+        // The lines above the first header were titles, and not bad rows.
         if self.columns.is_none() && self.segments.is_empty() && self.tally.rows as usize <= MAX_TITLE_LINES {
             self.tally = Tally::default();
         }
@@ -226,7 +228,7 @@ fn read_csv(text: &[u8], taxonomy: &mut TaxonomyReader) -> Result<(), TextError>
     Ok(())
 }
 
-/// The CSV reader takes a quote for one only at the very start of a cell.
+/// Drops the spaces before each cell's opening quote. The CSV reader would otherwise take that quote for plain text.
 fn without_spaces_before_quotes(text: &[u8]) -> std::io::Cursor<Vec<u8>> {
     let mut out: Vec<u8> = Vec::with_capacity(text.len());
     let mut quoted = false;
@@ -244,7 +246,7 @@ fn without_spaces_before_quotes(text: &[u8]) -> std::io::Cursor<Vec<u8>> {
     std::io::Cursor::new(out)
 }
 
-/// A tab-separated cell is read alone, so a stray quote never joins two rows.
+/// A tab-separated cell's text, without its quotes. Each cell is read alone, so a stray quote never joins two rows.
 fn tsv_cell(cell: &str) -> String {
     let cell = cell.trim_matches(is_space);
     match cell.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {

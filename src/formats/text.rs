@@ -19,7 +19,7 @@ pub enum TextError {
     /// The bytes are in an archive's cold storage, until someone restores them.
     #[error("{0}")]
     Archived(String),
-    /// With what is cut short.
+    /// The bytes end too soon. This names what is cut short, such as "the compressed data".
     #[error("{0} is cut short; send the file again")]
     CutShort(&'static str),
     /// The bytes are at fault in another way.
@@ -27,6 +27,7 @@ pub enum TextError {
     Faulty(String),
 }
 
+/// A file that is being read as text, a chunk at a time.
 pub struct Text<'a> {
     reader: Box<dyn Read + Send + 'a>,
     /// The start of a line whose end has not been read yet.
@@ -109,7 +110,8 @@ impl<'a> Text<'a> {
         Ok(*len > 0)
     }
 
-    /// Ends the chunk that was just read at `len`, so that the lines after that begin the next. The last stays whole.
+    /// Ends the chunk that was just read at `len`, so that the lines after that begin the next. It does nothing to the
+    /// file's last chunk, or if `len` is 0.
     pub fn give_back(&mut self, chunk: &mut Chunk, len: usize) {
         if !self.ended && len > 0 {
             self.carry.splice(..0, chunk.text()[len..].iter().copied());
@@ -164,7 +166,7 @@ impl<R: Read> Read for Fetched<R> {
 }
 
 impl TextError {
-    /// A reader tells of an archived file by the kind `ResourceBusy`.
+    /// The error for bytes that could not be fetched. A reader reports a file in cold storage as `ResourceBusy`.
     pub fn of_fetch(error: &io::Error) -> TextError {
         match error.kind() {
             io::ErrorKind::ResourceBusy => TextError::Archived(error.to_string()),

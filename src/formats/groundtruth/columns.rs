@@ -35,7 +35,7 @@ pub struct Columns {
     pub(super) ha: usize,
     pub(super) speed: usize,
     pub(super) gdpr: usize,
-    /// Under each spelling. The two are the same unless the part has both.
+    /// The consent string's column under each spelling of its name. The two are the same unless the part has both.
     pub(super) consent: [usize; 2],
     pub(super) lmt: usize,
     pub(super) coppa: Option<usize>,

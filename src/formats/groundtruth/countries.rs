@@ -16,7 +16,7 @@ const UNDER_GDPR: &str =
 
 pub struct Countries {
     codes: Vec<String>,
-    /// Some code is not of North America, so a ping's place may call for consent.
+    /// Some code is neither the US's nor Canada's, so a ping may come from where the GDPR holds.
     pub(super) may_be_under_gdpr: bool,
 }
 
@@ -47,7 +47,7 @@ impl Countries {
         LatLon::new(lat, lon).is_ok_and(|position| self.codes.iter().any(|code| BOUNDARIES.is_in(position, code)))
     }
 
-    /// For a position that it contains.
+    /// Whether the GDPR holds at a position, which must be in one of these countries.
     #[inline]
     pub fn is_under_gdpr(&self, lat: f64, lon: f64) -> bool {
         let is_under = |position| BOUNDARIES.ids(position).iter().any(|id| id.len() == 2 && UNDER_GDPR.contains(id));
@@ -55,7 +55,7 @@ impl Countries {
     }
 
     /// Whether a place with these corners lies in none of the countries. One that spans over a degree may hold a country
-    /// without having a corner in it, so it is never taken to.
+    /// without having a corner in it, so for such a place the answer is false.
     pub fn miss(&self, corners: &[Coord]) -> bool {
         let is_near = |corner: &Coord| (corner.x - corners[0].x).abs() < 1.0 && (corner.y - corners[0].y).abs() < 1.0;
         corners.iter().all(|corner| is_near(corner) && !self.contain(corner.y, corner.x))

@@ -13,13 +13,14 @@ use crate::formats::cells;
 use crate::formats::exported::flag;
 use crate::model::{Cause, Day, IdType, Key, Kind, Tally, is_missing};
 
-/// Such a line is not counted as a row.
+/// A repeated header is noted, but is not counted as a row.
 pub const REPEATED_HEADER: Cause =
     Cause::new(Kind::Warning, "the header comes again among the rows", "write the header once in each part");
 
 const FRESH_BEFORE_DAY_S: i64 = 96 * 3600;
 const FRESH_AFTER_DAY_S: i64 = 24 * 3600;
-/// As seconds this is in the year 5138, and as milliseconds in 1973.
+/// A timestamp from this on is in milliseconds, and a lower one in seconds. As seconds it would be in the year 5138,
+/// and as milliseconds it is in 1973.
 const FIRST_MILLISECONDS: f64 = 1e11;
 const MAX_ACCURACY_M: f64 = 100.0;
 const MAX_SPEED_MPH: f64 = 5.0;
@@ -178,7 +179,7 @@ impl Row<'_> {
         require(self.split.count() <= self.columns.width, TOO_MANY_CELLS)
     }
 
-    /// It returns whether a consent string had to be checked.
+    /// Checks `recordtype` and the privacy flags. It returns whether a consent string had to be checked too.
     #[inline]
     fn check_permission(&self, tcf_vendor_id: Option<u16>) -> Result<bool, Cause> {
         let columns = self.columns;
@@ -201,7 +202,8 @@ impl Row<'_> {
         consent::check(strings.find(|text| !is_missing(text)).ok_or(if_none)?, tcf_vendor_id.ok_or(NO_VENDOR)?)
     }
 
-    /// Rows are ruled out by `lat` before any name is built, since most of a file may be dropped.
+    /// Whether the row repeats the header. Every dropped row is asked, and most of a file may be dropped, so a look at
+    /// `lat` comes before the costly comparison of names.
     fn is_header(&self) -> bool {
         self.split.count() == self.columns.width
             && self.cell(self.columns.lat).first().is_some_and(u8::is_ascii_alphabetic)
@@ -243,7 +245,7 @@ impl Ping {
     }
 }
 
-/// The spec writes types in capitals, for which `IdType::parse` would allocate.
+/// Reads `uidtype`. The spec writes it in capitals, for which `IdType::parse` would allocate, so it is lowered here.
 #[inline]
 fn mobile_type(name: &[u8]) -> Option<IdType> {
     let mut buffer = [0; 12];

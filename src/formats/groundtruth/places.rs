@@ -252,7 +252,8 @@ impl Features {
     }
 }
 
-/// Other keys are the operator's own, but one that is meant for a rule on privacy or dwell would turn that rule off.
+/// Refuses a key that looks like a misspelt or misplaced `sensitive` or `min_dwell_s`, since the rule that it was meant
+/// for would silently be off. Any other key is the operator's own.
 fn check_keys(feature: &Value) -> Result<(), String> {
     let properties = &feature["properties"];
     let is_sensitive = |name: &str| name.strip_prefix("is").unwrap_or(name).starts_with("sensitiv");
@@ -265,7 +266,7 @@ fn check_keys(feature: &Value) -> Result<(), String> {
             is_alike(&header_name(key)) || strsim::damerau_levenshtein(&header_name(key), &header_name(meant)) <= 2
         };
         let is_off = |value: &Value| value.is_null() || *value == false || *value == 0;
-        // Beside a rule that is turned off in so many words, text is only a remark on it.
+        // Where the right key is there and turns the rule off, text under a similar key is only a remark on that.
         let turns_on = |value: &Value| !is_off(value) && (properties[meant].is_null() || !value.is_string());
         let inside = properties.as_object().into_iter().flatten().filter(|(key, _)| *key != meant);
         let mut keys = inside.chain(feature.as_object().into_iter().flatten());

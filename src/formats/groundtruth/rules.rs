@@ -11,7 +11,7 @@ use crate::model::{Day, Segment};
 /// A longer silence between two pings at a place ends the visit.
 const MAX_GAP_S: u32 = 30 * 60;
 
-/// It changes with the rules on consent, so that days which were read under other rules are read again.
+/// Part of the fingerprint. Change it with the rules on consent, so that days read under the old rules are read again.
 const CONSENT_RULES: &[u8] = b"TCF 2.3, and by place";
 
 /// The operator's settings for pings: the places, the countries, and whose consent counts.

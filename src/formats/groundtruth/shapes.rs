@@ -23,7 +23,8 @@ pub struct Shapes {
     boxes: Vec<(Rect, u32)>,
 }
 
-/// Most pings are at no place, and one bit of the grid says so for less than a walk down a tree.
+/// Finds the places around a point. Most pings are at no place, and one bit of the grid says so more cheaply than a
+/// walk down a tree.
 pub struct Index {
     /// Each with its place.
     shapes: Vec<(Shape, u32)>,

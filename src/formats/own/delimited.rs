@@ -41,7 +41,7 @@ pub struct Delimited {
 pub(super) struct FirstRecord {
     pub cells: Vec<String>,
     pub separator: u8,
-    /// With the empty cells at its end.
+    /// How many cells it has, counting the empty ones at its end that `cells` leaves out.
     width: usize,
     text: std::ops::Range<usize>,
     /// Where the next record starts, and after how many lines.
@@ -146,7 +146,8 @@ impl Delimited {
 }
 
 impl FirstRecord {
-    /// A title or a row may have a cell such as `Email` or `cookie` too, so the lines around it count.
+    /// Whether this is the header among `all` the first records. A title or a row may have a cell such as `Email` or
+    /// `cookie` too, so the lines around it count.
     fn is_header(&self, naming: Naming, all: &[FirstRecord]) -> bool {
         if !naming.is_header(&self.cells) {
             return false;
@@ -162,7 +163,8 @@ impl FirstRecord {
             let is_plainer = self.cells.len() == 1 && other.names_several(naming) && naming.is_header(&other.cells);
             is_plainer || (is_other && has_type && (other.lines > self.lines || !names_several))
         };
-        // Where `columns` says that files have no header, one must be plain to see.
+        // A list in `columns` says that files have no header. A line is then taken for one only if it agrees with that
+        // list, or is the first line and either names several known columns or is too short for a row.
         let listed = naming.columns.in_order();
         let agrees =
             (0..).zip(listed).all(|(at, name)| naming.role(name).is_none_or(|role| roles.get(at) == Some(&Some(role))));

@@ -75,7 +75,8 @@ impl JsonLines {
         Ok(count)
     }
 
-    /// Programs leave out the keys of nulls, so a line may have a key that the first chunk lacked.
+    /// Gives `rows` one line's values. Programs leave out the keys of nulls, so a line may have a key that the first
+    /// chunk lacked. Roles therefore go by each key's name, and `roles` remembers those that have been looked up.
     fn read_object<'a>(
         &self,
         Object(members): Object<'a>,

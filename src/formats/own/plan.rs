@@ -18,7 +18,7 @@ const NAME_CHARS: usize = 64;
 /// What Spark and DuckDB write in a folder's name for a null.
 const NULL_FOLDERS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 
-/// A feed's settings on names.
+/// A feed's settings that say what its own names for columns and id types mean.
 #[derive(Clone, Copy)]
 pub struct Naming<'a> {
     pub columns: &'a ColumnNames,
@@ -146,7 +146,7 @@ impl Plan {
             .any(|(role, _)| *role == Role::TypedId || matches!(role, Role::Id(named) if !named.is_well_known()))
     }
 
-    /// What its rows depend on beside the file's bytes.
+    /// The plan as text. The same bytes can give other rows under another plan, as when the file is renamed.
     pub fn fingerprint(&self) -> String {
         let step = |(role, source): &(Role, Source)| {
             let role = match role {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::formats::cells::bare;
 
-/// Reads one record after another. It is kept from record to record for its buffer.
+/// A cursor over a text's records. After each `advance`, its fields describe the record that was just read.
 pub struct Records<'a> {
     text: &'a [u8],
     separator: u8,

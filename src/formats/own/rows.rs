@@ -20,14 +20,14 @@ use crate::model::{
 /// Each id type is sorted and stored apart, so one delivery may have only so many.
 pub const MAX_ID_TYPES: usize = 16;
 const MAX_IDS_IN_A_ROW: usize = 1000;
-/// Past this, a row's segments are rid of repeats as they come.
+/// Once a row has this many segments, repeats are dropped as they come, which bounds its memory.
 const MANY_SEGMENTS: usize = 2 << 20;
 /// A listener's rows are joined only up to this many segments. Sorting joins the rest.
 const JOINED_SEGMENTS: usize = 4096;
 /// A data frame holds whole numbers exactly up to this many digits.
 const EXACT_DIGITS: usize = 15;
 
-/// A report shows less of a bad value than this.
+/// How much of a bad value is kept for the report, which shows less than this.
 const SAMPLE_BYTES: usize = 1024;
 
 const NO_ID: Cause = Cause::new(Kind::Skipped, "the row has no id", "nothing: such rows are passed over");
@@ -81,7 +81,7 @@ pub struct RowReader {
     listed: Vec<SegmentNo>,
 }
 
-/// The ids that files name by one type.
+/// An id type as files name it, with how its ids are read and stored.
 struct NamedType {
     named: IdType,
     stored: IdType,
@@ -155,7 +155,8 @@ impl RowReader {
         self.note(cause, text);
     }
 
-    /// The same for a line that cannot be cut into cells. An address in it cannot be found, and may have a slip in it.
+    /// The same for a line that cannot be cut into cells. An email address could be anywhere in such a line, and could
+    /// be mistyped, so the sample of a line that may have one is all stars.
     pub fn spoil_line(&mut self, cause: Cause, line: &[u8], may_have_address: bool) {
         let line = &line[..line.len().min(SAMPLE_BYTES)];
         match may_have_address {
@@ -252,7 +253,7 @@ impl RowReader {
             Err(cause) => (None, Some(cause)),
         };
         match warning {
-            // It may be an address with a slip in it, which masking would not know for one.
+            // The value may be a mistyped address, which `masked` would not recognise, so its sample is all stars.
             Some(cause) if of_type.form != Form::Plain => {
                 self.note(cause, starred(&String::from_utf8_lossy(value)).as_bytes())
             }

@@ -15,7 +15,7 @@ const WRONG_CELLS: Cause = Cause::new(
     "put double quotes around a cell that has the separator in it",
 );
 
-/// Its records, each id once, and what reading them found.
+/// The taxonomy's segments, each id once, and what reading them found.
 pub fn read(text: &mut Text) -> Result<(Vec<Segment>, Tally), TextError> {
     let (text, mut segments, mut tally) = (whole_text(text)?, BTreeMap::new(), Tally::default());
     let is_id = |name: &String| name == "id" || name == "segment";

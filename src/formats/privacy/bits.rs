@@ -1,6 +1,6 @@
 //! A cursor over the bits of Base64 text, which is never decoded as a whole.
 
-/// By letter, in either Base64 alphabet.
+/// The six bits that each letter stands for, in either Base64 alphabet.
 static SEXTETS: [u8; 256] = {
     let (mut sextets, mut value) = ([0; 256], 0);
     while value < 64 {
@@ -39,7 +39,7 @@ impl Bits<'_> {
         6 * self.text.len()
     }
 
-    /// The number in the `count` bits from `at` on, which are at most 42. Bits past the end are 0.
+    /// The number in the `count` bits from `at` on. `count` is at most 42, and bits past the end are 0.
     #[inline(always)]
     pub fn peek(&self, at: usize, count: usize) -> usize {
         let rest = self.text.get(at / 6..).unwrap_or_default();

@@ -8,7 +8,7 @@
 
 use super::bits::Bits;
 
-/// In a list of the sections that apply, -1 says that none does.
+/// Stands for the -1 by which a list of the sections that apply says that none does.
 pub const NO_SECTION: u32 = u32::MAX;
 pub const TCF_EU: usize = 2;
 pub const TCF_CANADA: usize = 5;
@@ -64,7 +64,7 @@ pub fn us_section(id: usize, text: &[u8]) -> Option<OptOuts> {
     if id == US_PRIVACY {
         return us_privacy(text).map(|sale| OptOuts { sale, ..OptOuts::default() });
     }
-    // Where the opt-outs of sale, sharing and targeted advertising are.
+    // The bits at which the opt-outs of sale, sharing and targeted advertising start, and the versions that are known.
     let (places, versions) = match id {
         7 => ([Some(18), Some(20), Some(22)], 1..=2),
         8 => ([Some(12), Some(14), None], 1..=1),
@@ -75,6 +75,7 @@ pub fn us_section(id: usize, text: &[u8]) -> Option<OptOuts> {
         24..=27 => ([Some(16), None, Some(18)], 0..=23),
         _ => return None,
     };
+    // The least length of each section's core, by id from `US_NATIONAL` on.
     const CORE_BITS: [usize; 21] = [60, 46, 40, 38, 42, 44, 46, 46, 52, 42, 52, 42, 42, 46, 54, 42, 42, 22, 24, 24, 24];
     let mut parts = text.split(|byte| *byte == b'.');
     let core = Bits::new(parts.next()?).filter(|core| core.count() >= CORE_BITS[id - US_NATIONAL])?;
@@ -100,7 +101,8 @@ pub fn us_section(id: usize, text: &[u8]) -> Option<OptOuts> {
     Some(OptOuts { sale, sharing, targeted_ads, gpc })
 }
 
-/// Each bit that is set adds the next of 1, 2, 3, 5, 8…, until two in a row are set.
+/// Reads a number in Fibonacci coding. Each bit that is set adds its place's weight, of 1, 2, 3, 5, 8…, and a second
+/// set bit in a row ends the number.
 fn fibonacci(bits: &mut Bits) -> Option<usize> {
     let (mut sum, mut weights, mut was_set) = (0, (1, 2), false);
     for _ in 0..24 {

@@ -20,7 +20,7 @@ const SERVICE_SPECIFIC_AT: usize = 138;
 pub const POLICY_4_FROM: usize = 16_961_184_000;
 pub const DISCLOSURE_FROM: usize = 17_723_232_000;
 const DISCLOSED_VENDORS: usize = 1;
-/// It is the first of the special features.
+/// Precise location is the first of the special features.
 const PRECISE_LOCATION_AT: usize = 140;
 const PURPOSES_AT: usize = 152;
 const VENDORS_AT: usize = 213;
@@ -73,6 +73,7 @@ fn between_dots(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     rests.map(|rest| &rest[..memchr::memchr(b'.', rest).unwrap_or(rest.len())])
 }
 
+/// Steps over a set of vendors, which is a bit for each or a list of ranges, and returns whether `vendor` is in it.
 #[inline(always)]
 fn vendors_have(bits: &mut Bits, vendor: usize) -> Option<bool> {
     let (max_vendor, is_ranges) = (bits.take(16)?, bits.take(1)? == 1);
@@ -83,7 +84,7 @@ fn vendors_have(bits: &mut Bits, vendor: usize) -> Option<bool> {
     bits.skip(max_vendor).map(|()| has)
 }
 
-/// Each entry is a flag, a vendor, and if the flag is set the last vendor of a range.
+/// The same for a list of ranges. Each entry is a flag, a vendor, and if the flag is set the last vendor of a range.
 #[inline(always)]
 fn ranges_have(bits: &mut Bits, vendor: usize) -> Option<bool> {
     let (mut has, mut is_ordered) = (false, true);

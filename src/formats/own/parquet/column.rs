@@ -14,9 +14,9 @@ use crate::model::SegmentNo;
 use crate::system::vectorized;
 
 const BLOCK: usize = 4096;
-/// In place of a value's index.
+/// Stands in place of a value's index for a null or an empty list.
 const NULL: u32 = u32::MAX;
-/// In place of a segment's number: the value has yet to be read as just one known segment id.
+/// Stands in place of a segment's number for a dictionary value that is not yet known to be exactly one segment id.
 const UNKNOWN: SegmentNo = SegmentNo::MAX;
 /// A dictionary's value that is longer than this counts against the file's allowance each time that it is used.
 const SHORT_BYTES: usize = 64;
@@ -29,7 +29,7 @@ pub struct Column<'a> {
     max_definition: u32,
     dictionary: Texts,
     has_long_values: bool,
-    /// By index in the dictionary.
+    /// The segment number of each of the dictionary's values, or `UNKNOWN`.
     numbers: Vec<SegmentNo>,
     page: OpenPage,
     /// The block in hand, and the place in it. A repetition level of 0 starts a row.
@@ -48,7 +48,8 @@ struct OpenPage {
     left: usize,
     repetition: Hybrid,
     definition: Hybrid,
-    /// With none, its values are `spelt` in order, from the one at `next` on.
+    /// The values' places in the dictionary. A page that has none spells its values out: they are in `spelt`, and
+    /// `next` is the first that has not been read.
     indexes: Option<Hybrid>,
     spelt: Texts,
     next: u32,
@@ -132,7 +133,7 @@ impl<'a> Column<'a> {
         Ok(())
     }
 
-    /// It returns false at the column's end.
+    /// Decodes the next block, and opens further pages if it must. It returns false at the column's end.
     #[inline(never)]
     fn next_block(&mut self) -> Result<bool, TextError> {
         while self.page.left == 0 {

@@ -28,7 +28,7 @@ impl Default for Run {
 }
 
 impl Hybrid {
-    /// Each number has `width` bits, which are at most 32. With none, all are 0 and take no bytes.
+    /// Each number has `width` bits, and `width` is at most 32. If it is 0, all the numbers are 0 and take no bytes.
     pub fn new(bytes: Bytes, width: usize) -> Hybrid {
         Hybrid { bytes, width, run: Run::default(), left: if width == 0 { usize::MAX } else { 0 } }
     }

@@ -11,7 +11,7 @@ use crate::model::printable;
 pub const MAX_PAGE_BYTES: usize = 256 << 20;
 /// The most values that a page may spell out, and not take from a dictionary.
 pub const MAX_SPELT_VALUES: usize = 16 << 20;
-/// What each value counts for, beside any long text. Very many can be packed in a few bytes.
+/// What each value is charged to the allowance, beside any long text. Very many values can be packed in a few bytes.
 pub const VALUE_BYTES: u64 = 8;
 
 /// How many more bytes a file may unpack to. Its row groups share it.

@@ -32,7 +32,7 @@ const MAX_FOOTER_BYTES: u64 = 64 << 20;
 /// The crate reads a schema by recursion, so its fields are counted first, and it is given stack for this many.
 const MAX_FIELDS: usize = 5000;
 const FOOTER_STACK_BYTES: usize = 64 << 20;
-/// A reader is given a pause after about this many values.
+/// [`RowGroup::read_some`] returns to its caller after about this many values.
 const VALUES_BETWEEN_PAUSES: u64 = 256 << 10;
 
 pub struct ParquetFile<'a> {
@@ -54,7 +54,7 @@ pub struct RowGroup<'a> {
 }
 
 impl<'a> ParquetFile<'a> {
-    /// Reads the footer, and refuses a file of which that already tells too much.
+    /// Reads the footer. It refuses a file whose footer already shows that it cannot be read, or would unpack to too much.
     pub fn open(naming: Naming, ranges: Box<Ranges<'a>>, size: u64, part: &str) -> Result<ParquetFile<'a>, TextError> {
         let metadata = read_footer(&ranges, size)?;
         let schema = metadata.file_metadata().schema_descr();

@@ -25,7 +25,7 @@ pub type Ranges<'a> = dyn Fn(Range<u64>) -> io::Result<Box<dyn Read + Send>> + S
 /// An unpacked page.
 pub struct Page {
     pub is_dictionary: bool,
-    /// Of values and nulls.
+    /// How many values and nulls it has.
     pub count: usize,
     pub encoding: Encoding,
     /// A repetition level of 0 starts a row. A definition level below the column's highest is a null or an empty list.
@@ -38,7 +38,7 @@ pub struct Pages<'a> {
     reader: SerializedPageReader<Stream>,
     stream: Stream,
     codec: Compression,
-    /// Whether the column has each kind of level.
+    /// Whether the column has repetition levels, and whether it has definition levels.
     has_levels: [bool; 2],
     hash: Xxh3Default,
     allowance: &'a Allowance,
@@ -50,7 +50,7 @@ struct Stream(Arc<Mutex<StreamState>>);
 
 struct StreamState {
     bytes: BufReader<Box<dyn Read + Send>>,
-    /// The crate would turn this into words that blame the file.
+    /// Why a read failed. It is kept here since the parquet crate would report any failure as a corrupt file.
     failure: Option<TextError>,
 }
 

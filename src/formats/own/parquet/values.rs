@@ -20,7 +20,7 @@ use crate::model::is_text;
 /// Values as text, end to end.
 #[derive(Default)]
 pub struct Texts {
-    /// Padding follows the last.
+    /// Eight zeros follow the last value, since `RowReader::cell` is quicker when it can read past a cell's end.
     pub bytes: Vec<u8>,
     /// Where each starts, and where the last ends.
     starts: Vec<u32>,
@@ -96,7 +96,7 @@ impl Decoder {
         texts.bytes.clear();
         texts.starts.clear();
         texts.starts.push(0);
-        // Each value that shares its start with the last is copied out, and may be as long as the page.
+        // In DELTA_BYTE_ARRAY each value is copied out, and may be as long as the page. So fewer are decoded at a step.
         let step = if lists_of_deltas == 2 { (MAX_PAGE_BYTES / 4 / (values.len() + 1)).clamp(1, 1024) } else { 1024 };
         let (num_values, def_level_encoding, rep_level_encoding) = (count as u32, Encoding::RLE, Encoding::RLE);
         let page = Page::DataPage {
