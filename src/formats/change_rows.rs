@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cells::{bare, header_name, id_cause, lines};
+use super::cells::{MAX_TITLE_LINES, bare, header_name, id_cause, lines};
 use super::exported::unquoted;
 use super::text::TextError;
 use super::{id_shape, segment_list};
@@ -30,8 +30,6 @@ const CROWDED: Cause =
     Cause::new(Kind::Bad, "the row has more segments than a listener may have", "spread them over several feeds");
 const UNCLOSED: Cause = Cause::new(Kind::Bad, "a cell's double quote is not closed", "keep each row on one line");
 const TTL_NAMES: [&str; 6] = ["ttl", "ttls", "ttlsec", "ttlsecs", "ttlseconds", "expiresin"];
-/// A header is looked for only this far into a file.
-const MAX_TITLE_LINES: usize = 50;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Row {
@@ -49,9 +47,9 @@ pub struct Rows {
     max_ttl_s: u32,
     /// The user has given a ttl for rows that have none, and so expects some.
     has_default_ttl: bool,
-    /// It is known from the first chunk.
+    /// `None` until the first chunk has been read.
     layout: Option<Layout>,
-    lines_before: u64,
+    lines_read: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -66,11 +64,11 @@ struct Layout {
 
 impl Rows {
     pub fn new(max_ttl_s: u32, has_default_ttl: bool) -> Rows {
-        Rows { tally: Tally::default(), max_ttl_s, has_default_ttl, layout: None, lines_before: 0 }
+        Rows { tally: Tally::default(), max_ttl_s, has_default_ttl, layout: None, lines_read: 0 }
     }
 
-    /// The good rows of the next whole lines. A row with a cell too many fails them all, since it shows that the
-    /// others may be misread.
+    /// Reads the next chunk of whole lines, and returns its good rows. A row with too many cells fails the whole chunk,
+    /// since it shows that the other rows may be misread too.
     pub fn read(&mut self, chunk: &[u8]) -> Result<Vec<Row>, TextError> {
         let layout = match self.layout {
             Some(layout) => layout,
@@ -78,8 +76,8 @@ impl Rows {
         };
         let (mut rows, mut cells) = (vec![], vec![]);
         for line in lines(chunk) {
-            self.lines_before += 1;
-            let number = self.lines_before;
+            self.lines_read += 1;
+            let number = self.lines_read;
             let Ok(line) = str::from_utf8(line) else {
                 self.tally.note(NOT_TEXT, number, b"");
                 continue;
@@ -100,11 +98,12 @@ impl Rows {
                 self.tally.note(UNCLOSED, number, b"");
                 continue;
             }
-            match self
-                .row(layout.columns.map(|column| column.and_then(|at| cells.get(at)).copied().unwrap_or_default()))
-            {
+            let cell_at = |column: Option<usize>| column.and_then(|at| cells.get(at)).copied().unwrap_or_default();
+            match self.row(layout.columns.map(cell_at)) {
                 Ok((row, warning)) => {
-                    warning.into_iter().for_each(|warning| self.tally.note(warning, number, b""));
+                    if let Some(warning) = warning {
+                        self.tally.note(warning, number, b"");
+                    }
                     rows.push(row);
                 }
                 Err(cause) => self.tally.note(cause, number, b""),
@@ -131,7 +130,7 @@ impl Rows {
             return Err(CROWDED);
         }
         let segments = segments.into_iter().map(str::to_owned).collect();
-        Ok((Row { line: self.lines_before, id: id.to_owned(), id_type, segments, ttl_s }, warning.or(id_warning)))
+        Ok((Row { line: self.lines_read, id: id.to_owned(), id_type, segments, ttl_s }, warning.or(id_warning)))
     }
 }
 
@@ -139,6 +138,7 @@ impl Rows {
 fn check_id(id: &str) -> Result<(IdType, Option<Cause>), Cause> {
     let (id_type, value) = Id::split(id.as_bytes()).map_err(|_| NO_TYPE)?;
     let id = Id::new(id_type.clone(), value).map_err(id_cause)?;
+    // An email address has become its hash, so the checks of a plain value do not apply.
     if id.id_type != id_type {
         return Ok((id.id_type, None));
     }
@@ -159,7 +159,7 @@ impl Layout {
         for (line, header_line) in first_lines.iter().zip(1..) {
             let (separator, mut cells) = (separator_of(line).unwrap_or(b'\t'), vec![]);
             split(line, separator, &mut cells);
-            // A title such as "Export: today" has a space.
+            // A line with an id is a row, so no header came. A title such as "Export: today" only looks like an id.
             if cells.iter().any(|cell| !cell.contains(' ') && check_id(unquoted(cell)).is_ok()) {
                 return match unknown_header {
                     Some(line) => Err(TextError::Faulty(format!(
@@ -210,16 +210,21 @@ pub fn parse_ttl(text: &str) -> Result<u32, String> {
 /// A line's cells, without the empty ones at its end. In a cell that starts with a double quote, a separator between
 /// quotes is part of the cell. It returns whether the last quote was closed.
 fn split<'a>(line: &'a str, separator: u8, cells: &mut Vec<&'a str>) -> bool {
-    let (mut first_letter, mut is_quoted) = (None, false);
-    let ends_cell = |letter: char| {
-        first_letter = first_letter.or(Some(letter).filter(|letter| *letter != ' '));
-        is_quoted ^= letter == '"' && first_letter == Some('"');
-        let is_end = letter == char::from(separator) && !is_quoted;
-        first_letter = first_letter.filter(|_| !is_end);
-        is_end
-    };
     cells.clear();
-    cells.extend(line.split(ends_cell).map(bare));
+    let (mut start, mut first_letter, mut is_quoted) = (0, None, false);
+    for (at, letter) in line.char_indices() {
+        if first_letter.is_none() && letter != ' ' {
+            first_letter = Some(letter);
+        }
+        if letter == '"' && first_letter == Some('"') {
+            is_quoted = !is_quoted;
+        } else if letter == char::from(separator) && !is_quoted {
+            cells.push(bare(&line[start..at]));
+            start = at + 1;
+            first_letter = None;
+        }
+    }
+    cells.push(bare(&line[start..]));
     while cells.pop_if(|cell| cell.is_empty()).is_some() {}
     !is_quoted
 }

@@ -3,11 +3,10 @@
 use super::plan::{Naming, Plan, Role, Source, no_id_column};
 use super::records::{Records, whole_records};
 use super::rows::{Context, Record, RowReader};
+use crate::formats::cells::{MAX_TITLE_LINES, without_bom};
 use crate::formats::text::TextError;
 use crate::model::{Cause, Kind};
 
-/// A header is looked for only this far into a file.
-const MAX_TITLE_LINES: u64 = 50;
 const SEPARATORS: [u8; 4] = *b"|;\t,";
 
 const MANY_CELLS: Cause = Cause::new(
@@ -42,7 +41,7 @@ pub struct Delimited {
 pub(super) struct FirstRecord {
     pub cells: Vec<String>,
     pub separator: u8,
-    /// With the empty cells at its end.
+    /// How many cells it has, counting the empty ones at its end that `cells` leaves out.
     width: usize,
     text: std::ops::Range<usize>,
     /// Where the next record starts, and after how many lines.
@@ -91,7 +90,7 @@ impl Delimited {
         let mut records = Records::new(text, self.separator);
         while let Some(count) = records.advance() {
             let whole = &text[records.whole.clone()];
-            if records.cells.is_empty() || whole.strip_prefix(b"\xef\xbb\xbf").unwrap_or(whole) == self.header {
+            if records.cells.is_empty() || without_bom(whole) == self.header {
                 continue;
             }
             if count > self.width {
@@ -147,7 +146,8 @@ impl Delimited {
 }
 
 impl FirstRecord {
-    /// A title or a row may have a cell such as `Email` or `cookie` too, so the lines around it count.
+    /// Whether this is the header among `all` the first records. A title or a row may have a cell such as `Email` or
+    /// `cookie` too, so the lines around it count.
     fn is_header(&self, naming: Naming, all: &[FirstRecord]) -> bool {
         if !naming.is_header(&self.cells) {
             return false;
@@ -163,7 +163,8 @@ impl FirstRecord {
             let is_plainer = self.cells.len() == 1 && other.names_several(naming) && naming.is_header(&other.cells);
             is_plainer || (is_other && has_type && (other.lines > self.lines || !names_several))
         };
-        // Where `columns` says that files have no header, one must be plain to see.
+        // A list in `columns` says that files have no header. A line is then taken for one only if it agrees with that
+        // list, or is the first line and either names several known columns or is too short for a row.
         let listed = naming.columns.in_order();
         let agrees =
             (0..).zip(listed).all(|(at, name)| naming.role(name).is_none_or(|role| roles.get(at) == Some(&Some(role))));

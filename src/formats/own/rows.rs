@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::plan::{Naming, Role};
 use crate::formats::cells::{ERASED, id_cause};
 use crate::formats::exported::unquoted;
-use crate::formats::id_shape::{flaw, is_uuid_or_hash};
+use crate::formats::id_shape::{flaw, is_uuid_or_hash, looks_like_email};
 use crate::formats::segment_cache::SegmentCache;
 use crate::formats::segment_list;
 use crate::formats::text::TextError;
@@ -20,14 +20,14 @@ use crate::model::{
 /// Each id type is sorted and stored apart, so one delivery may have only so many.
 pub const MAX_ID_TYPES: usize = 16;
 const MAX_IDS_IN_A_ROW: usize = 1000;
-/// Past this, a row's segments are rid of repeats as they come.
+/// Once a row has this many segments, repeats are dropped as they come, which bounds its memory.
 const MANY_SEGMENTS: usize = 2 << 20;
 /// A listener's rows are joined only up to this many segments. Sorting joins the rest.
 const JOINED_SEGMENTS: usize = 4096;
 /// A data frame holds whole numbers exactly up to this many digits.
 const EXACT_DIGITS: usize = 15;
 
-/// A report shows less of a bad value than this.
+/// How much of a bad value is kept for the report, which shows less than this.
 const SAMPLE_BYTES: usize = 1024;
 
 const NO_ID: Cause = Cause::new(Kind::Skipped, "the row has no id", "nothing: such rows are passed over");
@@ -70,19 +70,19 @@ pub struct RowReader {
     /// The types, as `id_type` cells name them, that have had a UUID or a hash.
     pub types_of_hashes: BTreeSet<IdType>,
     cache: SegmentCache,
-    kinds: Vec<IdKind>,
-    /// About the row in hand: its ids by their kind's place, its segments, and what is amiss with which text.
+    types: Vec<NamedType>,
+    /// About the row in hand: its ids by their type's place in `types`, its segments, and what is amiss with which text.
     ids: Vec<(usize, Key)>,
     numbers: Vec<SegmentNo>,
     id_type: Option<IdType>,
     amiss: Option<(Cause, Vec<u8>)>,
-    has_bad_segment: bool,
+    is_spoiled: bool,
     /// Working space.
     listed: Vec<SegmentNo>,
 }
 
-/// The ids that files name by one type.
-struct IdKind {
+/// An id type as files name it, with how its ids are read and stored.
+struct NamedType {
     named: IdType,
     stored: IdType,
     form: Form,
@@ -122,14 +122,15 @@ impl RowReader {
     /// Takes a value that the file's path gives every row. As a segment id it stands as written, even if it is `NA`.
     #[inline(always)]
     pub fn constant(&mut self, context: &Context, role: &Role, value: &str) -> Result<(), TextError> {
-        match self.cache.get(value.as_bytes()) {
-            _ if *role != Role::Segments || self.ids.is_empty() => {}
-            Some(number) => {
+        if *role == Role::Segments && !self.ids.is_empty() {
+            if let Some(number) = self.cache.get(value.as_bytes()) {
                 self.numbers.push(number);
                 return Ok(());
             }
-            None if is_missing(value.as_bytes()) && !value.is_empty() => self.intern(context, value).map(drop)?,
-            None => {}
+            // Once it is in the cache, `cell` takes it for a segment id and not for a null.
+            if is_missing(value.as_bytes()) && !value.is_empty() {
+                self.intern(context, value)?;
+            }
         }
         self.cell(context, role, value.as_bytes(), 0..value.len())
     }
@@ -150,11 +151,12 @@ impl RowReader {
 
     /// Makes the row in hand bad as a whole.
     pub fn spoil(&mut self, cause: Cause, text: &[u8]) {
-        self.has_bad_segment = true;
+        self.is_spoiled = true;
         self.note(cause, text);
     }
 
-    /// The same for a line that cannot be cut into cells. An address in it cannot be found, and may have a slip in it.
+    /// The same for a line that cannot be cut into cells. An email address could be anywhere in such a line, and could
+    /// be mistyped, so the sample of a line that may have one is all stars.
     pub fn spoil_line(&mut self, cause: Cause, line: &[u8], may_have_address: bool) {
         let line = &line[..line.len().min(SAMPLE_BYTES)];
         match may_have_address {
@@ -171,16 +173,16 @@ impl RowReader {
             self.note(NO_ID, b"");
         } else if self.numbers.is_empty() && !context.empty_rows_count {
             self.amiss.get_or_insert((NO_SEGMENT, vec![]));
-        } else if !self.has_bad_segment {
+        } else if !self.is_spoiled {
             // Another id of the row stands, so the row has not been passed over.
             self.amiss.take_if(|(cause, _)| cause.kind == Kind::Skipped);
-            for &(kind, key) in &self.ids {
-                let kind = &mut self.kinds[kind];
-                if kind.last != Some(key) || kind.numbers.len() > JOINED_SEGMENTS {
-                    kind.flush(record);
+            for &(place, key) in &self.ids {
+                let of_type = &mut self.types[place];
+                if of_type.last != Some(key) || of_type.numbers.len() > JOINED_SEGMENTS {
+                    of_type.flush(record);
                 }
-                kind.last = Some(key);
-                kind.numbers.extend_from_slice(&self.numbers);
+                of_type.last = Some(key);
+                of_type.numbers.extend_from_slice(&self.numbers);
             }
         }
         if let Some((cause, text)) = self.amiss.take() {
@@ -189,12 +191,14 @@ impl RowReader {
         self.ids.clear();
         self.numbers.clear();
         self.id_type = None;
-        self.has_bad_segment = false;
+        self.is_spoiled = false;
     }
 
     /// Hands over the records that still wait.
     pub fn flush(&mut self, record: &mut impl Record) {
-        self.kinds.iter_mut().for_each(|kind| kind.flush(record));
+        for of_type in &mut self.types {
+            of_type.flush(record);
+        }
     }
 
     /// The segments that the rows so far have named.
@@ -234,13 +238,13 @@ impl RowReader {
         if value.len() <= "undefined".len() && is_missing(value) {
             return Ok(());
         }
-        let place = match self.kinds.iter().position(|kind| kind.named == *named) {
+        let place = match self.types.iter().position(|of_type| of_type.named == *named) {
             Some(place) => place,
-            None => self.add_kind(context, named)?,
+            None => self.add_type(context, named)?,
         };
-        let kind = &self.kinds[place];
-        let value = if kind.form == Form::Plain { without_zero_fraction(value) } else { value };
-        let (key, warning) = match kind.key(value) {
+        let of_type = &self.types[place];
+        let value = if of_type.form == Form::Plain { without_zero_fraction(value) } else { value };
+        let (key, warning) = match of_type.key(value) {
             Ok(_) if matches!(named, IdType::Other(_)) && (context.is_erased_otherwise)(named, value) => {
                 (None, Some(ERASED))
             }
@@ -249,21 +253,23 @@ impl RowReader {
             Err(cause) => (None, Some(cause)),
         };
         match warning {
-            // It may be an address with a slip in it, which masking would not know for one.
-            Some(cause) if kind.form != Form::Plain => {
+            // The value may be a mistyped address, which `masked` would not recognise, so its sample is all stars.
+            Some(cause) if of_type.form != Form::Plain => {
                 self.note(cause, starred(&String::from_utf8_lossy(value)).as_bytes())
             }
             Some(cause) => self.note(cause, value),
             None => {}
         }
-        self.ids.extend(key.map(|key| (place, key)));
+        if let Some(key) = key {
+            self.ids.push((place, key));
+        }
         Ok(())
     }
 
     #[cold]
-    fn add_kind(&mut self, context: &Context, named: &IdType) -> Result<usize, TextError> {
+    fn add_type(&mut self, context: &Context, named: &IdType) -> Result<usize, TextError> {
         // Several names may stand for one type.
-        if self.kinds.len() == 4 * MAX_ID_TYPES {
+        if self.types.len() == 4 * MAX_ID_TYPES {
             return Err(too_many_id_types());
         }
         let (stored, form) = match context.naming.id_types.get(named).unwrap_or(named) {
@@ -271,8 +277,8 @@ impl RowReader {
             meant if meant.is_named(HASH_TYPE) => (IdType::email_hash(), Form::Hash),
             meant => (meant.clone(), Form::Plain),
         };
-        self.kinds.push(IdKind { named: named.clone(), stored, form, last: None, numbers: vec![] });
-        Ok(self.kinds.len() - 1)
+        self.types.push(NamedType { named: named.clone(), stored, form, last: None, numbers: vec![] });
+        Ok(self.types.len() - 1)
     }
 
     #[inline(always)]
@@ -306,10 +312,10 @@ impl RowReader {
         let unescaped = text.contains('\\').then(|| text.replace("\\\"", "\"").replace("\\,", ","));
         let is_whole_number = |id: &str| without_zero_fraction(id.as_bytes()).len() < id.len();
         let is_known = |id: &str| context.taxonomy.contains(id) || is_whole_number(id);
-        let has_address =
-            |id: &str| id.split_once('@').is_some_and(|(name, host)| !name.is_empty() && host.contains('.'));
         let (ids, warning) = match segment_list::read(unescaped.as_deref().unwrap_or(text), is_known) {
-            Ok((ids, _)) if ids.iter().any(|id| has_address(id) && !is_known(id)) => (vec![], Some(ADDRESS_AS_SEGMENT)),
+            Ok((ids, _)) if ids.iter().any(|id| looks_like_email(id) && !is_known(id)) => {
+                (vec![], Some(ADDRESS_AS_SEGMENT))
+            }
             Ok(read) => read,
             Err(cause) => (vec![], Some(cause)),
         };
@@ -330,7 +336,7 @@ impl RowReader {
     }
 }
 
-impl IdKind {
+impl NamedType {
     /// A value's key, with any warning.
     #[inline(always)]
     fn key(&self, value: &[u8]) -> Result<(Key, Option<Cause>), Cause> {

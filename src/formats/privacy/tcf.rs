@@ -6,8 +6,8 @@
 //!     vendors' interest | publisher restrictions
 //! ```
 //!
-//! Further segments follow after dots. The first three bits of each give its type. Ranges of vendors are compared and
-//! never expanded, so the work is bounded by the text's length.
+//! Further parts, which the spec calls segments, follow after dots. The first three bits of each give its type. Ranges
+//! of vendors are compared and never expanded, so the work is bounded by the text's length.
 
 use super::bits::Bits;
 
@@ -15,12 +15,12 @@ const CREATED_AT: usize = 6;
 const UPDATED_AT: usize = 42;
 const POLICY_VERSION_AT: usize = 132;
 const SERVICE_SPECIFIC_AT: usize = 138;
-/// A string made from 2023-10-01 needs policy version 4, and one made from 2026-03-01 the Disclosed Vendors segment.
+/// A string made from 2023-10-01 needs policy version 4, and one made from 2026-03-01 the Disclosed Vendors part.
 /// Times are in tenths of a second.
 pub const POLICY_4_FROM: usize = 16_961_184_000;
 pub const DISCLOSURE_FROM: usize = 17_723_232_000;
 const DISCLOSED_VENDORS: usize = 1;
-/// It is the first of the special features.
+/// Precise location is the first of the special features.
 const PRECISE_LOCATION_AT: usize = 140;
 const PURPOSES_AT: usize = 152;
 const VENDORS_AT: usize = 213;
@@ -54,10 +54,10 @@ pub fn read(tc_string: &[u8], vendor: u16) -> Option<Consent> {
     let _legitimate_interest = vendors_have(&mut bits, vendor)?;
     let is_barred = restrictions_bar(&mut bits, vendor, &PURPOSES)?;
 
-    let (is_set, made) = (|at| bits.peek(at, 1) == 1, bits.peek(CREATED_AT, 36).max(bits.peek(UPDATED_AT, 36)));
+    let is_set = |at| bits.peek(at, 1) == 1;
+    let made = bits.peek(CREATED_AT, 36).max(bits.peek(UPDATED_AT, 36));
     let is_policy_current = bits.peek(POLICY_VERSION_AT, 6) >= 4 || made < POLICY_4_FROM;
-    let discloses =
-        |mut segment: Bits| segment.take(3) == Some(DISCLOSED_VENDORS) && vendors_have(&mut segment, 1).is_some();
+    let discloses = |mut part: Bits| part.take(3) == Some(DISCLOSED_VENDORS) && vendors_have(&mut part, 1).is_some();
     let is_disclosed = made < DISCLOSURE_FROM || between_dots(more).filter_map(Bits::new).any(discloses);
     Some(Consent {
         is_valid: is_set(SERVICE_SPECIFIC_AT) && is_policy_current && is_disclosed,
@@ -73,6 +73,7 @@ fn between_dots(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     rests.map(|rest| &rest[..memchr::memchr(b'.', rest).unwrap_or(rest.len())])
 }
 
+/// Steps over a set of vendors, which is a bit for each or a list of ranges, and returns whether `vendor` is in it.
 #[inline(always)]
 fn vendors_have(bits: &mut Bits, vendor: usize) -> Option<bool> {
     let (max_vendor, is_ranges) = (bits.take(16)?, bits.take(1)? == 1);
@@ -83,7 +84,7 @@ fn vendors_have(bits: &mut Bits, vendor: usize) -> Option<bool> {
     bits.skip(max_vendor).map(|()| has)
 }
 
-/// Each entry is a flag, a vendor, and if the flag is set the last vendor of a range.
+/// The same for a list of ranges. Each entry is a flag, a vendor, and if the flag is set the last vendor of a range.
 #[inline(always)]
 fn ranges_have(bits: &mut Bits, vendor: usize) -> Option<bool> {
     let (mut has, mut is_ordered) = (false, true);
