@@ -22,10 +22,14 @@ pub struct Exposure {
 
 #[derive(Default)]
 pub struct Policy {
-    clients: Vec<Client>,
-    /// Of each of those.
-    names: Vec<String>,
+    clients: Vec<NamedClient>,
     exposure: Exposure,
+}
+
+/// A client, with the name that the settings give it.
+struct NamedClient {
+    name: String,
+    client: Client,
 }
 
 /// What a call needs of its caller.
@@ -34,7 +38,7 @@ pub enum Need<'a> {
     /// A lookup, before its account is known.
     AnyLookup,
     Lookup(&'a str),
-    /// The same for `Account`.
+    /// A call that needs `Account`, before its account is known.
     AnyAccount,
     /// An account's audiences: its segments' names, prices and reach. `--allow-anonymous` does not open these.
     Account(&'a str),
@@ -64,7 +68,8 @@ pub enum Denied {
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     policy: &'a Policy,
-    client: Option<&'a Client>,
+    /// The client whose token it gave, if any.
+    known_as: Option<&'a NamedClient>,
 }
 
 impl Policy {
@@ -76,43 +81,40 @@ impl Policy {
                     .into(),
             ));
         }
-        Ok(Policy {
-            clients: settings.clients.values().cloned().collect(),
-            names: settings.clients.keys().cloned().collect(),
-            exposure,
-        })
+        let clients =
+            settings.clients.iter().map(|(name, client)| NamedClient { name: name.clone(), client: client.clone() });
+        Ok(Policy { clients: clients.collect(), exposure })
     }
 
-    /// Compares with every hash, in a time that does not depend on where they differ.
+    /// Finds the client that has this token. It compares the token with every client's hashes, in a time that does not
+    /// depend on where they differ.
     #[inline]
     pub fn identify(&self, token: Option<TokenHash>) -> Caller<'_> {
         let words =
             |hash: &TokenHash| -> [u128; 2] { std::array::from_fn(|i| u128::from_le_bytes(hash.0.as_chunks().0[i])) };
-        let client = token.and_then(|token| {
-            let has = |client: &&Client| {
-                client
-                    .token_sha256
-                    .iter()
-                    .fold(false, |has, known| has | bool::from(words(known).ct_eq(&words(&token))))
+        let known_as = token.and_then(|token| {
+            let has_token = |named: &&NamedClient| {
+                let hashes = named.client.token_sha256.iter();
+                hashes.fold(false, |has, known| has | bool::from(words(known).ct_eq(&words(&token))))
             };
-            self.clients.iter().filter(has).reduce(|first, _| first)
+            // Unlike `find`, this goes on past a match.
+            self.clients.iter().filter(has_token).reduce(|first, _| first)
         });
-        Caller { policy: self, client }
+        Caller { policy: self, known_as }
     }
 }
 
 impl<'a> Caller<'a> {
     /// Its name in the settings, or empty if it gave no known token.
     pub fn name(self) -> &'a str {
-        let mut named = self.policy.clients.iter().zip(&self.policy.names);
-        named.find(|(client, _)| self.client.is_some_and(|own| std::ptr::eq(own, *client))).map_or("", |(_, name)| name)
+        self.known_as.map_or("", |named| &named.name)
     }
 
     /// Keeps web pages from using what is open without a token. A browser names the page's origin in every POST. A site
     /// that has pointed its own name at this machine also gives itself away by the `host` that it asks for.
     pub fn may_come_from(self, has_origin: bool, host: Option<&[u8]>) -> Result<(), Denied> {
         let is_for_this_machine = self.policy.clients.is_empty() && !self.policy.exposure.allow_anonymous;
-        match self.client {
+        match self.known_as {
             None if has_origin => Err(Denied::FromPage),
             None if is_for_this_machine && host.is_some_and(|host| !is_loopback(host)) => Err(Denied::ForeignHost),
             _ => Ok(()),
@@ -121,29 +123,29 @@ impl<'a> Caller<'a> {
 
     #[inline]
     pub fn may(self, need: Need) -> Result<(), Denied> {
-        let Policy { clients, exposure, .. } = self.policy;
-        // A mesh's sidecar reaches loopback too, so the flag closes what having no clients would leave open.
+        let Policy { clients, exposure } = self.policy;
+        // With no clients, every call is open to this machine. But a mesh's sidecar brings others' calls to loopback,
+        // so with --allow-anonymous only lookups are open.
         let is_open = match need {
             _ if !exposure.allow_anonymous => clients.is_empty(),
             Need::AnyLookup | Need::Lookup(_) => true,
             Need::AnyAccount | Need::Account(_) | Need::AnyWrite | Need::Write(_) | Need::Admin => false,
         };
-        match (self.client, need) {
-            _ if is_open => Ok(()),
-            (None, _) => Err(Denied::Unauthenticated),
-            (Some(Client { admin: true, .. }), _) | (Some(_), Need::AnyLookup | Need::AnyAccount) => Ok(()),
-            (Some(_), Need::Admin) => Err(Denied::NotAdmin),
-            (Some(client), Need::AnyWrite) => (!client.writes.is_empty()).then_some(()).ok_or(Denied::NotWriter),
-            (Some(client), Need::Write(feed)) => {
-                client.writes.iter().any(|pattern| pattern.matches(feed)).then_some(()).ok_or(Denied::NotWriter)
-            }
-            (Some(client), Need::Lookup(account) | Need::Account(account)) => client
-                .accounts
-                .iter()
-                .any(|name| name == "*" || name == account)
-                .then_some(())
-                .ok_or(Denied::OtherAccount),
+        if is_open {
+            return Ok(());
         }
+        let client = &self.known_as.ok_or(Denied::Unauthenticated)?.client;
+        let (is_allowed, denial) = match need {
+            _ if client.admin => return Ok(()),
+            Need::AnyLookup | Need::AnyAccount => return Ok(()),
+            Need::Admin => return Err(Denied::NotAdmin),
+            Need::AnyWrite => (!client.writes.is_empty(), Denied::NotWriter),
+            Need::Write(feed) => (client.writes.iter().any(|pattern| pattern.matches(feed)), Denied::NotWriter),
+            Need::Lookup(account) | Need::Account(account) => {
+                (client.accounts.iter().any(|name| name == "*" || name == account), Denied::OtherAccount)
+            }
+        };
+        if is_allowed { Ok(()) } else { Err(denial) }
     }
 }
 
