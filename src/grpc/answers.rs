@@ -5,7 +5,9 @@ use std::cell::RefCell;
 use tonic::Status;
 
 use super::head::Method;
-use super::wire::{Question, signals, write_bytes, write_framed, write_nested, write_number, write_packed, write_text};
+use super::wire::{
+    Question, field, signals, write_bytes, write_framed, write_nested, write_number, write_packed, write_text,
+};
 use crate::answer::{Asked, Limit, Matched, Membership, Numbering, Round, Segments};
 use crate::metrics::CODES;
 use crate::model::SegmentNo;
@@ -17,10 +19,10 @@ use crate::system::vectorized;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// Once a turn's answers have this many bytes no more are begun, so that the client and other calls can get on.
 const TURN_BYTES: usize = 192 << 10;
-/// From this many, even those that have been begun wait for the next turn.
+/// Once they have this many, even the answers that have been begun wait for the next turn.
 const MAX_TURN_BYTES: usize = 384 << 10;
 /// The protobuf key of `FeedSegments.segment_ids`.
-const SEGMENT_IDS_KEY: u8 = 2 << 3 | 2;
+const SEGMENT_IDS_KEY: u8 = field::FEED_SEGMENT_IDS << 3 | 2;
 
 #[derive(Clone, Copy)]
 pub struct Request<'r> {
@@ -29,12 +31,12 @@ pub struct Request<'r> {
     pub bytes: &'r [u8],
 }
 
-/// A request that has been checked, and whose listener has been queued.
+/// A request that has joined the round, and whose answer has yet to be written.
 struct Begun<'r, 'a> {
     request: Request<'r>,
     dictionary: &'r [u8],
     includes_segments: bool,
-    /// Only a call about one listener has it.
+    /// The listener that was queued. It is `None` for BatchLookup and GetDictionary, which are read only when finished.
     asked: Option<Asked<'a>>,
 }
 
@@ -43,17 +45,19 @@ struct Answerer<'r, 'a> {
     node: &'a Node,
     round: Round<'a>,
     question: Question<'r>,
+    /// The dictionary's name and the account that `numbering` was made for.
     numbered_for: (&'r [u8], &'a str),
     numbering: Numbering,
 }
 
 thread_local! {
+    /// The buffer that answers are written to, kept from turn to turn for its capacity.
     static OUT: RefCell<Vec<u8>> = RefCell::default();
 }
 
-/// Answers a turn's worth of requests in order, as one batch. Each framed answer is appended to a buffer, which `done` is
-/// then given with the request's `T`; a request that fails appends nothing. The caller must come again for any
-/// request that is left. At the end `finish` is given the buffer.
+/// Answers a turn's worth of requests in order, as one round. Each framed answer is appended to a buffer, which
+/// `done` is then given with the request's `T`; a request that fails appends nothing. The caller must come again for
+/// any request that is left. At the end `finish` is given the buffer.
 #[inline]
 pub fn answer_each<'r, T, R>(
     node: &Node,
@@ -64,23 +68,25 @@ pub fn answer_each<'r, T, R>(
 ) -> R {
     let expected = requests.size_hint().1.unwrap_or(usize::MAX).min(256);
     let mut answerer = Answerer::new(node, serving, expected);
-    let (mut out, mut window, mut answered_bytes) = (OUT.take(), Vec::with_capacity(expected), 0);
+    let mut out = OUT.take();
+    let mut queued = Vec::with_capacity(expected);
+    let mut answered_bytes = 0;
     vectorized(
         #[inline(always)]
         || {
             while answered_bytes < TURN_BYTES {
                 answerer.round.clear();
                 for (request, tag) in requests.by_ref() {
-                    window.push((answerer.begin(request), tag));
+                    queued.push((answerer.begin(request), tag));
                     // A batch clears the round, so no listener may be waiting behind it.
-                    if answerer.round.is_full() || request.method == Method::BatchLookup || window.len() == expected {
+                    if answerer.round.is_full() || request.method == Method::BatchLookup || queued.len() == expected {
                         break;
                     }
                 }
-                if window.is_empty() {
+                if queued.is_empty() {
                     return;
                 }
-                for (begun, tag) in window.drain(..) {
+                for (begun, tag) in queued.drain(..) {
                     let start = out.len();
                     let result = match begun {
                         Ok(begun) => write_framed(
@@ -91,7 +97,9 @@ pub fn answer_each<'r, T, R>(
                         Err(status) => Err(status),
                     };
                     if answerer.round.is_overtaken() {
-                        return out.truncate(start);
+                        // This request and those behind it are left for the caller, who comes again with a newer view.
+                        out.truncate(start);
+                        return;
                     }
                     if result.is_err() {
                         out.truncate(start);
@@ -122,14 +130,20 @@ pub fn take_bytes(out: &mut Vec<u8>) -> Vec<u8> {
 
 /// Appends a stream's framed answer to a request that failed.
 pub fn write_failure(out: &mut Vec<u8>, status: &Status) {
-    write_framed(out, |out| write_text(out, 5, &format!("{}: {}", CODES[status.code() as usize], status.message())));
+    let error = format!("{}: {}", CODES[status.code() as usize], status.message());
+    write_framed(out, |out| write_text(out, field::LOOKUP_ERROR, &error));
 }
 
 impl<'r, 'a> Answerer<'r, 'a> {
     #[inline(always)]
     fn new(node: &'a Node, serving: &'a Serving, listeners: usize) -> Answerer<'r, 'a> {
-        let (question, numbered_for, numbering) = Default::default();
-        Answerer { node, round: Round::new(serving, &node.clock, listeners), question, numbered_for, numbering }
+        Answerer {
+            node,
+            round: Round::new(serving, &node.clock, listeners),
+            question: Question::default(),
+            numbered_for: (&[], ""),
+            numbering: Numbering::default(),
+        }
     }
 
     #[inline(always)]
@@ -182,8 +196,9 @@ impl<'r, 'a> Answerer<'r, 'a> {
 
     #[inline(always)]
     fn use_dictionary(&mut self, name: &'r [u8], account: Account<'a>) {
-        let (wanted, has_none) = ((name, &*account.holdings.name), self.numbered_for.0.is_empty());
-        if !(name.is_empty() && has_none) && self.numbered_for != wanted {
+        let wanted = (name, &*account.holdings.name);
+        let stays_unnumbered = name.is_empty() && self.numbered_for.0.is_empty();
+        if !stays_unnumbered && self.numbered_for != wanted {
             self.numbering = Numbering::new(name, account);
             self.numbered_for = wanted;
         }
@@ -192,19 +207,19 @@ impl<'r, 'a> Answerer<'r, 'a> {
     fn batch(&mut self, token: &Option<TokenHash>, account: Account<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
         self.use_dictionary(self.question.dictionary, account);
         let (count, mut next, mut ignored_ids) = (self.question.ids.len(), 0, 0);
-        let mut window = Vec::with_capacity(count.min(256));
+        let mut queued = Vec::with_capacity(count.min(256));
         vectorized(
             #[inline(always)]
             || {
                 while next < count {
                     self.round.clear();
-                    window.clear();
-                    self.round.ask_each(account, &self.question.ids, next, &mut window)?;
-                    for asked in &window {
+                    queued.clear();
+                    self.round.ask_each(account, &self.question.ids, next, &mut queued)?;
+                    for asked in &queued {
                         let start = out.len();
                         write_nested(
                             out,
-                            1,
+                            field::BATCH_LISTENERS,
                             #[inline(always)]
                             |out| self.write_listener(asked, out),
                         );
@@ -241,11 +256,12 @@ impl<'r, 'a> Answerer<'r, 'a> {
             let mut fresh = Answerer::new(self.node, &serving, 1);
             let newer = fresh.round.account(token, &account.name)?;
             if newer.unavailable != account.unavailable {
-                // The answer could not say so for one listener, so the round stays overtaken.
+                // An answer has one list of unavailable feeds for all its listeners, so the whole batch must begin
+                // again. The round stays overtaken, which makes `answer_each` drop this status unsent.
                 return Err(Status::aborted(""));
             }
             let asked = fresh.round.ask(newer, &[id])?;
-            write_nested(out, 1, |out| fresh.write_listener(&asked, out));
+            write_nested(out, field::BATCH_LISTENERS, |out| fresh.write_listener(&asked, out));
             if !fresh.round.is_overtaken() {
                 self.round.forget_overtaken();
                 self.numbering.is_outdated |= self.numbering.dictionary.is_some();
@@ -257,16 +273,16 @@ impl<'r, 'a> Answerer<'r, 'a> {
 
     fn matches(&mut self, asked: &Asked<'a>, includes_segments: bool, out: &mut Vec<u8>) -> Result<(), Status> {
         self.round.matches(asked, |matched| match matched {
-            Matched::Segments(feed, numbers) if includes_segments => write_feed(5, feed, numbers, out),
+            Matched::Segments(feed, numbers) if includes_segments => write_feed(field::MATCH_FEEDS, feed, numbers, out),
             Matched::Segments(..) => {}
-            Matched::Campaign(found) => write_nested(out, 1, |out| {
-                write_text(out, 1, found.campaign_id());
-                write_number(out, 2, found.cpm_micros());
-                found.segments_used().for_each(|segment| write_text(out, 3, segment));
+            Matched::Campaign(found) => write_nested(out, field::MATCH_CAMPAIGNS, |out| {
+                write_text(out, field::CAMPAIGN_ID, found.campaign_id());
+                write_number(out, field::CAMPAIGN_CPM_MICROS, found.cpm_micros());
+                found.segments_used().for_each(|segment| write_text(out, field::CAMPAIGN_SEGMENTS_USED, segment));
                 for (feed, cpm_micros) in found.fees() {
-                    write_nested(out, 4, |out| {
-                        write_text(out, 1, feed);
-                        write_number(out, 2, cpm_micros);
+                    write_nested(out, field::CAMPAIGN_FEES, |out| {
+                        write_text(out, field::FEE_FEED, feed);
+                        write_number(out, field::FEE_CPM_MICROS, cpm_micros);
                     });
                 }
             }),
@@ -279,7 +295,9 @@ impl<'r, 'a> Answerer<'r, 'a> {
     fn is_member(&mut self, asked: &Asked<'a>, out: &mut Vec<u8>) -> Result<(), Status> {
         let segments = &self.question.segments;
         let answers = self.round.memberships(asked, segments)?;
-        write_nested(out, 1, |out| out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member))));
+        write_nested(out, field::MEMBERS, |out| {
+            out.extend(answers.iter().map(|answer| u8::from(*answer == Membership::Member)))
+        });
         let unavailable = segments.iter().zip(answers).filter(|(_, answer)| *answer == Membership::Unavailable);
         self.write_ending(asked.ignored_ids, unavailable.map(|(segment, _)| segment), out);
         self.write_restricted(asked, out);
@@ -294,8 +312,10 @@ impl<'r, 'a> Answerer<'r, 'a> {
             &self.numbering,
             #[inline(always)]
             |segments| match segments {
-                Segments::Named(feed, numbers) => write_feed(1, feed, numbers, out),
-                Segments::Numbered { first, below, numbers } => write_packed(out, 6, first, below, numbers),
+                Segments::Named(feed, numbers) => write_feed(field::LISTENER_FEEDS, feed, numbers, out),
+                Segments::Numbered { first, below, numbers } => {
+                    write_packed(out, field::LISTENER_NUMBERS, first, below, numbers)
+                }
             },
         );
     }
@@ -303,32 +323,32 @@ impl<'r, 'a> Answerer<'r, 'a> {
     #[inline(always)]
     fn write_numbering(&self, out: &mut Vec<u8>) {
         if self.numbering.dictionary.is_some() {
-            write_bytes(out, 7, self.numbered_for.0);
+            write_bytes(out, field::DICTIONARY, self.numbered_for.0);
         }
-        write_number(out, 8, self.numbering.is_outdated.into());
+        write_number(out, field::DICTIONARY_OUTDATED, self.numbering.is_outdated.into());
     }
 
     #[inline(always)]
     fn write_restricted(&self, asked: &Asked, out: &mut Vec<u8>) {
         if let Some(restriction) = self.round.restricted(asked, &self.node.metrics) {
-            write_text(out, 9, restriction.name());
+            write_text(out, field::RESTRICTED, restriction.name());
         }
     }
 
-    /// Writes fields 2 to 4, which mean the same in every answer.
+    /// Writes the three fields that every answer about listeners has.
     #[inline(always)]
     fn write_ending(&self, ignored_ids: u32, unavailable: impl IntoIterator<Item: AsRef<str>>, out: &mut Vec<u8>) {
-        write_number(out, 2, self.round.serving.version);
-        write_number(out, 3, ignored_ids.into());
-        unavailable.into_iter().for_each(|name| write_text(out, 4, name.as_ref()));
+        write_number(out, field::VERSION, self.round.serving.version);
+        write_number(out, field::IGNORED_IDS, ignored_ids.into());
+        unavailable.into_iter().for_each(|name| write_text(out, field::UNAVAILABLE, name.as_ref()));
     }
 }
 
 fn write_dictionary(account: Account, out: &mut Vec<u8>) -> Result<(), Status> {
     let (name, feeds) = Round::dictionary(account);
-    write_bytes(out, 1, &name);
+    write_bytes(out, field::DICTIONARY_NAME, &name);
     for (feed, mut numbers) in feeds {
-        write_feed(2, feed, &mut numbers, out);
+        write_feed(field::DICTIONARY_FEEDS, feed, &mut numbers, out);
         check_size(out, "the account has too many segments for a dictionary")?;
     }
     Ok(())
@@ -336,13 +356,13 @@ fn write_dictionary(account: Account, out: &mut Vec<u8>) -> Result<(), Status> {
 
 /// Writes a `FeedSegments`.
 #[inline(always)]
-fn write_feed(field: u8, feed: &ServedFeed, numbers: &mut Vec<SegmentNo>, out: &mut Vec<u8>) {
+fn write_feed(in_field: u8, feed: &ServedFeed, numbers: &mut Vec<SegmentNo>, out: &mut Vec<u8>) {
     write_nested(
         out,
-        field,
+        in_field,
         #[inline(always)]
         |out| {
-            write_text(out, 1, feed.name());
+            write_text(out, field::FEED_NAME, feed.name());
             feed.served.write_ids(numbers, SEGMENT_IDS_KEY, out);
         },
     );

@@ -11,8 +11,8 @@ use crate::query::sizes::Sizes;
 #[tonic::async_trait]
 impl AudienceService for Audiences {
     async fn reach(&self, request: Request<ReachRequest>) -> Result<Response<ReachResponse>, Status> {
-        let (token, ReachRequest { account, expression, exact }) =
-            (request.extensions().get().copied(), request.into_inner());
+        let token = request.extensions().get().copied();
+        let ReachRequest { account, expression, exact } = request.into_inner();
         let AudienceSize { counts, unavailable_segments, unavailable_feeds, paused, version, .. } =
             Audiences::reach(self, token, account, expression, exact).await?;
         let counts = counts.into_iter().map(|reach| ReachCount {
@@ -31,8 +31,8 @@ impl AudienceService for Audiences {
         &self,
         request: Request<ListSegmentsRequest>,
     ) -> Result<Response<ListSegmentsResponse>, Status> {
-        let (token, ListSegmentsRequest { account, exact }) =
-            (request.extensions().get().copied(), request.into_inner());
+        let token = request.extensions().get().copied();
+        let ListSegmentsRequest { account, exact } = request.into_inner();
         let Listing { segments, unavailable_feeds, version } = self.list(token, account, exact, listed).await?;
         Ok(Response::new(ListSegmentsResponse { segments, version, unavailable_feeds }))
     }

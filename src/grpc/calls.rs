@@ -36,15 +36,15 @@ pub struct Services {
     pub node: Arc<Node>,
     pub(super) room: Arc<Room>,
     generated: Routes,
-    /// For each of [`CALLS`].
+    /// The metrics of each of [`CALLS`], in the same order.
     counters: [Arc<Calls>; CALLS.len()],
     bids: Arc<Calls>,
     open_streams: Semaphore,
     writes: WriteQueue,
 }
 
-/// What one connection's calls share.
-pub struct Door<'a> {
+/// Takes in one connection's calls, and has what they share.
+pub struct Intake<'a> {
     pub services: &'a Services,
     pub holder: Arc<Holder>,
     /// Once it is set, streams end when they are next polled.
@@ -66,7 +66,8 @@ impl Services {
     pub fn new(node: Arc<Node>, generated: Routes) -> Services {
         let counters = CALLS.map(|(path, _)| node.metrics.calls(path.rsplit('/').next().unwrap_or(path)));
         let open_streams = Semaphore::new(MAX_OPEN_STREAMS);
-        let (writes, bids) = (WriteQueue::new(node.clone()), node.metrics.calls("OpenRTB"));
+        let writes = WriteQueue::new(node.clone());
+        let bids = node.metrics.calls("OpenRTB");
         Services { node, room: Arc::default(), generated: generated.prepare(), counters, bids, open_streams, writes }
     }
 
@@ -76,12 +77,13 @@ impl Services {
     }
 }
 
-impl<'a> Door<'a> {
-    pub fn new(services: &'a Services) -> Door<'a> {
-        Door { services, holder: Holder::new(services.room.clone()), is_ending: Arc::default() }
+impl<'a> Intake<'a> {
+    pub fn new(services: &'a Services) -> Intake<'a> {
+        Intake { services, holder: Holder::new(services.room.clone()), is_ending: Arc::default() }
     }
 
-    /// Most calls come whole and go to `due` at once. A call that is not refused, and must wait, is returned.
+    /// Starts a call. Most come whole, and are handed to `due` at once. A call that must wait is returned, for the
+    /// connection to poll. So is a refused one whose body is still to be read.
     #[inline]
     pub fn take(
         &self,
@@ -90,7 +92,8 @@ impl<'a> Door<'a> {
         now: Instant,
         due: impl FnOnce(Due<'a>),
     ) -> Option<Waiting<'a>> {
-        let (services, (parts, body)) = (self.services, request.into_parts());
+        let services = self.services;
+        let (parts, body) = request.into_parts();
         let head = Head::read(&parts.headers);
         let is_plain_grpc =
             head.content_type == ContentType::Grpc && !head.has_origin && parts.version == Version::HTTP_2;
@@ -103,10 +106,11 @@ impl<'a> Door<'a> {
             _ => Handler::of(parts.uri.path())
                 .map(|(handler, place)| (handler, place.map(|place| &*services.counters[place]))),
         };
-        // Other clients must not be able to crowd out an operator.
+        // An admin call is not charged, so that other clients cannot crowd out an operator.
         let charge =
             if matches!(route, Some((Handler::Admin, _))) { Charge::default() } else { Charge::to(&self.holder) };
-        let (mut reply, token) = (Reply::new(outlet, parts.headers, now, head.timeout, charge.another()), head.token);
+        let token = head.token;
+        let mut reply = Reply::new(outlet, parts.headers, now, head.timeout, charge.another());
         reply.protocol = match protocol {
             Ok(protocol) => protocol,
             Err((http_status, status)) => {
@@ -128,7 +132,7 @@ impl<'a> Door<'a> {
         if reply.protocol.is_bare() {
             let translation =
                 reply.protocol.translation(parts.uri.path(), || services.node.setup().config.settings.clone());
-            if let Err(status) = translation.and_then(|turn| requests.expect_bare(turn, head.body_bytes)) {
+            if let Err(status) = translation.and_then(|translate| requests.expect_bare(translate, head.body_bytes)) {
                 return refuse(reply, status);
             }
         } else if matches!(handler, Handler::StreamLookup | Handler::Open) {
@@ -165,7 +169,7 @@ impl<'a> Door<'a> {
                 None
             })),
             Handler::Audience | Handler::Admin | Handler::Open => {
-                // The rest of the request's URI may be long, and nobody is charged for it.
+                // Only the path is kept, since the rest of the URI may be long and nobody is charged for it.
                 let uri = parts.uri.path().parse().unwrap_or_default();
                 Some(Box::pin(async move {
                     let result = generated::serve(&services.generated, uri, token, requests, &mut reply).await;
@@ -181,7 +185,8 @@ impl<'a> Door<'a> {
     fn check_sender(&self, request: &Parts, head: &Head) -> Result<(), Unanswered> {
         let named = request.headers.get(HOST).map(|host| host.as_bytes());
         let host = request.uri.authority().map(|host| host.as_str().as_bytes()).or(named);
-        // gRPC's clients may give any name, and no browser speaks it without saying where the page is from.
+        // A gRPC call's host is not checked, since its client may give any name. A browser that sent one would also
+        // send an Origin header, which is checked.
         let host = host.filter(|_| !matches!(head.content_type, ContentType::Grpc | ContentType::None));
         Ok(self.services.node.serving().setup.policy.identify(head.token).may_come_from(head.has_origin, host)?)
     }
@@ -202,13 +207,13 @@ impl<'a> Door<'a> {
     }
 }
 
-impl Drop for Door<'_> {
+impl Drop for Intake<'_> {
     fn drop(&mut self) {
         self.holder.leave();
     }
 }
 
-/// Answers a turn's worth of calls as one batch, and returns how many. The rest must be given again.
+/// Answers a turn's worth of calls as one round, and returns how many. The rest must be given again.
 #[inline]
 pub fn answer_due<'d, 'a: 'd>(node: &Node, due: impl Iterator<Item = &'d mut Due<'a>>) -> usize {
     let mut answered = 0;
@@ -221,7 +226,8 @@ pub fn answer_due<'d, 'a: 'd>(node: &Node, due: impl Iterator<Item = &'d mut Due
         requests,
         |_| (),
         |reply, result, out| {
-            let (now, bytes) = (Instant::now(), take_bytes(out));
+            let now = Instant::now();
+            let bytes = take_bytes(out);
             answered += 1;
             let result = result.and_then(|()| reply.check_deadline(now)).and_then(|()| reply.send_only(bytes));
             reply.end(result, now);
@@ -253,6 +259,7 @@ async fn await_request(
     }
 }
 
+/// Ends a call with a failure. It always returns `None`, since nothing of the call is left to wait for.
 #[cold]
 fn refuse<T>(mut reply: Reply, status: Status) -> Option<T> {
     reply.end(Err(status), Instant::now());

@@ -73,7 +73,9 @@ impl Target {
 
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        self.authorization.iter().for_each(|value| drop(request.metadata_mut().insert("authorization", value.clone())));
+        if let Some(value) = &self.authorization {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
         request
     }
 
@@ -201,8 +203,11 @@ impl Client {
 
 /// A token that no header can carry is sent as none, and the server then says that it is missing or wrong.
 fn authorization(token: &str) -> Option<AsciiMetadataValue> {
-    let mut value: AsciiMetadataValue =
-        format!("Bearer {}", Some(token.trim()).filter(|token| !token.is_empty())?).parse().ok()?;
+    let token = token.trim();
+    if token.is_empty() {
+        return None;
+    }
+    let mut value: AsciiMetadataValue = format!("Bearer {token}").parse().ok()?;
     value.set_sensitive(true);
     Some(value)
 }

@@ -1,5 +1,5 @@
 //! One HTTP/2 connection, in one task. In each turn it reads what has come, sends what h2 has written, and answers the calls
-//! that are due as one batch. No call has a task of its own, and one that comes whole has no future either.
+//! that are due as one round. No call has a task of its own, and one that comes whole has no future either.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
-use super::calls::{Door, Due, Services, Waiting, answer_due};
+use super::calls::{Due, Intake, Services, Waiting, answer_due};
 use super::head::{MAX_HEADER_BYTES, Method};
 use super::reply::{Outlet, Unsent};
 use super::requests::Body;
@@ -22,7 +22,8 @@ use crate::node::Phase;
 const MAX_CALLS: u32 = 1024;
 /// What each stalled stream can leave unread, and unsent.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// Stalled streams cannot use it all up. h2 also closes a connection whose unread small frames cost half of this.
+/// It is more than all the streams' windows together, so stalled streams cannot use it up. h2 also closes a connection
+/// whose unread small frames cost half of this.
 const CONNECTION_WINDOW_BYTES: u32 = (MAX_CALLS + 1) * STREAM_WINDOW_BYTES;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const PING_TIME: Duration = Duration::from_secs(20);
@@ -32,19 +33,19 @@ const FAREWELL_FRAME_BYTES: usize = 17;
 struct Connection<'a> {
     h2: h2::server::Connection<Socket, Unsent>,
     socket: Socket,
-    door: Door<'a>,
+    intake: Intake<'a>,
     due: VecDeque<Due<'a>>,
     waiting: FuturesUnordered<Waiting<'a>>,
-    /// Each has a waker of its own, so a turn does not poll them all.
+    /// Each alarm has a waker of its own, so a turn does not poll them all.
     alarms: FuturesUnordered<BoxFuture<'a, Alarm>>,
     stage: Stage,
 }
 
 enum Alarm {
-    /// It has aged out, or the server is closing.
+    /// The connection has aged out, or the server is closing.
     Retire,
     GraceEnded,
-    /// Its client has gone silent, or others need its memory.
+    /// The client has gone silent, or other connections need this one's memory.
     Abort,
 }
 
@@ -58,7 +59,8 @@ enum Stage {
     Closing { ping: Vec<u8> },
 }
 
-/// Serves until the connection closes, and returns whether it did so in order. It is told to reconnect after `age`.
+/// Serves until the connection closes, and returns whether it did so in order. The client is told to reconnect after
+/// `age`.
 pub async fn serve(socket: Socket, services: &Services, age: Duration) -> bool {
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_CALLS)
@@ -73,8 +75,10 @@ pub async fn serve(socket: Socket, services: &Services, age: Duration) -> bool {
         tracing::debug!("a connection did not begin HTTP/2");
         return false;
     };
-    let door = Door::new(services);
-    let (holder, mut phase, pings) = (door.holder.clone(), services.node.phase(), h2.ping_pong());
+    let intake = Intake::new(services);
+    let holder = intake.holder.clone();
+    let mut phase = services.node.phase();
+    let pings = h2.ping_pong();
     let retire = async move {
         _ = timeout(age, phase.wait_for(|phase| *phase == Phase::Closing)).await;
         Alarm::Retire
@@ -82,12 +86,12 @@ pub async fn serve(socket: Socket, services: &Services, age: Duration) -> bool {
     let abort = async move {
         tokio::select! {
             () = holder.evicted() => Alarm::Abort,
-            _ = keep_pinging(pings) => Alarm::Abort,
+            () = keep_pinging(pings) => Alarm::Abort,
         }
     };
     let alarms = FuturesUnordered::from_iter([Box::pin(retire) as BoxFuture<_>, Box::pin(abort)]);
-    let (due, waiting) = Default::default();
-    let mut connection = Connection { h2, socket, door, due, waiting, alarms, stage: Stage::Open };
+    let (due, waiting) = (VecDeque::new(), FuturesUnordered::new());
+    let mut connection = Connection { h2, socket, intake, due, waiting, alarms, stage: Stage::Open };
     poll_fn(|context| connection.take_turn(context)).await
 }
 
@@ -108,7 +112,9 @@ impl<'a> Connection<'a> {
             let Some(Ok((request, response))) = call else { return Poll::Ready(true) };
             let call = (request.map(Body::Http2), Outlet::Http2(response));
             let now = *now.get_or_insert_with(Instant::now);
-            self.waiting.extend(self.door.take(context, call, now, |due| self.due.push_back(due)));
+            if let Some(waiting) = self.intake.take(context, call, now, |due| self.due.push_back(due)) {
+                self.waiting.push(waiting);
+            }
         }
         if !matches!(self.stage, Stage::Open) {
             self.go_on_closing(context);
@@ -117,18 +123,20 @@ impl<'a> Connection<'a> {
             return Poll::Ready(false);
         }
         if !self.waiting.is_empty() {
-            self.door.holder.wake_if_caught_up();
+            self.intake.holder.wake_if_caught_up();
         }
         while !self.waiting.is_empty()
-            && let Poll::Ready(Some(due)) = self.waiting.poll_next_unpin(context)
+            && let Poll::Ready(Some(outcome)) = self.waiting.poll_next_unpin(context)
         {
-            self.due.extend(due);
+            if let Some(due) = outcome {
+                self.due.push_back(due);
+            }
         }
-        if !self.due.is_empty() && self.door.holder.is_backed_up() {
+        if !self.due.is_empty() && self.intake.holder.is_backed_up() {
             self.put_off_bulky_calls(context);
         }
         if !self.due.is_empty() {
-            let answered = answer_due(&self.door.services.node, self.due.iter_mut());
+            let answered = answer_due(&self.intake.services.node, self.due.iter_mut());
             self.due.drain(..answered);
             if self.due.is_empty() {
                 self.due.shrink_to(64);
@@ -136,16 +144,17 @@ impl<'a> Connection<'a> {
                 context.waker().wake_by_ref();
             }
         }
-        self.socket.lock().settle(&self.door.holder, self.waiting.len() + self.due.len());
+        self.socket.lock().settle(&self.intake.holder, self.waiting.len() + self.due.len());
         Poll::Pending
     }
 
-    /// A call about one listener is answered at once, however much else is still to be sent.
+    /// Has batches and dictionaries wait until the client has read more of its answers. A call about one listener
+    /// stays due, however much else is still to be sent.
     #[cold]
     fn put_off_bulky_calls(&mut self, context: &mut Context) {
         for due in std::mem::take(&mut self.due) {
             if matches!(due.method, Method::BatchLookup | Method::GetDictionary) {
-                self.waiting.push(self.door.put_off(due));
+                self.waiting.push(self.intake.put_off(due));
                 context.waker().wake_by_ref();
             } else {
                 self.due.push_back(due);
@@ -192,17 +201,17 @@ impl<'a> Connection<'a> {
         if let Stage::InGrace { ping } = &mut self.stage {
             self.stage = Stage::Closing { ping: std::mem::take(ping) };
         }
-        self.door.is_ending.store(true, Ordering::Relaxed);
+        self.intake.is_ending.store(true, Ordering::Relaxed);
         // Moving the waiting calls to a new set has each polled again, so that streams see the flag.
         self.waiting = std::mem::take(&mut self.waiting).into_iter().collect();
     }
 }
 
-/// It ends when a PING goes unanswered.
-async fn keep_pinging(pings: Option<h2::PingPong>) -> Option<h2::Pong> {
-    let mut pings = pings?;
+/// Pings the client now and then, and returns once a PING has gone unanswered.
+async fn keep_pinging(pings: Option<h2::PingPong>) {
+    let Some(mut pings) = pings else { return };
     loop {
         sleep(PING_INTERVAL).await;
-        timeout(PING_TIME, pings.ping(h2::Ping::opaque())).await.ok()?.ok()?;
+        let Ok(Ok(_)) = timeout(PING_TIME, pings.ping(h2::Ping::opaque())).await else { return };
     }
 }

@@ -15,7 +15,7 @@ use super::requests::Requests;
 use super::wire::write_framed;
 use crate::settings::TokenHash;
 
-/// A service finds the caller's token among its request's extensions.
+/// Serves one call. The service finds the caller's token among its request's extensions.
 pub async fn serve(
     routes: &Routes,
     uri: Uri,
@@ -65,7 +65,7 @@ async fn forward(
     let mut status = Status::from_header_map(&head.headers);
     while let Some(frame) = reply.wait(async { body.frame().await.transpose() }).await? {
         match frame.into_data() {
-            // Only health and reflection have streams.
+            // The call is unary. Only health and reflection have streams, and their replies have `is_ending`.
             Ok(data) if reply.is_ending.is_none() => reply.send_only(data.to_vec())?,
             Ok(data) => {
                 poll_fn(|context| reply.poll_window(context, later.as_deref_mut())).await?;
@@ -74,5 +74,8 @@ async fn forward(
             Err(frame) => status = frame.trailers_ref().and_then(Status::from_header_map),
         }
     }
-    status.filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
+    match status {
+        Some(status) if status.code() != Code::Ok => Err(status),
+        _ => Ok(()),
+    }
 }

@@ -22,9 +22,11 @@ pub enum Handler {
     StreamLookup,
     Explain,
     Write,
-    /// These three go to tonic's generated services. An audience call checks its account once it has read it.
+    /// This and the two below go to tonic's generated services. An audience call checks its account once it has
+    /// read it.
     Audience,
     Admin,
+    /// Health and reflection, which need no token.
     Open,
 }
 
@@ -79,7 +81,7 @@ pub struct Head {
     pub content_type: ContentType,
     /// The length of its body, or 0 if it does not say.
     pub body_bytes: usize,
-    /// A browser has sent it for a web page.
+    /// It has an Origin header, so a browser has sent it for a web page.
     pub has_origin: bool,
 }
 

@@ -28,7 +28,7 @@ pub struct Threads {
 
 struct Lane {
     runtime: Handle,
-    /// Each of its connections holds a clone.
+    /// Each of the thread's connections holds a clone, so the strong count says how many it has.
     load: Arc<()>,
     _stop: oneshot::Sender<()>,
 }
@@ -63,7 +63,8 @@ impl Threads {
             // Past the bound a connection is closed at once, so that its client tries another server.
             let Ok(permit) = self.connections.clone().try_acquire_owned() else { continue };
             let Some(lane) = self.lanes.iter().min_by_key(|lane| Arc::strong_count(&lane.load)) else { return };
-            let (services, held) = (services.clone(), (permit, lane.load.clone()));
+            let services = services.clone();
+            let held = (permit, lane.load.clone());
             // Clients that connected together must not all reconnect together.
             let age = max_age - max_age.mul_f64(fastrand::f64() / 10.0);
             lane.runtime.spawn(async move {

@@ -13,7 +13,7 @@ use super::room::{Charge, LARGE_BYTES};
 use super::wire::write_framed;
 
 pub const PREFIX_BYTES: usize = 5;
-/// No more messages are made ready while this many bytes of them are.
+/// Once the ready messages have this many bytes, no more are made ready until some have been taken.
 const READY_BYTES: usize = 64 << 10;
 
 /// What a call's headers say of its compression.
@@ -53,7 +53,7 @@ impl Messages {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Takes room for a bare request, which is said to have this many bytes, or for as much of it as has come.
+    /// Takes room for a bare request: for the length that its headers announce, or for what has come if that is more.
     pub fn await_bare(&mut self, announced_bytes: usize) -> Result<(), Status> {
         let len = announced_bytes.max(self.bytes.len());
         if len > self.max_bytes {
@@ -128,7 +128,7 @@ impl Messages {
         }
     }
 
-    /// Returns whether a whole message was there.
+    /// Makes the next message ready if it has all come, and returns whether it had.
     #[inline]
     fn prepare_next(&mut self) -> Result<bool, Status> {
         let Some((flag, len)) = prefix(&self.bytes[self.ready_end..]) else { return Ok(false) };

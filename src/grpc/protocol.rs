@@ -17,42 +17,38 @@ use crate::metrics::CODES;
 use crate::settings::Settings;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
+/// Connect marks a stream's last message with this, in the first byte of its prefix.
+const END_OF_STREAM_FLAG: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
     Grpc,
     /// It frames messages as gRPC does, and ends with a message in place of trailers. `buf curl` uses it for reflection.
     ConnectStream,
-    /// The rest have one bare message each way.
+    /// This and the two below are bare: a body is one message, with no prefix before it.
     Proto,
     Json(Call),
     Bid,
 }
 
 impl Protocol {
-    /// A refusal comes with its HTTP status.
+    /// The protocol that a request is in. If it is in none, the refusal comes with its HTTP status.
     pub fn of(request: &Parts, content_type: ContentType) -> Result<Protocol, (StatusCode, Status)> {
         let (path, is_http2) = (request.uri.path(), request.version == Version::HTTP_2);
-        let (is_bid, call) = (path.starts_with(openrtb::PATH), || Call::of(path));
+        let is_bid = path.starts_with(openrtb::PATH);
+        let is_post = request.method == http::Method::POST;
         match content_type {
             ContentType::Grpc | ContentType::None if is_http2 && !is_bid => Ok(Protocol::Grpc),
             ContentType::ConnectStream if is_http2 && !is_bid => Ok(Protocol::ConnectStream),
-            ContentType::Json if is_bid && request.method == http::Method::POST => Ok(Protocol::Bid),
-            ContentType::Json
-                if request.method == http::Method::POST
-                    && let Some(call) = call() =>
-            {
-                Ok(Protocol::Json(call))
-            }
-            _ if !is_bid && call().is_none() => Err((
+            ContentType::Json if is_bid && is_post => Ok(Protocol::Bid),
+            ContentType::Json if is_post && let Some(call) = Call::of(path) => Ok(Protocol::Json(call)),
+            _ if !is_bid && Call::of(path).is_none() => Err((
                 StatusCode::NOT_FOUND,
                 Status::unimplemented(
                     "segmentd has no such unary call; the status page is on the port of --http-listen",
                 ),
             )),
-            _ if request.method != http::Method::POST => {
-                Err((StatusCode::METHOD_NOT_ALLOWED, Status::unimplemented("every call is a POST")))
-            }
+            _ if !is_post => Err((StatusCode::METHOD_NOT_ALLOWED, Status::unimplemented("every call is a POST"))),
             ContentType::Proto if !is_bid => Ok(Protocol::Proto),
             // A page in a browser can send a form to any address, but not JSON.
             _ => Err((
@@ -127,13 +123,20 @@ pub fn error_json(status: &Status) -> Vec<u8> {
 
 /// The last message of a Connect stream, which has its outcome.
 pub fn end_of_stream(failure: Option<&Status>) -> Vec<u8> {
-    let (mut out, json) = (vec![], failure.map(|status| [br#""error":"#, &error_json(status)[..]].concat()));
-    write_framed(&mut out, |out| out.extend([&b"{"[..], &json.unwrap_or_default(), b"}"].concat()));
-    out[0] = 2;
+    let mut out = vec![];
+    write_framed(&mut out, |out| {
+        out.push(b'{');
+        if let Some(status) = failure {
+            out.extend_from_slice(br#""error":"#);
+            out.extend(error_json(status));
+        }
+        out.push(b'}');
+    });
+    out[0] = END_OF_STREAM_FLAG;
     out
 }
 
-/// As the Connect protocol has it.
+/// The HTTP status that the Connect protocol gives to a gRPC code.
 pub fn http_status(code: Code) -> StatusCode {
     match code {
         Code::Ok => StatusCode::OK,

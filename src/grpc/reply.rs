@@ -30,13 +30,13 @@ const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encodin
 pub struct Reply<'a> {
     outlet: Outlet,
     pub protocol: Protocol,
-    /// It is there once the response's headers have been sent.
+    /// The response's body on HTTP/2, once its headers have been sent.
     body: Option<SendStream<Unsent>>,
     /// A bare answer waits here for the call's status, which goes before it.
     bare: Option<Box<Unsent>>,
     /// The request's emptied headers, to be used again for the response's.
     spare: HeaderMap,
-    /// Health and reflection are not counted.
+    /// Where the call is counted. It is `None` for health and reflection, which are not.
     pub calls: Option<&'a Calls>,
     started: Instant,
     timeout: Option<Duration>,
@@ -48,7 +48,7 @@ pub struct Reply<'a> {
 
 pub enum Outlet {
     Http2(SendResponse<Unsent>),
-    /// It takes one whole response.
+    /// HTTP/1.1 takes one whole response, and the sender is gone once that has been sent.
     Http1(Option<oneshot::Sender<http::Response<Unsent>>>),
 }
 
@@ -93,7 +93,7 @@ impl<'a> Reply<'a> {
         if self.timeout.is_some_and(|timeout| now - self.started >= timeout) { Err(too_late()) } else { Ok(()) }
     }
 
-    /// Runs `work` until it ends, or the call has to.
+    /// Runs `work` to its end. It fails sooner if the client goes away, the deadline passes or the connection closes.
     pub async fn wait<T>(&mut self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
         let mut work = pin!(work);
         poll_fn(|context| {
@@ -153,7 +153,8 @@ impl<'a> Reply<'a> {
     /// Sends a unary call's framed answer, unless it is large and there is no room for it.
     #[inline]
     pub fn send_only(&mut self, bytes: Vec<u8>) -> Result<(), Status> {
-        let (bytes, mut charge) = (self.in_protocol(bytes), std::mem::take(&mut self.charge).into_answer());
+        let bytes = self.in_protocol(bytes);
+        let mut charge = std::mem::take(&mut self.charge).into_answer();
         charge.try_set(bytes.capacity() + ANSWER_OVERHEAD_BYTES)?;
         self.hand_over(Unsent { bytes, written: 0, _charge: charge })
     }
@@ -168,7 +169,9 @@ impl<'a> Reply<'a> {
             Protocol::Grpc => self.end_grpc(failure),
             Protocol::ConnectStream => {
                 let last = self.charged(end_of_stream(failure.as_ref()));
-                _ = self.open().map(|body| body.send_data(last, true));
+                if let Ok(body) = self.open() {
+                    _ = body.send_data(last, true);
+                }
             }
             _ => self.end_bare(http_status(code), failure),
         }
@@ -197,13 +200,20 @@ impl<'a> Reply<'a> {
         }
         match &mut self.outlet {
             Outlet::Http2(outlet) => {
-                _ = outlet.send_response(response, false).map(|mut stream| stream.send_data(body, true))
+                if let Ok(mut stream) = outlet.send_response(response, false) {
+                    _ = stream.send_data(body, true);
+                }
             }
-            Outlet::Http1(outlet) => _ = outlet.take().map(|outlet| outlet.send(response.map(|()| body))),
+            Outlet::Http1(outlet) => {
+                if let Some(sender) = outlet.take() {
+                    _ = sender.send(response.map(|()| body));
+                }
+            }
         }
     }
 
-    /// A client's clock starts first, so at a deadline its reset comes a little before the server's timer.
+    /// Counts a cancellation in the last tenth of a call's time as a missed deadline. A client's clock starts first, so
+    /// at a deadline its reset comes a little before the server's timer.
     pub fn true_cause(&self, status: Status, now: Instant) -> Status {
         let is_late = self.timeout.is_some_and(|timeout| now - self.started >= timeout.mul_f32(0.9));
         if status.code() == Code::Cancelled && is_late { too_late() } else { status }
@@ -232,6 +242,7 @@ impl<'a> Reply<'a> {
             _ = body.send_trailers(trailers);
             return;
         }
+        // Nothing has been sent, so the status goes in the response's headers, which end the call.
         trailers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         self.spare = trailers;
         let response = self.response(true);

@@ -10,12 +10,12 @@ use tonic::Status;
 
 use super::messages::{Messages, Translation};
 
-/// Whatever arrives is taken from h2 at once, so that it is charged for. The client is let send more only while no
+/// Whatever arrives is taken from h2 at once, so that it is charged for. The client may send more only while no
 /// whole request waits, so a call holds at most one request and one window.
 pub struct Requests {
     body: Body,
     pub messages: Messages,
-    /// For a bare request that has not all come.
+    /// What will turn a bare request into protobuf. It is taken once the whole body has come.
     translation: Option<Translation>,
     has_ended: bool,
     /// Bytes that still count against the client's window.
@@ -55,7 +55,9 @@ impl Requests {
         }
         if self.translation.is_some() {
             self.messages.await_bare(0)?;
-            if let Some(translation) = self.translation.take_if(|_| self.has_ended) {
+            if self.has_ended
+                && let Some(translation) = self.translation.take()
+            {
                 self.messages.end_bare(translation)?;
             }
         }
@@ -67,7 +69,9 @@ impl Requests {
             (false, true) if self.messages.has_bytes() => Poll::Ready(Err(Status::internal("a request is cut short"))),
             (false, true) => Poll::Ready(Ok(false)),
             (false, false) => {
-                if let (Body::Http2(body), 1..) = (&mut self.body, self.unreleased_bytes) {
+                if self.unreleased_bytes > 0
+                    && let Body::Http2(body) = &mut self.body
+                {
                     // It fails only for a call that has gone, which the next poll finds.
                     let _ = body.flow_control().release_capacity(std::mem::take(&mut self.unreleased_bytes));
                 }

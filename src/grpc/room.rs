@@ -45,9 +45,10 @@ struct Share {
     stuck_since: Option<Instant>,
 }
 
-/// One connection's account of what it holds.
+/// The count of what one connection holds.
 pub struct Holder {
     room: Arc<Room>,
+    /// The sum of its charges.
     bytes: AtomicUsize,
     /// The part of `bytes` that is answers to unary calls.
     answer_bytes: AtomicUsize,
@@ -57,6 +58,7 @@ pub struct Holder {
     counted_bytes: AtomicUsize,
     is_evicted: AtomicBool,
     eviction: Notify,
+    /// Wakes the calls that wait in [`Holder::caught_up`].
     relief: Notify,
 }
 
@@ -76,8 +78,16 @@ impl Room {
 
 impl Holder {
     pub fn new(room: Arc<Room>) -> Arc<Holder> {
-        let ([bytes, answer_bytes, call_bytes, counted_bytes], is_evicted, eviction, relief) = Default::default();
-        Arc::new(Holder { room, bytes, answer_bytes, call_bytes, counted_bytes, is_evicted, eviction, relief })
+        Arc::new(Holder {
+            room,
+            bytes: AtomicUsize::new(0),
+            answer_bytes: AtomicUsize::new(0),
+            call_bytes: AtomicUsize::new(0),
+            counted_bytes: AtomicUsize::new(0),
+            is_evicted: AtomicBool::new(false),
+            eviction: Notify::new(),
+            relief: Notify::new(),
+        })
     }
 
     /// Whether its client is so far behind with reading that no more batches should be answered.
@@ -93,7 +103,8 @@ impl Holder {
         }
     }
 
-    /// The connection's own task calls this after sending, so it cannot come between the test and the wait above.
+    /// Wakes the calls that were put off. Only the connection's own task calls this, after sending, so a wake cannot
+    /// be lost between the test and the wait in [`Holder::caught_up`].
     #[inline]
     pub fn wake_if_caught_up(&self) {
         if !self.is_backed_up() {
@@ -120,9 +131,12 @@ impl Holder {
         }
         let mut shares = self.room.0.lock();
         shares.set(self, bytes, has_moved);
-        while shares.total_bytes > MAX_BYTES
-            && (shares.evict_largest(Share::has_stalled) || shares.evict_largest(|_| true))
-        {}
+        while shares.total_bytes > MAX_BYTES {
+            let has_evicted = shares.evict_largest(Share::has_stalled) || shares.evict_largest(|_| true);
+            if !has_evicted {
+                break;
+            }
+        }
     }
 
     /// Gives its room back for good.
@@ -130,8 +144,10 @@ impl Holder {
         self.room.0.lock().set(self, 0, false);
     }
 
+    /// Finds room for a large message, by closing other connections that have stalled if need be, or refuses it.
     fn admit(self: &Arc<Holder>, more_bytes: usize) -> Result<(), Status> {
-        let (mut shares, held) = (self.room.0.lock(), self.bytes.load(Relaxed) + self.call_bytes.load(Relaxed));
+        let mut shares = self.room.0.lock();
+        let held = self.bytes.load(Relaxed) + self.call_bytes.load(Relaxed);
         shares.set(self, held, false);
         let most = if held >= MUCH_BYTES { FOR_HOARDERS_BYTES } else { FOR_LARGE_BYTES };
         let may_go = |share: &Share| share.has_stalled() && !Arc::ptr_eq(&share.holder, self);
@@ -164,7 +180,8 @@ impl Shares {
         }
     }
 
-    /// Its room counts as free at once, though its thread has yet to close it. It returns whether there was one.
+    /// Has the connection that holds most among these closed, and returns whether there was one. Its room counts as
+    /// free at once, though its thread has yet to close it.
     fn evict_largest(&mut self, among: impl Fn(&Share) -> bool) -> bool {
         let largest = self.by_holder.values().filter(|share| among(share)).max_by_key(|share| share.bytes);
         let Some((holder, bytes)) = largest.map(|share| (share.holder.clone(), share.bytes)) else { return false };
@@ -205,7 +222,10 @@ impl Charge {
     /// Like [`Charge::set`], but it may refuse to grow to a large size.
     #[inline]
     pub fn try_set(&mut self, bytes: usize) -> Result<(), Status> {
-        if let Some(holder) = self.holder.as_ref().filter(|_| bytes >= LARGE_BYTES && bytes > self.bytes) {
+        if bytes >= LARGE_BYTES
+            && bytes > self.bytes
+            && let Some(holder) = &self.holder
+        {
             holder.admit(bytes - self.bytes)?;
         }
         self.set(bytes);
@@ -214,9 +234,12 @@ impl Charge {
 
     #[inline]
     pub fn set(&mut self, bytes: usize) {
+        // A decrease wraps around, and so does adding it.
         let change = bytes.wrapping_sub(self.bytes);
         self.bytes = bytes;
-        if let Some(holder) = self.holder.as_ref().filter(|_| change != 0) {
+        if change != 0
+            && let Some(holder) = &self.holder
+        {
             holder.bytes.fetch_add(change, Relaxed);
             if self.is_answer {
                 holder.answer_bytes.fetch_add(change, Relaxed);

@@ -17,9 +17,10 @@ use super::room::{Holder, LARGE_BYTES};
 pub const GREETING_TIME: Duration = Duration::from_secs(10);
 /// When a connection is to close: how long streams have to end by themselves, and calls that are on their way have to arrive.
 pub const GRACE_TIME: Duration = Duration::from_secs(1);
-/// Past this, h2 waits for the socket.
+/// Once the outbox has this many bytes, h2 waits until they have been sent.
 const FULL_BYTES: usize = 256 << 10;
-/// Past this, other connections have their turn. It also keeps one turn's frames within h2's budget for small ones.
+/// Once a turn has read this many bytes, other connections have theirs. This also keeps one turn's frames within h2's
+/// budget for small ones.
 const READ_BYTES: usize = 256 << 10;
 
 pub trait Io: AsyncRead + AsyncWrite + Send {}
@@ -49,8 +50,9 @@ pub struct Buffered {
     is_drained: bool,
     read_bytes: u64,
     written_bytes: u64,
-    /// Those two counts, when the connection last counted as getting on.
-    moved_at: (u64, u64),
+    /// What those two counts were when the room was last told that the connection had made progress.
+    read_at_progress: u64,
+    written_at_progress: u64,
 }
 
 impl Socket {
@@ -68,7 +70,8 @@ impl Socket {
             is_drained: false,
             read_bytes: 0,
             written_bytes: 0,
-            moved_at: (0, 0),
+            read_at_progress: 0,
+            written_at_progress: 0,
         })))
     }
 
@@ -77,7 +80,8 @@ impl Socket {
         self.0.lock()
     }
 
-    /// Drives what reads from the socket before or after a connection's own turns.
+    /// Runs `work` that uses the socket outside a connection's own turns, such as the handshake. Each poll of it is a
+    /// turn, after which what it wrote is sent.
     pub async fn in_turns<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         poll_fn(|context| {
@@ -115,7 +119,8 @@ impl Buffered {
             self.written_bytes += count as u64;
         }
         if self.sent > 0 {
-            self.last_outbox_bytes = std::mem::take(&mut self.outbox).len();
+            self.last_outbox_bytes = self.outbox.len();
+            self.outbox = vec![];
             self.sent = 0;
             self.needs_flush = true;
             if !self.is_whole {
@@ -136,10 +141,11 @@ impl Buffered {
     /// Tells the room what the connection holds. While answers are unread, only reading them counts as progress.
     #[inline]
     pub fn settle(&mut self, holder: &Arc<Holder>, open_calls: usize) {
-        let read = if holder.has_unsent_answers() { 0 } else { self.read_bytes - self.moved_at.0 };
-        let has_moved = read + self.written_bytes - self.moved_at.1 >= LARGE_BYTES as u64;
+        let read = if holder.has_unsent_answers() { 0 } else { self.read_bytes - self.read_at_progress };
+        let has_moved = read + self.written_bytes - self.written_at_progress >= LARGE_BYTES as u64;
         if has_moved {
-            self.moved_at = (self.read_bytes, self.written_bytes);
+            self.read_at_progress = self.read_bytes;
+            self.written_at_progress = self.written_bytes;
         }
         holder.settle(self.outbox.capacity(), open_calls, has_moved);
     }

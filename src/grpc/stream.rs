@@ -18,7 +18,8 @@ use crate::settings::TokenHash;
 pub async fn serve(node: &Node, token: Option<TokenHash>, mut requests: Requests, mut reply: Reply<'_>) {
     let result = poll_fn(|context| take_turn(context, node, token, &mut requests, &mut reply)).await;
     // Each request has been counted as a call. A stream that fails counts as one more, which took no time.
-    let (now, calls) = (Instant::now(), reply.calls.take());
+    let calls = reply.calls.take();
+    let now = Instant::now();
     let result = result.map_err(|status| reply.true_cause(status, now));
     if let (Some(calls), Err(status)) = (calls, &result)
         && !matches!(status.code(), Code::Cancelled | Code::Unavailable)
@@ -50,11 +51,16 @@ fn take_turn(
     reply.poll_stop(context).map(Err)
 }
 
-/// The token is checked for each turn, so one that is taken out of the settings ends its streams.
+/// Answers a turn's worth of the requests that are ready. The token is checked each time, so one that is taken out of
+/// the settings ends its streams.
 fn answer(node: &Node, token: Option<TokenHash>, requests: &mut Requests, reply: &mut Reply) -> Result<(), Status> {
     let (started, serving, calls) = (Instant::now(), node.serving(), reply.calls);
     admit(&serving, token, Need::AnyLookup)?;
-    let record = |code: Code, count| calls.map(|calls| calls.record(code as usize, started.elapsed(), count));
+    let record = |code: Code, count| {
+        if let Some(calls) = calls {
+            calls.record(code as usize, started.elapsed(), count);
+        }
+    };
     let (mut answered, mut failed) = (0, 0);
     let ready = requests.messages.ready().map(|bytes| (Request { method: Method::Lookup, token: &token, bytes }, ()));
     let bytes = answer_each(node, &serving, ready, take_bytes, |(), result, out| {

@@ -22,8 +22,46 @@ pub const GPP: u32 = 5;
 pub const GPP_SID: u32 = 6;
 pub const US_PRIVACY: u32 = 7;
 pub const GPC: u32 = 8;
-/// It is added to the number of a field that is a varint. No field's number is so high.
+/// A flag that [`take_field`] sets in the number of a field whose value is a varint. No field's number is so high.
 pub const NUMBER: u32 = 1 << 30;
+
+/// The numbers that `proto/segmentd.proto` gives to the fields of the lookup calls' answers.
+pub mod field {
+    // Every answer that has one of these gives it the same number.
+    pub const VERSION: u8 = 2;
+    pub const IGNORED_IDS: u8 = 3;
+    /// `unavailable_feeds`, or IsMember's `unavailable_segments`.
+    pub const UNAVAILABLE: u8 = 4;
+    pub const DICTIONARY: u8 = 7;
+    pub const DICTIONARY_OUTDATED: u8 = 8;
+    pub const RESTRICTED: u8 = 9;
+
+    // Both `LookupResponse` and a batch's `Listener` have these.
+    pub const LISTENER_FEEDS: u8 = 1;
+    pub const LISTENER_NUMBERS: u8 = 6;
+
+    pub const LOOKUP_ERROR: u8 = 5;
+    pub const BATCH_LISTENERS: u8 = 1;
+    pub const MEMBERS: u8 = 1;
+    pub const MATCH_CAMPAIGNS: u8 = 1;
+    pub const MATCH_FEEDS: u8 = 5;
+    pub const DICTIONARY_NAME: u8 = 1;
+    pub const DICTIONARY_FEEDS: u8 = 2;
+
+    // `FeedSegments`.
+    pub const FEED_NAME: u8 = 1;
+    pub const FEED_SEGMENT_IDS: u8 = 2;
+
+    // `CampaignMatch`.
+    pub const CAMPAIGN_ID: u8 = 1;
+    pub const CAMPAIGN_CPM_MICROS: u8 = 2;
+    pub const CAMPAIGN_SEGMENTS_USED: u8 = 3;
+    pub const CAMPAIGN_FEES: u8 = 4;
+
+    // `FeedFee`.
+    pub const FEE_FEED: u8 = 1;
+    pub const FEE_CPM_MICROS: u8 = 2;
+}
 
 /// A request of any lookup call. One value is reused from request to request, so that its vectors are.
 #[derive(Default)]
@@ -56,6 +94,7 @@ impl<'a> Question<'a> {
                     self.ids.push(value);
                     max_ids.check(self.ids.len())?;
                 }
+                // The account is most often the last request's, which has been checked as UTF-8.
                 (ACCOUNT, value) if value == last_account.as_bytes() => self.account = last_account,
                 (ACCOUNT, value) => self.account = str::from_utf8(value).map_err(|_| malformed())?,
                 (SEGMENTS, value) => {
@@ -132,8 +171,8 @@ pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     if let [key @ 8..0x80, len @ ..0x80, rest @ ..] = *bytes
         && key & 7 == 2
     {
-        let value;
-        (value, *bytes) = rest.split_at_checked(usize::from(*len))?;
+        let (value, after) = rest.split_at_checked(usize::from(*len))?;
+        *bytes = after;
         return Some((u32::from(key >> 3), value));
     }
     let (field, wire_type) = decode_key(bytes).ok()?;
@@ -170,7 +209,8 @@ pub fn write_bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// Writes `first` plus each of `numbers` as a packed field. All the sums are below `below`. It spoils `numbers`.
+/// Writes `first` plus each of `numbers` as a packed field. All the sums are below `below`. It may leave padding at the
+/// end of `numbers`.
 #[inline(always)]
 pub fn write_packed(out: &mut Vec<u8>, field: u8, first: u32, below: u64, numbers: &mut Vec<SegmentNo>) {
     /// A varint may be longer than it need be. Giving each the same length lets many be written at once.

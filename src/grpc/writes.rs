@@ -46,13 +46,15 @@ pub async fn serve(
 
 fn read<'a>(serving: &'a Serving, token: Option<TokenHash>, request: &[u8]) -> Result<Writing<'a>, Status> {
     let text = |bytes| str::from_utf8(bytes).map_err(|_| malformed());
+    // The feed may come after the changes, so a first pass looks only for it.
     let (mut feed, mut rest) = ("", request);
     while !rest.is_empty() {
         if let (FEED, value) = take_field(&mut rest).ok_or_else(malformed)? {
             feed = text(value)?;
         }
     }
-    let (mut writing, mut adds, mut removals) = (Writing::begin(serving, token, feed)?, vec![], vec![]);
+    let mut writing = Writing::begin(serving, token, feed)?;
+    let (mut adds, mut removals) = (vec![], vec![]);
     rest = request;
     while !rest.is_empty() {
         let (CHANGES, mut change) = take_field(&mut rest).ok_or_else(malformed)? else { continue };
@@ -62,7 +64,7 @@ fn read<'a>(serving: &'a Serving, token: Option<TokenHash>, request: &[u8]) -> R
                 (ID, value) => id = value,
                 (ADD, value) => adds.push(text(value)?),
                 (REMOVE, value) => removals.push(text(value)?),
-                (TTL_S, value) => ttl_s = numbers(value).sum::<u64>().try_into().unwrap_or(u32::MAX),
+                (TTL_S, value) => ttl_s = numbers(value).next().unwrap_or(0).try_into().unwrap_or(u32::MAX),
                 _ => {}
             }
         }

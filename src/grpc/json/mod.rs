@@ -13,7 +13,7 @@ pub use write::{end, write_number, write_string};
 use self::schema::SCHEMA;
 
 impl Call {
-    /// It is `None` for a path that is no unary call's.
+    /// The unary call that has this path, if there is one.
     pub fn of(path: &str) -> Option<Call> {
         SCHEMA.calls.get(path).copied()
     }

@@ -25,7 +25,7 @@ struct Value<'a> {
     out: &'a mut Vec<u8>,
 }
 
-/// No text at all is an empty message.
+/// Appends the protobuf of a message's JSON. An empty body counts as `{}`.
 pub fn message(message: &Message, json: &[u8], out: &mut Vec<u8>) -> Result<(), serde_json::Error> {
     let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
     let mut reader = serde_json::Deserializer::from_slice(if json.is_empty() { b"{}" } else { json });
@@ -41,6 +41,7 @@ impl<'de> Visitor<'de> for Object<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        // A bit for each field number.
         let mut given = 0_u16;
         while let Some(field) = map.next_key_seed(Name(self.message))? {
             if given >> field.number & 1 == 1 {
@@ -86,7 +87,7 @@ impl<'de> DeserializeSeed<'de> for Value<'_> {
 }
 
 impl Value<'_> {
-    /// It is `None` where a list is expected.
+    /// The kind of value that is expected here, or `None` if a list is.
     fn kind(&self) -> Option<&Kind> {
         (self.is_item || !self.field.is_repeated).then_some(&self.field.kind)
     }

@@ -46,8 +46,9 @@ pub enum Kind {
     U32,
     U64,
     Enum(Vec<(u64, String)>),
+    /// It has the message's place in the schema.
     Message(usize),
-    /// With the message of one entry, whose first field is text.
+    /// It has the place of its entries' message, whose first field is the key and is text.
     Map(usize),
 }
 
@@ -62,8 +63,11 @@ impl Schema {
     fn new() -> Schema {
         let sets = [DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET].map(FileDescriptorSet::decode);
         let files = Vec::from_iter(sets.into_iter().flat_map(|set| set.expect("the descriptors are built in").file));
-        let (mut types, mut calls) = (Types::default(), AHashMap::new());
-        files.iter().for_each(|file| types.add(&format!(".{}", file.package()), &file.message_type, &file.enum_type));
+        let mut types = Types::default();
+        for file in &files {
+            types.add(&format!(".{}", file.package()), &file.message_type, &file.enum_type);
+        }
+        let mut calls = AHashMap::new();
         for (file, service) in files.iter().flat_map(|file| file.service.iter().map(move |service| (file, service))) {
             for method in
                 service.method.iter().filter(|method| !method.client_streaming() && !method.server_streaming())

@@ -8,7 +8,9 @@ use crate::grpc::wire::{NUMBER, fields, numbers};
 
 pub fn message(message: &Message, bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'{');
-    let (mut unread, mut written) = (fields(bytes), 0_u16);
+    let mut unread = fields(bytes);
+    // A bit for each field number.
+    let mut written = 0_u16;
     loop {
         let from_here = unread.clone();
         let Some((key, value)) = unread.next() else { break };
@@ -79,7 +81,7 @@ fn values(field: &Field, bytes: &[u8], out: &mut Vec<u8>) {
 fn one_number(kind: &Kind, number: u64, out: &mut Vec<u8>) {
     match kind {
         Kind::Bool => out.extend_from_slice(if number == 0 { b"false" } else { b"true" }),
-        // It may have more digits than JavaScript keeps.
+        // It is written as text, since it may have more digits than a JavaScript number keeps.
         Kind::U64 => {
             out.push(b'"');
             write_number(number, out);
