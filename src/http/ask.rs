@@ -18,7 +18,8 @@ use crate::model::Id;
 use crate::settings::TokenHash;
 use crate::status::Monitor;
 
-/// Where each region's count is drawn, by the set of terms that it has, for two circles and for three.
+/// Where each region's count is drawn, for two circles and for three. A region is a set of terms, with a bit for each
+/// term, and the lists start at the set 1, which is A alone.
 const REGIONS: [&[(u32, u32)]; 2] = [
     &[(95, 105), (265, 105), (180, 105)],
     &[(95, 85), (265, 85), (180, 65), (180, 240), (125, 165), (235, 165), (180, 138)],
@@ -97,7 +98,8 @@ pub async fn audience(
     html(AudiencePage { asked, answer: Some(answer.map_err(|why| why.to_string())) }.render())
 }
 
-/// Each kind of string starts with its version.
+/// Tells a US Privacy string by its version, which is 1. Anything else goes in `gpp`, whose reader also takes a
+/// TC string.
 fn signals(consent: &str) -> Signals<'_> {
     match consent.trim().as_bytes() {
         us_privacy @ [b'1', ..] => Signals { us_privacy, ..Signals::default() },
@@ -106,7 +108,7 @@ fn signals(consent: &str) -> Signals<'_> {
 }
 
 impl AudiencePage {
-    /// It is empty unless there are two terms or three.
+    /// The parts of the picture of overlaps. There are none unless the expression has two terms or three.
     fn regions(&self, size: &AudienceSize) -> Vec<Region> {
         let places = size.overlapping.len().checked_sub(2).and_then(|at| REGIONS.get(at).copied()).unwrap_or_default();
         let region = |(set, at): (usize, &(u32, u32))| {
@@ -121,6 +123,7 @@ impl AudiencePage {
         size.counts.iter().map(|count| count.matching.count).sum()
     }
 
+    /// The sign that goes before a count that is estimated.
     fn about(&self, size: &AudienceSize) -> &'static str {
         if size.counts.iter().any(|count| count.sampled) { "≈ " } else { "" }
     }

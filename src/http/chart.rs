@@ -4,9 +4,10 @@ use jiff::civil::Date;
 
 use crate::status::Expiry;
 
-/// In the units of the template's `viewBox`.
+// These lengths are in the units of the template's `viewBox`.
 const LEFT: usize = 56;
-const STEP: usize = 29;
+/// From one bar to the next.
+const BAR_PITCH: usize = 29;
 const BASELINE: f64 = 150.0;
 const HEIGHT: f64 = 132.0;
 /// The least height of a bar that has any listener.
@@ -17,6 +18,7 @@ pub struct Chart {
     pub bars: Vec<Bar>,
     /// Each grid line's height and label.
     pub lines: Vec<(f64, String)>,
+    /// How many listeners expire in the first [`SOON_DAYS`].
     pub soon: u64,
 }
 
@@ -27,7 +29,7 @@ pub struct Bar {
     pub height: f64,
     pub soon: bool,
     pub day_of_month: i8,
-    /// Named under the first bar, and where it changes.
+    /// The month's name for the first bar and for a month's first day. It is empty for the others.
     pub month: String,
 }
 
@@ -39,7 +41,7 @@ impl Chart {
             let height = if expiry.listeners == 0 { 0.0 } else { scale(expiry.listeners).round().max(SLIVER) };
             let date = Date::from(expiry.day);
             let month = if place == 0 || date.day() == 1 { date.strftime("%b").to_string() } else { String::new() };
-            let (x, y) = (LEFT + place * STEP, BASELINE - height);
+            let (x, y) = (LEFT + place * BAR_PITCH, BASELINE - height);
             Bar { expiry, x, y, height, soon: place < SOON_DAYS, day_of_month: date.day(), month }
         };
         Chart {
@@ -56,12 +58,12 @@ impl Bar {
     }
 }
 
-/// Up to one significant digit, and at least 1.
+/// Rounds up to one significant digit, and to at least 1.
 fn round_up(count: u64) -> u64 {
     count.max(1).next_multiple_of(10_u64.pow(count.max(1).ilog10()))
 }
 
-/// `950`, `1.5k`, `12M`.
+/// A count in a few characters, such as `950`, `1.5k` or `12M`.
 pub fn brief(count: u64) -> String {
     let (unit, suffix) = [(1e9, "B"), (1e6, "M"), (1e3, "k")]
         .into_iter()

@@ -18,9 +18,9 @@ use crate::node::Node;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEADER_BYTES: usize = 32 << 10;
-/// For the first byte, for a TLS handshake, and for the headers.
+/// How long a client has for each of its first byte, its TLS handshake and its headers.
 const HEADER_TIME: Duration = Duration::from_secs(5);
-/// A connection carries one request, and its answer must be read by then.
+/// A connection carries one request, and its answer must have been read within this time.
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
 /// The first byte of a TLS handshake, with which no HTTP request starts.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -31,7 +31,11 @@ pub async fn serve(node: Arc<Node>, mut listener: TcpListener, routes: Router) -
     loop {
         let (socket, _) = axum::serve::Listener::accept(&mut listener).await;
         open.retain(|task| !task.is_finished());
-        open.drain(..open.len().saturating_sub(MAX_CONNECTIONS - 1)).for_each(|oldest| oldest.abort());
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
         let answer = timeout(CONNECTION_TIME, answer(node.clone(), socket, routes.clone()));
         open.push_back(tokio::spawn(async move {
             if let Err(error) = answer.await.map_err(Into::into).flatten() {
@@ -46,7 +50,8 @@ async fn answer(node: Arc<Node>, socket: TcpStream, routes: Router) -> Result<()
     let mut builder = Builder::new(TokioExecutor::new()).http1_only();
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIME);
     builder.http1().max_buf_size(MAX_HEADER_BYTES).keep_alive(false);
-    let (service, mut first) = (TowerToHyperService::new(routes), [0]);
+    let service = TowerToHyperService::new(routes);
+    let mut first = [0];
     timeout(HEADER_TIME, socket.peek(&mut first)).await??;
     let Some(mut tls) = node.setup().tls.clone().filter(|_| first == [TLS_HANDSHAKE]) else {
         return builder.serve_connection(TokioIo::new(socket), service).await;

@@ -1,9 +1,9 @@
-//! The answer when the status cannot be worked out.
+//! The answer when a page, the status or the metrics cannot be made.
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
 pub(super) fn failed(error: impl std::fmt::Display) -> Response {
-    tracing::error!(%error, "the status cannot be shown");
-    (StatusCode::INTERNAL_SERVER_ERROR, "the status cannot be shown; the log says why\n").into_response()
+    tracing::error!(%error, "an HTTP request cannot be answered");
+    (StatusCode::INTERNAL_SERVER_ERROR, "this page cannot be made; the log says why\n").into_response()
 }

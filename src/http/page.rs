@@ -22,7 +22,7 @@ use crate::model::{Delivery, Finding, Kind};
 use crate::status::{Concern, Monitor, Status, Summary};
 
 const APPLIED_SHOWN: usize = 50;
-/// Commands ask this server unless they are told another.
+/// The default of `--server`. The commands that the page suggests name the server only if it is another.
 const USUAL_SERVER: &str = "127.0.0.1:50051";
 
 #[derive(Deserialize)]
@@ -71,9 +71,10 @@ pub async fn json(State(monitor): State<Arc<Monitor>>, Query(asked): Query<Asked
 
 impl<'a> Page<'a> {
     fn new(status: &'a Status) -> Page<'a> {
-        let (summary, (unapplied, applied, more_deliveries)) =
-            (&status.summary, status.split_deliveries(APPLIED_SHOWN));
-        let (concerns, chart) = (summary.further_concerns(usize::MAX).0, Chart::new(&summary.expiry));
+        let summary = &status.summary;
+        let (unapplied, applied, more_deliveries) = status.split_deliveries(APPLIED_SHOWN);
+        let (concerns, _) = summary.further_concerns(usize::MAX);
+        let chart = Chart::new(&summary.expiry);
         Page { status, summary, headline: summary.headline(), concerns, chart, unapplied, applied, more_deliveries }
     }
 

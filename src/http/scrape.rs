@@ -140,7 +140,7 @@ impl Scrape {
     }
 }
 
-/// A code other than OK appears with its first call.
+/// Each method's latencies by code. OK is always listed, and another code only once a call has ended with it.
 fn calls(metrics: &Metrics) -> Vec<([(&'static str, &'static str); 2], Latency)> {
     let mut all = vec![];
     for (method, calls) in metrics.all_calls() {
@@ -151,7 +151,8 @@ fn calls(metrics: &Metrics) -> Vec<([(&'static str, &'static str); 2], Latency)>
     all
 }
 
-/// Only accounts that have been asked for count towards the cap, so a partner's new folders take no place under it.
+/// Hits and misses by account and id type. Accounts past [`MAX_LISTED`] share one label. Only accounts that have been
+/// asked for count towards that cap, so a partner's new folders take no place under it.
 fn ids(metrics: &Metrics) -> BTreeMap<(String, &'static str, &'static str), u64> {
     let mut ids = BTreeMap::new();
     let accounts = metrics.all_hits().into_iter().map(|(account, hits)| {

@@ -29,9 +29,9 @@ pub enum Call {
 /// What to ask, and how hard.
 pub struct Plan<'a> {
     pub workload: &'a Workload,
-    /// Whose segments IsMember names.
+    /// The feed whose segments IsMember asks about.
     pub feed: Feed,
-    /// For Write, it names the events feed.
+    /// The account that asks, or for Write the events feed that is written.
     pub account: String,
     pub call: Call,
     /// Requests a second, over all connections.

@@ -1,5 +1,5 @@
 //! Sends requests on a fixed schedule, whether or not earlier ones have been answered, and times each from when it
-//! was due. A server that stalls is so charged for every request that it kept waiting.
+//! was due. In that way a server that stalls is charged for every request that it kept waiting.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Outcome {
     /// Requests that were answered with no error.
     pub answered: u64,
-    /// The sum of what they returned.
+    /// The sum of the counts that those requests returned.
     pub found: u64,
     /// Failed requests, by cause.
     pub errors: BTreeMap<String, u64>,

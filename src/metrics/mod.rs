@@ -47,6 +47,7 @@ pub struct Metrics {
 /// One method's calls.
 #[derive(Default)]
 pub struct Calls {
+    /// For each code: the count in each bucket of the histogram, and then the sum of the times in nanoseconds.
     by_code: [Counters<{ LATENCY_BOUNDS_US.len() + 2 }>; CODES.len()],
 }
 
@@ -66,8 +67,10 @@ pub struct Hits(Counters<{ 2 * ID_TYPES.len() }>);
 #[derive(Default)]
 pub struct HitTally([u32; 2 * ID_TYPES.len()]);
 
+/// `N` counters, each split into shards. A thread adds to one shard, and a reader sums them all.
 struct Counters<const N: usize>([Shard<N>; SHARDS]);
 
+/// It starts on a cache line of its own, so that threads with different shards share no line.
 #[repr(align(64))]
 struct Shard<const N: usize>([AtomicU64; N]);
 
@@ -76,10 +79,14 @@ impl Metrics {
         self.calls.lock().entry(method).or_default().clone()
     }
 
-    /// `account` must be one that sees a feed, never a caller's text.
+    /// An account's counters, which are never removed. So `account` must be one that sees a feed, never a
+    /// caller's text.
     pub fn hits(&self, account: &str) -> Arc<Hits> {
         let mut hits = self.hits.lock();
-        hits.get(account).cloned().unwrap_or_else(|| hits.entry(account.to_owned()).or_default().clone())
+        if let Some(known) = hits.get(account) {
+            return known.clone();
+        }
+        hits.entry(account.to_owned()).or_default().clone()
     }
 
     /// Counts the changes of a write that has been acknowledged.
@@ -110,10 +117,12 @@ impl Metrics {
 }
 
 impl Calls {
+    /// Counts `count` calls that each took this long and ended with this gRPC code.
     #[inline]
     pub fn record(&self, code: usize, took: Duration, count: u64) {
         let (shard, took_ns) = (self.by_code[code].mine(), took.as_nanos() as u64);
-        shard[LATENCY_BOUNDS_US.iter().take_while(|bound| took_ns > *bound * 1000).count()].fetch_add(count, Relaxed);
+        let bucket = LATENCY_BOUNDS_US.iter().take_while(|bound| took_ns > *bound * 1000).count();
+        shard[bucket].fetch_add(count, Relaxed);
         shard[LATENCY_BOUNDS_US.len() + 1].fetch_add(took_ns * count, Relaxed);
     }
 
@@ -171,6 +180,7 @@ fn hit_slot(id_type: &IdType, hit: bool) -> usize {
 }
 
 impl<const N: usize> Counters<N> {
+    /// This thread's shard.
     #[inline]
     fn mine(&self) -> &[AtomicU64; N] {
         static THREADS: AtomicUsize = AtomicUsize::new(0);

@@ -1,4 +1,5 @@
-//! Mapping, and hints to the processor and the kernel. All need `unsafe`. But for `map`, each is a hint, and the program is as right without it.
+//! Mapping, and hints to the processor and the kernel, several of which need `unsafe`. Everything here but `map`
+//! changes only the speed: the program gives the same results without it.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -87,8 +88,8 @@ impl WarmPage {
     }
 }
 
-/// The allocator is built to take no huge pages, which would mostly lie empty, and so turns them off for the whole
-/// process. Tables need them.
+/// Turns huge pages on again, since tables need them. The allocator is built to take none, as they would mostly lie
+/// empty, and it turns them off for the whole process.
 pub fn allow_huge_pages() {
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(false);
@@ -107,7 +108,7 @@ pub fn wake_promptly() {
     ask_for_slice(Duration::from_micros(200));
 }
 
-/// Zero asks for the default.
+/// Asks the scheduler to give this thread time slices of this length. Zero asks for the default.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 fn ask_for_slice(slice: Duration) {
     #[cfg(target_os = "linux")]

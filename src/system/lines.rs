@@ -8,6 +8,7 @@ const LINE_BYTES: usize = 64;
 /// Of a longer piece, the processor fetches the rest by itself as it is read.
 const MAX_LINES: usize = 5;
 
+/// Pieces of memory whose cache lines are to be prefetched.
 #[derive(Default)]
 pub struct Lines<'a>(SmallVec<[&'a [u8]; 2]>);
 

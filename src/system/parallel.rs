@@ -25,7 +25,7 @@ pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
     work: impl Fn(&mut S, I) -> Result<O, E> + Sync,
     deliver: impl FnMut(O) -> Result<(), E> + Send,
 ) -> Result<Vec<S>, E> {
-    let source = Mutex::new((next, 0));
+    let source = Mutex::new(Source { next, made: 0 });
     let sink = Mutex::new(deliver);
     let queue = Mutex::new(Queue { done: BTreeMap::new(), delivered: 0, delivering: false, stopped: false });
     let moved = Condvar::new();
@@ -38,24 +38,25 @@ pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
         });
         loop {
             let mut source = source.lock();
-            let index = source.1;
+            let index = source.made;
             let mut waiting = queue.lock();
             moved.wait_while(&mut waiting, |queue| !queue.stopped && index >= queue.delivered + AHEAD * cores());
             if waiting.stopped {
                 break;
             }
             drop(waiting);
-            let Some(piece) = source.0(state)? else { break };
-            source.1 += 1;
+            let Some(piece) = (source.next)(state)? else { break };
+            source.made += 1;
             drop(source);
             started(index);
 
             let result = work(state, piece)?;
             let mut queue = queue.lock();
             queue.done.insert(index, result);
-            while let Some(result) = queue.take_turn() {
+            while let Some(result) = queue.start_delivering() {
                 parking_lot::MutexGuard::unlocked(&mut queue, || sink.lock()(result))?;
-                (queue.delivered, queue.delivering) = (queue.delivered + 1, false);
+                queue.delivered += 1;
+                queue.delivering = false;
                 moved.notify_all();
             }
         }
@@ -70,6 +71,7 @@ pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
     std::thread::scope(|scope| {
         let mut others = vec![];
         let mine = finish(&mut |index| {
+            // The other threads start only once there is a second piece.
             if index == 1 {
                 // One thread more than there are cores fills the waits for `next` and `deliver`.
                 let helpers = if cores() > 1 { cores() } else { 0 };
@@ -78,6 +80,7 @@ pub fn in_order<S: Default + Send, I, O: Send, E: Send>(
         });
         let others =
             others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        // Every thread is joined before the first error ends the collecting.
         others.collect::<Vec<_>>().into_iter().chain([mine]).collect()
     })
 }
@@ -91,6 +94,13 @@ pub fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(lowly).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// What makes the pieces, and how many it has made.
+struct Source<F> {
+    next: F,
+    made: usize,
+}
+
+/// The results that wait to be delivered, by their pieces' numbers.
 struct Queue<O> {
     done: BTreeMap<usize, O>,
     delivered: usize,
@@ -99,8 +109,8 @@ struct Queue<O> {
 }
 
 impl<O> Queue<O> {
-    /// The next result to deliver, unless it is unfinished or another thread is delivering.
-    fn take_turn(&mut self) -> Option<O> {
+    /// Takes the next result for this thread to deliver, unless it is unfinished or another thread is delivering.
+    fn start_delivering(&mut self) -> Option<O> {
         if self.delivering || self.stopped {
             return None;
         }

@@ -19,8 +19,8 @@ pub fn lock_in_memory(mapping: &[u8]) -> bool {
     unsafe { libc::mlock(mapping.as_ptr().cast(), mapping.len()) == 0 }
 }
 
-/// Makes a page that has been dropped come back by itself, and not with the megabytes around it. Huge pages that are
-/// in memory stay as they are.
+/// Has the kernel read a dropped page back alone, without the megabytes around it. Huge pages that are in memory stay
+/// as they are.
 pub fn read_singly(mapping: &[u8]) {
     // SAFETY: The range is mapped, and this advice changes none of its bytes.
     let advise = |advice| unsafe { libc::madvise(mapping.as_ptr().cast_mut().cast(), mapping.len(), advice) };

@@ -14,8 +14,13 @@ use parking_lot::Mutex;
 
 use super::hints::HUGE_PAGE_BYTES;
 
-/// The mapping that arrays are being cut from, and how many of its bytes are taken.
-static OPEN: Mutex<(Weak<MmapRaw>, usize)> = Mutex::new((Weak::new(), 0));
+static OPEN: Mutex<OpenPage> = Mutex::new(OpenPage { mapping: Weak::new(), taken_bytes: 0 });
+
+/// The huge page that arrays are being cut from.
+struct OpenPage {
+    mapping: Weak<MmapRaw>,
+    taken_bytes: usize,
+}
 
 #[derive(Clone)]
 pub struct Words {
@@ -26,10 +31,11 @@ pub struct Words {
 
 impl Words {
     pub fn zeroed(count: usize) -> io::Result<Words> {
-        let (mut open, bytes) = (OPEN.lock(), count * size_of::<u64>());
-        let (mapping, start) = match open.0.upgrade().filter(|mapping| open.1 + bytes <= mapping.len()) {
-            Some(mapping) => (mapping, open.1),
-            None => {
+        let bytes = count * size_of::<u64>();
+        let mut open = OPEN.lock();
+        let (mapping, start) = match open.mapping.upgrade() {
+            Some(mapping) if open.taken_bytes + bytes <= mapping.len() => (mapping, open.taken_bytes),
+            _ => {
                 let mapping = MmapMut::map_anon(bytes.max(1).next_multiple_of(HUGE_PAGE_BYTES))?;
                 #[cfg(target_os = "linux")]
                 let _ = mapping.advise(memmap2::Advice::HugePage);
@@ -38,7 +44,7 @@ impl Words {
         };
         // A small array cut from the end of a large one's mapping would keep all of that alive.
         if mapping.len() == HUGE_PAGE_BYTES {
-            *open = (Arc::downgrade(&mapping), start + bytes);
+            *open = OpenPage { mapping: Arc::downgrade(&mapping), taken_bytes: start + bytes };
         }
         Ok(Words { mapping, start, count })
     }
