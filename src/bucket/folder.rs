@@ -46,7 +46,7 @@ impl Folder {
         fs::read_dir(&self.root)?;
         let mut listing = Listing::default();
         let walk = WalkDir::new(&self.root).follow_links(true).into_iter().filter_entry(|entry| {
-            // A volume's `lost+found` can be read only by root, and must not count as a folder that is out of sight.
+            // A volume's `lost+found` can be read only by root, and must not make the listing incomplete.
             let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".") || entry.file_name() == "lost+found";
             !(entry.depth() > 0 && is_hidden && entry.file_type().is_dir())
         });
@@ -55,7 +55,8 @@ impl Folder {
                 Ok(entry) if entry.file_type().is_file() => {
                     let path = entry.path().strip_prefix(&self.root).map_err(io::Error::other)?;
                     match if_there(fs::metadata(entry.path())) {
-                        Ok(found) => listing.objects.extend(found.map(|file| object(&path.to_string_lossy(), &file))),
+                        Ok(Some(file)) => listing.objects.push(object(&path.to_string_lossy(), &file)),
+                        Ok(None) => {}
                         Err(error) => listing.unreadable.push(unreadable(entry.path(), error)),
                     }
                 }

@@ -22,7 +22,7 @@ pub struct Object {
     pub stamp: String,
     /// When this version arrived. Copying tools set a file's modification time back, so its change time counts too.
     pub changed: SystemTime,
-    /// It came in parts, and `changed` is when the first was sent.
+    /// It is a multipart upload, which S3 dates by its start, so it may have arrived well after `changed`.
     pub is_dated_by_start: bool,
 }
 

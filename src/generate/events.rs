@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -10,14 +11,14 @@ use fastrand::Rng;
 use super::workload::Workload;
 
 pub const FEED: &str = "events/site";
-/// The longest that a made-up membership lasts.
-const MAX_TTL_S: u32 = 30 * 86_400;
+/// How long a made-up membership lasts.
+const TTL_S: RangeInclusive<u32> = 3600..=30 * 86_400;
 
 /// A segment to add to a listener, and for how many seconds.
 pub fn draw<'a>(workload: &'a Workload, listener: u64, rng: &mut Rng) -> (&'a str, u32) {
     let segments = workload.segments(listener);
     let rank = rng.choice(segments).unwrap_or_default();
-    (workload.segment_id(rank), rng.u32(3600..=MAX_TTL_S))
+    (workload.segment_id(rank), rng.u32(TTL_S))
 }
 
 /// Writes a row for each listener, as `segmentd write --file` takes them.
@@ -28,7 +29,7 @@ pub fn write_rows(path: &Path, workload: &Workload) -> Result<()> {
         for listener in 0..workload.shape().listeners {
             let segments =
                 Vec::from_iter(workload.segments(listener).into_iter().map(|rank| workload.segment_id(rank)));
-            writeln!(file, "{}\t{}\t{}", workload.id(listener), segments.join(","), rng.u32(3600..=MAX_TTL_S))?;
+            writeln!(file, "{}\t{}\t{}", workload.id(listener), segments.join(","), rng.u32(TTL_S))?;
         }
         file.flush()
     };

@@ -16,9 +16,8 @@ const BATCH_IDS: usize = 100;
 /// ghz sends the whole file on each stream, and times the stream as one call.
 const STREAM_REQUESTS: usize = 100;
 
-/// Writes `lookup.json`, `is-member.json`, `batch-lookup.json`, `stream-lookup.json`, `match.json` and
-/// `write.json`.
-/// Each but the stream's names about `ids` listeners. `campaigns.json` has campaigns for Match to find.
+/// Writes `lookup.json`, `is-member.json`, `batch-lookup.json`, `stream-lookup.json`, `match.json` and `write.json`.
+/// Each but the stream's asks about `ids` listeners. `campaigns.json` has campaigns for Match to find.
 pub fn write(
     folder: &Path,
     workload: &Workload,
@@ -30,7 +29,10 @@ pub fn write(
     let mut rng = Rng::with_seed(workload.shape().seed);
     let listeners: Vec<u64> = (0..ids).map(|_| workload.draw(&mut rng, hit_ratio)).collect();
     let account = feed.owner();
-    let ask = |listeners: &[u64]| json!({ "account": account, "ids": listeners.iter().map(|&listener| workload.id(listener)).collect::<Vec<_>>() });
+    let ask = |listeners: &[u64]| {
+        let ids = Vec::from_iter(listeners.iter().map(|&listener| workload.id(listener)));
+        json!({ "account": account, "ids": ids })
+    };
     let is_member = |listener: &[u64]| {
         let mut request = ask(listener);
         let segments = workload.questions(listener[0]).map(|(rank, _)| workload.segment_name(feed, rank));

@@ -176,6 +176,7 @@ fn in_a_city(random: &mut Rng) -> (f64, f64) {
     moved(CITIES[usize::from(random.u8(..CITIES.len() as u8))], random.f64() * CITY_RADIUS_M, random.f64())
 }
 
+/// The point `metres` away, in a direction given as a share of a full turn from east towards north.
 fn moved((lat, lon): (f64, f64), metres: f64, turns: f64) -> (f64, f64) {
     let ((north, east), degrees) = ((turns * TAU).sin_cos(), metres / METRES_A_DEGREE);
     (lat + north * degrees, lon + east * degrees / lat.to_radians().cos())

@@ -69,10 +69,10 @@ impl<'a> Deliveries<'a> {
     pub fn listeners(&self, volumes: u32) -> Result<Vec<PathBuf>> {
         let listeners = u128::from(self.workload.shape().listeners);
         let start = |volume: u32| (listeners * u128::from(volume) / u128::from(volumes)) as u64;
-        let own_day = matches!(self.feed, Feed::Own { .. })
-            .then(|| self.folder())
-            .transpose()?
-            .map(|own| own.join(self.day.compact()));
+        let own_day = match self.feed {
+            Feed::Own { .. } => Some(self.folder()?.join(self.day.compact())),
+            _ => None,
+        };
         let write = |volume: u32| {
             if let Some(folder) = &own_day {
                 let (index, count, listeners) = (volume as usize, volumes as usize, start(volume)..start(volume + 1));
@@ -94,7 +94,9 @@ impl<'a> Deliveries<'a> {
                 anyhow::Ok(())
             })?;
         }
-        paths.extend(own_day.map(|folder| write_file(folder.join("_SUCCESS"), |_| Ok(()))).transpose()?);
+        if let Some(folder) = own_day {
+            paths.push(write_file(folder.join("_SUCCESS"), |_| Ok(()))?);
+        }
         Ok(paths)
     }
 
@@ -159,7 +161,9 @@ impl<'a> Deliveries<'a> {
 fn write_file(path: PathBuf, fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> Result<PathBuf> {
     let write = || {
         let partial = path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()));
-        path.parent().map(fs::create_dir_all).transpose()?;
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder)?;
+        }
         let mut file = File::create(&partial)?;
         if path.extension().is_some_and(|extension| extension == "gz") {
             let mut gzip = GzEncoder::new(file, Compression::default());

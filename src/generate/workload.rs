@@ -204,6 +204,7 @@ impl Workload {
         [own.first().copied().unwrap_or_default(), 0, 1].map(|rank| (rank, own.contains(&rank)))
     }
 
+    /// Draws `count` distinct ranks. With the same `rng`, a larger count gives the same ranks and then more.
     fn distinct(&self, count: usize, mut rng: Rng) -> Vec<u32> {
         let mut ranks = Vec::with_capacity(count);
         // A small filter spares most draws the search for a repeat.

@@ -64,6 +64,7 @@ pub struct TokenHash(pub [u8; 32]);
 pub struct FeedSettings {
     pub ttl_days: u16,
     pub full: Full,
+    /// How long a day's files must stay unchanged before they are read, where nothing else shows that all have come.
     pub settle: Duration,
     /// How long an events feed may go without a write before that needs attention.
     pub quiet_after: Duration,
@@ -87,7 +88,9 @@ pub struct Pricing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Full {
+    /// Each listener that it names gets exactly its segments. Other listeners keep theirs.
     OverwriteListeners,
+    /// Listeners that the day does not name lose their segments too.
     ReplaceAll,
     /// It takes nothing away. Each segment lasts for `ttl_days` after the last file that gave it to the listener.
     Add,
@@ -278,7 +281,7 @@ impl Settings {
             return Err(format!("id_types is for a partner's own names, and {built_in} already has a meaning"));
         }
         self.feeds.values().flat_map(|set| &set.columns).try_for_each(|columns| columns.validate())?;
-        let mut owners = BTreeMap::new();
+        let mut holders = BTreeMap::new();
         for (name, client) in &self.clients {
             if !client.admin && client.accounts.is_empty() && client.writes.is_empty() {
                 return Err(format!(
@@ -288,9 +291,13 @@ impl Settings {
             if !client.writes.iter().all(Pattern::may_be_events) {
                 return Err(format!("the client {name:?} can write only feeds that are named events/NAME"));
             }
-            let mut others = client.token_sha256.iter().filter_map(|hash| owners.insert(hash, name));
-            if let Some(other) = others.find(|other| *other != name) {
-                return Err(format!("the clients {other:?} and {name:?} share a token: make each its own"));
+            for hash in &client.token_sha256 {
+                let earlier = holders.insert(hash, name);
+                if let Some(other) = earlier
+                    && other != name
+                {
+                    return Err(format!("the clients {other:?} and {name:?} share a token: make each its own"));
+                }
             }
         }
         Ok(())

@@ -34,7 +34,7 @@ impl<T> Patterns<T> {
         Patterns(filed)
     }
 
-    /// In no order.
+    /// The patterns that match a feed, with their values, in no order.
     pub fn matching(&self, feed: &str) -> Vec<&(Pattern, T)> {
         let mut found = vec![];
         for (depth, name) in feed.split('/').enumerate().filter(|_| !self.0.is_empty()) {
@@ -93,6 +93,7 @@ impl TryFrom<String> for Pattern {
     }
 }
 
+/// Whether one folder name of a pattern matches one of a feed.
 fn fits(part: &str, name: &str) -> bool {
     let Some((first, rest)) = part.split_once('*') else { return part == name };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
