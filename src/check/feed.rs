@@ -14,7 +14,7 @@ use super::runs;
 use crate::formats::container::GZIP_MAGIC;
 use crate::formats::groundtruth::Rules;
 use crate::formats::layout::{Content, LOOSE_OWN_FEED, Rows};
-use crate::ingest::{Arrival, Config, Contents, Reader, Verdict, first_skipped};
+use crate::ingest::{Arrival, Config, Contents, Reader, Verdict, first_skipped, why_day_is_incomplete};
 use crate::model::DeliveryState::{Applied, Held, Rejected, Waiting};
 use crate::model::{Day, IdType, Kind, SegmentIds, SegmentNo};
 use crate::settings::{FeedSettings, Full};
@@ -37,7 +37,8 @@ pub struct FeedCheck<'a> {
 struct SoFar {
     folder: Folder,
     segment_ids: Mutex<SegmentIds>,
-    /// The ids in its taxonomies. There is none while the feed's taxonomies may lie outside what is checked.
+    /// The segment ids in its taxonomies. It is `None` while none has been read, if the feed may have some outside what
+    /// is checked.
     taxonomy: Option<BTreeSet<String>>,
     id_types: BTreeSet<IdType>,
     /// The last full file of each id type.
@@ -45,7 +46,7 @@ struct SoFar {
 }
 
 /// A delivery that has been read. Its runs last until it is dropped.
-struct Reading<'a> {
+struct ReadDelivery<'a> {
     arrival: &'a Arrival,
     checked: Checked,
     runs: Vec<Pack>,
@@ -65,7 +66,8 @@ impl FeedCheck<'_> {
             last_full: BTreeMap::new(),
         };
 
-        // Taxonomies come first, and a day's full volumes of one id type together.
+        // Listener files come last, so that they meet every taxonomy. A day's full volumes of one id type share a key,
+        // and any other delivery has its own.
         let mut units = BTreeMap::<_, Vec<&Arrival>>::new();
         for (index, arrival) in arrivals.iter().enumerate() {
             let (is_listeners, together) = match &arrival.named.content {
@@ -75,26 +77,26 @@ impl FeedCheck<'_> {
             units.entry((is_listeners, arrival.order().day, together)).or_default().push(arrival);
         }
         for ((is_listeners, _, together), unit) in units {
-            let mut readings = vec![];
+            let mut deliveries = vec![];
             for arrival in unit {
                 match self.read(arrival, &mut so_far) {
-                    Ok(reading) => readings.push(reading),
+                    Ok(delivery) => deliveries.push(delivery),
                     Err(error) => review.errors.push(format!("{}: {error:#}", arrival.path())),
                 }
             }
             if together.is_ok() {
-                self.compare_volumes(&mut readings);
+                self.compare_volumes(&mut deliveries);
             }
             let note = format!("No taxonomy of {feed} was given, so its segment ids were not compared with one.");
             if is_listeners && so_far.taxonomy.is_none() && !review.notes.contains(&note) {
                 review.notes.push(note);
             }
-            review.deliveries.extend(readings.into_iter().map(|reading| reading.checked));
+            review.deliveries.extend(deliveries.into_iter().map(|delivery| delivery.checked));
         }
         Ok(())
     }
 
-    fn read<'a>(&self, arrival: &'a Arrival, so_far: &mut SoFar) -> Result<Reading<'a>> {
+    fn read<'a>(&self, arrival: &'a Arrival, so_far: &mut SoFar) -> Result<ReadDelivery<'a>> {
         let SoFar { folder, segment_ids, taxonomy, id_types, last_full } = so_far;
         let known_ids = segment_ids.lock().count();
         let (opt_outs, sort_bytes) = (&OptOuts::default(), self.config.tuning().sort_bytes);
@@ -118,27 +120,25 @@ impl FeedCheck<'_> {
             Verdict::Suspect(reason) => (Held, reason),
             Verdict::Archived(reason) => {
                 let checked = Checked::of(arrival.report().with(Held, reason));
-                return Ok(Reading { arrival, checked, runs: vec![], run_bytes: 0 });
+                return Ok(ReadDelivery { arrival, checked, runs: vec![], run_bytes: 0 });
             }
             Verdict::Faulty(reason) => (Rejected, reason),
         };
         let mut checked = Checked::of(arrival.report().counted(tally).with(state, reason));
         checked.files = columns;
 
-        let mut reading_runs = vec![];
+        let mut packs = vec![];
         for (_, stored) in &payload.runs {
-            reading_runs.push(Pack::open(folder, stored)?);
+            packs.push(Pack::open(folder, stored)?);
         }
-        if let (Content::Listeners(Rows::Full, id_type), [run], Applied) =
-            (&arrival.named.content, &reading_runs[..], state)
-        {
+        if let (Content::Listeners(Rows::Full, id_type), [run], Applied) = (&arrival.named.content, &packs[..], state) {
             last_full.insert(id_type.clone(), run.clone());
         }
         if let Some(stored) = payload.taxonomy.as_ref().filter(|_| state == Applied) {
             let records: Taxonomy = folder.read_json(stored)?;
             taxonomy.get_or_insert_default().extend(records.iter().map(|segment| segment.id.clone()));
         }
-        // An open run keeps its bytes, so the disk holds one day's volumes at most.
+        // A run that is open can be read after its file is removed, and frees its disk space once it is dropped.
         for entry in std::fs::read_dir(folder.path())? {
             std::fs::remove_file(entry?.path())?;
         }
@@ -148,7 +148,7 @@ impl FeedCheck<'_> {
         if content.has_listeners() && state != Rejected {
             checked.listeners = Some(listeners);
             if *content != Content::Pings || self.config.rules.is_some() {
-                checked.largest_segments = runs::largest_segments(&reading_runs, ids);
+                checked.largest_segments = runs::largest_segments(&packs, ids);
             }
             self.judge_age(arrival, &mut checked);
         }
@@ -173,19 +173,14 @@ impl FeedCheck<'_> {
         }
         judge_packaging(arrival, &mut checked)?;
         self.judge_waiting(arrival, &mut checked);
-        // A loose file has no day's folder to go by.
+        // A loose file has no day's folder, so its report goes by its own name.
         if let [(_, part)] = &arrival.files[..]
             && content.is_folder()
             && matches!(&*checked.feed, "groundtruth" | LOOSE_OWN_FEED)
         {
             checked.path = format!("{}/{}", checked.path, part.path).trim_start_matches("./").into();
         }
-        Ok(Reading {
-            arrival,
-            checked,
-            runs: reading_runs,
-            run_bytes: payload.runs.iter().map(|run| run.1.bytes).sum(),
-        })
+        Ok(ReadDelivery { arrival, checked, runs: packs, run_bytes: payload.runs.iter().map(|run| run.1.bytes).sum() })
     }
 
     fn judge_age(&self, arrival: &Arrival, checked: &mut Checked) {
@@ -207,7 +202,8 @@ impl FeedCheck<'_> {
         checked.state = Waiting;
     }
 
-    fn compare_volumes(&self, volumes: &mut [Reading]) {
+    /// Checks a day's full files of one id type against each other, for repeated listeners and missing volumes.
+    fn compare_volumes(&self, volumes: &mut [ReadDelivery]) {
         let bytes = volumes.iter().map(|volume| volume.run_bytes).sum();
         let mut applied: Vec<_> = volumes.iter_mut().filter(|volume| !volume.checked.state.is_problem()).collect();
         applied.retain(|volume| !volume.runs.is_empty());
@@ -222,17 +218,16 @@ impl FeedCheck<'_> {
             return;
         }
         let numbers: BTreeSet<u64> = volumes.iter().map(|volume| volume.arrival.order().volume).collect();
-        let skipped = first_skipped(&numbers).map(|number| format!("volume {number} is missing"));
-        let refused = volumes.iter().find(|volume| volume.checked.state.is_problem());
-        let fault = refused.map(|volume| format!("{} cannot be applied", volume.checked.path)).or(skipped.clone());
-        if let Some(fault) = fault.filter(|_| self.settings.full == Full::ReplaceAll) {
-            for Reading { checked, .. } in volumes.iter_mut().filter(|volume| volume.checked.state == Applied) {
-                (checked.state, checked.reason) = (
-                    Held,
-                    format!("a day's full files replace all together, and {fault}; have the partner send it again"),
-                );
+        if self.settings.full == Full::ReplaceAll {
+            let refused = volumes.iter().find(|volume| volume.checked.state.is_problem());
+            let refused = refused.map(|volume| volume.checked.path.as_str());
+            let Some(reason) = why_day_is_incomplete(refused, &numbers) else { return };
+            for volume in volumes.iter_mut().filter(|volume| volume.checked.state == Applied) {
+                volume.checked.state = Held;
+                volume.checked.reason = reason.clone();
             }
-        } else if let (Some(cause), Some(last)) = (skipped, volumes.last_mut()) {
+        } else if let (Some(number), Some(last)) = (first_skipped(&numbers), volumes.last_mut()) {
+            let cause = format!("volume {number} is missing");
             last.checked.remark(Tolerated, 1, &cause, "number a day's volumes from 1, and send them all", &[]);
         }
     }
@@ -245,11 +240,15 @@ fn judge_packaging(arrival: &Arrival, checked: &mut Checked) -> Result<()> {
         let name = object.path.rsplit('/').next().unwrap_or_default();
         let ends_with = |ending: &str| name.to_ascii_lowercase().ends_with(ending);
         let limit = if ends_with(".csv") { MAX_PLAIN_PART_BYTES } else { MAX_COMPRESSED_PART_BYTES };
-        oversized.extend((arrival.named.content == Content::Pings && object.size > limit).then_some(name));
+        if arrival.named.content == Content::Pings && object.size > limit {
+            oversized.push(name);
+        }
         if ends_with(".gz") && checked.state != Rejected {
             let mut first = vec![];
             bucket.read(object)?.take(GZIP_MAGIC.len() as u64).read_to_end(&mut first)?;
-            plain.extend((first != GZIP_MAGIC).then_some(name));
+            if first != GZIP_MAGIC {
+                plain.push(name);
+            }
         }
     }
     let remedy = "split it into parts of at most 1 GB, or 500 MB if compressed";

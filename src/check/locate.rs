@@ -8,7 +8,7 @@ use crate::formats::groundtruth::names_pings;
 use crate::formats::layout::{Content, Layout, recognize, recognize_alone};
 use crate::formats::text::{Chunk, Text};
 use crate::ingest::Arrivals;
-use crate::model::{Day, Delivery, DeliveryState, Environment};
+use crate::model::{Day, Environment};
 use crate::settings::SettingsError;
 
 /// The most folders that any layout has above a file, with room for a team's own partitions.
@@ -52,20 +52,14 @@ impl Located {
             }
         }
         for (path, (layout, file)) in files {
-            match layout {
-                Layout::Delivery(named) => located.arrivals.add(named, 0, &path, file),
-                Layout::PassedOver => {}
-                Layout::Unrecognized(reason) => {
-                    let stranger = Delivery { path, ..Delivery::default() };
-                    located.arrivals.unrecognized.push(stranger.with(DeliveryState::Unrecognized, reason));
-                }
-            }
+            located.arrivals.add(layout, 0, path, file);
         }
         located.arrivals.sort();
         Ok(located)
     }
 
-    /// Each file's path from the inbox's root, and what that makes it.
+    /// Each file's path from the inbox's root, and what that makes it. `at` is the location as the user gave it, and
+    /// `set` the environment in the settings.
     fn recognize(&mut self, at: &str, source: &Source, set: Environment, today: Day) -> Vec<(String, Layout, Object)> {
         let other = if set == Environment::Prod { Environment::Preprod } else { Environment::Prod };
         let root = [set, other].into_iter().find_map(|tree| Some((source.depth(tree)?, tree)));
@@ -117,7 +111,8 @@ impl Located {
 }
 
 impl Source {
-    /// A location that cannot be meant is wrong usage. One that cannot be read now adds to `errors`.
+    /// Lists the files at a location. One that is malformed, or a local path that is not there, is wrong usage and an
+    /// error. One that cannot be read now adds to `errors`, and gives `None`.
     fn open(location: &str, errors: &mut Vec<String>) -> Result<Option<Source>, SettingsError> {
         let usage = |error: BucketError| SettingsError(error.to_string());
         let bucket = Bucket::open(location).map_err(usage)?;
@@ -129,9 +124,14 @@ impl Source {
                 std::fs::metadata(location).map_err(|error| SettingsError(format!("{location}: {error}")))?.is_file()
             }
         };
-        let mut failed = |error: BucketError| errors.push(error.to_string());
         if !is_file {
-            let Ok(listing) = bucket.list().map_err(&mut failed) else { return Ok(None) };
+            let listing = match bucket.list() {
+                Ok(listing) => listing,
+                Err(error) => {
+                    errors.push(error.to_string());
+                    return Ok(None);
+                }
+            };
             // S3 cannot say whether a key is a file but by having nothing under it.
             let may_be_file = key.is_some_and(|key| key.contains('/') && !key.ends_with('/'));
             if !listing.objects.is_empty() || !may_be_file {
@@ -149,8 +149,13 @@ impl Source {
         let (given, name) = location.split_at(location.rfind('/').map_or(0, |slash| slash + 1));
         let folder = if given.is_empty() { "." } else { given };
         let bucket = Bucket::open(&format!("{folder}{options}")).map_err(usage)?;
-        let Ok(object) = bucket.find(name).map_err(failed) else { return Ok(None) };
-        let objects = Vec::from_iter(object);
+        let objects = match bucket.find(name) {
+            Ok(object) => Vec::from_iter(object),
+            Err(error) => {
+                errors.push(error.to_string());
+                return Ok(None);
+            }
+        };
         Ok(Some(Source { bucket, objects, is_folder: false, given: given.into(), above: above(folder) }))
     }
 
@@ -161,7 +166,8 @@ impl Source {
             .find(|&depth| self.objects.iter().any(|object| is_delivery(self.path(depth, object))))
     }
 
-    /// A file that cannot be read is taken for a team's own, and reading it as that says why.
+    /// Whether a loose file starts as GroundTruth's pings do. One that cannot be read is taken for a team's own, and
+    /// reading it as that says what is wrong.
     fn has_pings(&self, object: &Object) -> bool {
         let mut chunk = Chunk::default();
         let text = self.bucket.read(object).ok().and_then(|bytes| Text::open(&object.path, bytes, u64::MAX).ok());
@@ -180,6 +186,7 @@ impl Source {
     }
 }
 
+/// The names of a folder and those above it, outermost first. A bucket's own name is not among them.
 fn above(folder: &str) -> Vec<String> {
     let (path, not_folders) = match folder.split_once("://") {
         Some((_, bucket_and_prefix)) => (bucket_and_prefix.to_owned(), 1),

@@ -24,11 +24,15 @@ const WHOLE_WORLD: &str = r#"{"type": "FeatureCollection", "features": [{
     "geometry": {"type": "Polygon", "coordinates": [[[-180, -90], [180, -90], [180, 90], [-180, 90], [-180, -90]]]}
 }]}"#;
 
-/// Each location is a file, a folder or an S3 prefix, at any depth of an inbox or outside one.
+/// Checks the deliveries at `locations`. Each is a file, a folder or an S3 prefix, at any depth of an inbox or outside
+/// one.
 pub fn check(locations: &[String], config: &Config, today: Day, bars: &MultiProgress) -> Result<Review, SettingsError> {
     let groundtruth = &config.settings.groundtruth;
     let stand_in = || Rules::new(WHOLE_WORLD.as_bytes(), &groundtruth.countries, groundtruth.tcf_vendor_id);
-    let rules = config.rules.clone().map_or_else(|| stand_in().map(Arc::new), Ok).map_err(SettingsError)?;
+    let rules = match &config.rules {
+        Some(rules) => rules.clone(),
+        None => Arc::new(stand_in().map_err(SettingsError)?),
+    };
     let located = Located::find(locations, config.settings.environment, today)?;
     let mut review =
         Review { errors: located.arrivals.errors.clone(), notes: located.notes.clone(), ..Review::default() };

@@ -98,9 +98,12 @@ impl Checked {
 
     /// Adds a finding, unless its count is 0. `named` are the things that it counts.
     pub(super) fn remark(&mut self, effect: Effect, count: u64, cause: &str, remedy: &str, named: &[&str]) {
+        if count == 0 {
+            return;
+        }
         let samples = named.iter().take(SAMPLES).map(|&text| Sample { text: text.into(), ..Sample::default() });
         let remark = Remark { effect, cause: cause.into(), remedy: remedy.into(), count, samples: samples.collect() };
-        self.findings.extend((count > 0).then_some(remark));
+        self.findings.push(remark);
     }
 }
 
@@ -113,7 +116,8 @@ impl Remark {
             Kind::Dropped | Kind::Skipped => Effect::LeftOut,
             Kind::Warning => Effect::Tolerated,
         };
-        // Rows that are left out need no mending, and are those of people who opted out or were somewhere sensitive.
+        // Rows that are left out get no samples. They need no mending, and may be those of people who opted out or were
+        // somewhere sensitive.
         let shown = places.into_iter().filter(|_| effect != Effect::LeftOut);
         let samples =
             shown.map(|place| Sample { part: place.part, line: Some(place.line), text: place.text }).collect();

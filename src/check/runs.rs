@@ -29,7 +29,10 @@ pub fn largest_segments(runs: &[Pack], ids: &SegmentIds) -> Vec<SegmentSize> {
 /// For each run, how many of its listeners an earlier one also has. `bytes` is the size of them all.
 pub fn repeats(runs: &[Pack], bytes: u64) -> Vec<u64> {
     let (mut repeats, mut gather) = (vec![0; runs.len()], Gather::default());
-    for range in KeyRange::split(range_bits(bytes)).filter(|_| runs.len() > 1) {
+    if runs.len() < 2 {
+        return repeats;
+    }
+    for range in KeyRange::split(range_bits(bytes)) {
         gather.push_packs(runs, range);
         gather.drain(range, |_, items| items[1..].iter().for_each(|item| repeats[item.source] += 1));
     }

@@ -11,7 +11,7 @@ use crate::model::{Day, Delivery, DeliveryState, Environment, Order};
 #[derive(Clone)]
 pub struct Arrival {
     pub named: Named,
-    /// By path. Only a day's folder has more than one.
+    /// Its files, in order of path. Only a day's folder has more than one.
     pub files: Vec<(Bucket, Object)>,
     /// Each file's path below the day's folder.
     pub parts: Vec<String>,
@@ -32,13 +32,14 @@ pub struct Arrivals {
 
 impl Arrivals {
     pub fn list(inboxes: &[Bucket], environment: Environment) -> Arrivals {
-        let (mut arrivals, mut owners) = (Arrivals::default(), BTreeMap::new());
+        let (mut arrivals, mut files) = (Arrivals::default(), BTreeMap::new());
         for (inbox, bucket) in inboxes.iter().enumerate() {
             match bucket.list() {
                 Ok(listing) => {
                     arrivals.errors.extend(listing.unreadable);
                     for object in listing.objects {
-                        owners.entry(object.path.clone()).or_insert((inbox, object));
+                        // Where inboxes have the same path, the first one's file counts.
+                        files.entry(object.path.clone()).or_insert((inbox, object));
                     }
                 }
                 Err(error) => {
@@ -47,16 +48,8 @@ impl Arrivals {
                 }
             }
         }
-        for (path, (inbox, object)) in owners {
-            match recognize(&path, environment) {
-                Layout::Delivery(named) => arrivals.add(named, inbox, &path, (inboxes[inbox].clone(), object)),
-                Layout::PassedOver => {}
-                Layout::Unrecognized(reason) => {
-                    arrivals
-                        .unrecognized
-                        .push(Delivery { path, ..Delivery::default() }.with(DeliveryState::Unrecognized, reason));
-                }
-            }
+        for (path, (inbox, object)) in files {
+            arrivals.add(recognize(&path, environment), inbox, path, (inboxes[inbox].clone(), object));
         }
         arrivals.sort();
         arrivals
@@ -66,7 +59,7 @@ impl Arrivals {
     pub fn sort(&mut self) {
         for feed in self.feeds.values_mut() {
             feed.sort_by(|a, b| a.order().cmp(b.order()));
-            // Either of two folders of one day would pass for the whole of it.
+            // A team's own day that has two folders is refused, since either would pass for the whole day.
             let is_twin = |one: &Arrival, other: &Arrival| {
                 one.named.content == Content::Own
                     && other.named.content == Content::Own
@@ -86,8 +79,20 @@ impl Arrivals {
         self.feeds.get(feed).map_or(&[], Vec::as_slice)
     }
 
-    /// Files come by path, so those of one day's folder come together.
-    pub fn add(&mut self, named: Named, inbox: usize, path: &str, file: (Bucket, Object)) {
+    /// Adds a file as what `layout` says it is. Files must be added in order of path, so that those of one day's folder
+    /// come together.
+    pub fn add(&mut self, layout: Layout, inbox: usize, path: String, file: (Bucket, Object)) {
+        match layout {
+            Layout::Delivery(named) => self.add_to_delivery(named, inbox, &path, file),
+            Layout::PassedOver => {}
+            Layout::Unrecognized(reason) => {
+                let delivery = Delivery { path, ..Delivery::default() };
+                self.unrecognized.push(delivery.with(DeliveryState::Unrecognized, reason));
+            }
+        }
+    }
+
+    fn add_to_delivery(&mut self, named: Named, inbox: usize, path: &str, file: (Bucket, Object)) {
         let part = path.strip_prefix(&format!("{}/", named.order.path)).unwrap_or(path).to_owned();
         let feed = self.feeds.entry(named.feed.clone()).or_default();
         match feed.last_mut().filter(|last| last.named == named) {
@@ -136,7 +141,7 @@ impl Arrival {
         }
     }
 
-    /// Why it cannot be applied on this day.
+    /// Why it cannot be applied yet, if it is dated more than a day after `today`.
     pub fn too_early(&self, today: Day) -> Option<String> {
         let day = self.order().day;
         let reason = || format!("it is dated {day}, more than a day ahead; it is applied from {}", day.minus(1));
@@ -149,7 +154,8 @@ impl Arrival {
         self.files.iter().map(|(_, object)| format!("{} {}{}", object.size, object.stamp, name(object))).collect()
     }
 
-    /// Whether it has to be read. A file that leaves an applied day changes nothing, but may mend a refused one.
+    /// Whether it has a file that its ledger's row has not seen. A folder that has only lost a file is new if it was
+    /// refused, since that may mend it, and not if it was applied.
     pub(super) fn is_new(&self, row: Option<&Row>) -> bool {
         let (Some(row), identity) = (row, self.identity()) else { return true };
         identity != row.seen

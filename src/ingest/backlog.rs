@@ -15,9 +15,12 @@ use crate::settings::Full;
 /// Up to this many files that cannot matter are read all the same, so that the report on a sample or a misdated file
 /// says what is in it.
 const EXPIRED_READ: usize = 8;
+/// No run is dated before this day.
+const FOLD_NOTHING: Day = Day(0);
 
 impl Load<'_> {
-    /// `occasion` says why each unit is looked at, or that it is to be left alone.
+    /// Loads the taxonomies and then the listeners. `occasion` says why each unit is looked at, or gives `None` to
+    /// leave it alone.
     pub fn load_all(&mut self, arrivals: &[Arrival], occasion: impl Fn(&Load, &[&Arrival]) -> Option<Occasion>) {
         // Days count back from the newest file if that is before today, so a clock that is ahead loses nothing.
         let today = self.draft.today();
@@ -37,16 +40,15 @@ impl Load<'_> {
         }
 
         let policy = policy(self.config, self.feed());
-        let (mut fold_before, mut last_day, mut last_handled) = (newest.minus(policy.history_days), Day::default(), 0);
-        // A file that is out of sight must not find that it has become too late.
-        if !self.is_listing_whole {
-            fold_before = Day::default();
-        }
+        // A file in a folder that could not be listed must not have become too late by the time it is seen.
+        let mut fold_before = if self.is_listing_whole { newest.minus(policy.history_days) } else { FOLD_NOTHING };
+        let (mut last_day, mut last_handled) = (Day::default(), 0);
         for unit in units {
             let day = unit[0].order().day;
             if day > last_day && self.handled.len() > last_handled {
-                if !self.fold(|draft| draft.fold_backlog(fold_before.min(day))) {
-                    fold_before = Day::default();
+                let has_worked = self.fold(|draft| draft.fold_backlog(fold_before.min(day)));
+                if !has_worked {
+                    fold_before = FOLD_NOTHING;
                 }
                 last_handled = self.handled.len();
             }
@@ -57,7 +59,7 @@ impl Load<'_> {
             {
                 self.load_unit(&unit, occasion);
             }
-            // Nor must one that has to wait, or to be restored.
+            // A file that waits, or is archived, would become too late if a later one were folded.
             let has_to_wait =
                 self.waiting.len() > waiting_before || unit.iter().any(|arrival| self.is_archived(arrival));
             if policy.order_matters && has_to_wait {
@@ -67,11 +69,13 @@ impl Load<'_> {
         self.pass_over_archived(arrivals, newest);
     }
 
+    /// Whether it has never been applied, and is held because its bytes are in archive storage.
     fn is_archived(&self, arrival: &Arrival) -> bool {
         self.row(arrival.path())
             .is_some_and(|row| row.state.refused_by() == Some(ARCHIVED) && row.state.once_applied().is_none())
     }
 
+    /// Records as expired the archived files that cannot matter, so that nobody is asked to restore them.
     fn pass_over_archived(&mut self, arrivals: &[Arrival], newest: Day) {
         let archived = Vec::from_iter(arrivals.iter().filter(|arrival| self.is_archived(arrival)));
         if archived.is_empty() {
@@ -84,7 +88,8 @@ impl Load<'_> {
         }
     }
 
-    /// Release 0.1.0 forgot a type once its data had expired, but the ledger may still have its deliveries.
+    /// Has the feed remember the id type of each final delivery in its ledger. A state that release 0.1.0 wrote lacks
+    /// the types whose data has expired.
     fn recall_id_types(&mut self) {
         let ledger = self.ledger.clone();
         for row in ledger.rows().filter(|row| row.state.is_final() && row.has_listeners()) {
@@ -96,7 +101,8 @@ impl Load<'_> {
         }
     }
 
-    /// The feed has had the file's id type, just as if the file had been read and had then expired.
+    /// Has the feed remember the id type of a file that is passed over, as it would if the file had been read and had
+    /// expired.
     fn remember_id_type_of(&mut self, arrival: &Arrival) {
         if let Some(named) = id_type_of(arrival)
             && (named.is_well_known() || self.settings.id_types.contains_key(named))

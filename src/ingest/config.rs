@@ -12,7 +12,7 @@ use crate::store::Tuning;
 #[derive(Clone, Default)]
 pub struct Config {
     pub settings: Arc<Settings>,
-    /// There are none until places are set.
+    /// GroundTruth's places, and the rules for a visit. It is `None` if the settings name no places.
     pub rules: Option<Arc<Rules>>,
     settings_hash: u128,
     places_hash: u128,

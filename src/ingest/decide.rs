@@ -25,10 +25,11 @@ pub(super) enum Occasion {
 pub(super) struct Facts<'a> {
     pub occasion: Occasion,
     pub members: Vec<Member<'a>>,
-    /// For a day's full files that replace all.
+    /// Set if the unit replaces all: a day's full files of one id type, or a day of a team's own files.
     pub whole_day: Option<WholeDay>,
 }
 
+/// One delivery of a unit.
 pub(super) struct Member<'a> {
     pub named: &'a Named,
     pub row: Option<&'a Row>,
@@ -51,16 +52,18 @@ pub(super) struct WholeDay {
     pub emptied_type: Option<(IdType, u64, u64)>,
 }
 
-/// Members are given by their index.
+/// What [`decide`] answers. The numbers are indexes into [`Facts::members`].
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Decision {
     /// Read these, and ask again.
     Read(Vec<usize>),
     /// Count whom the day would drop with the new runs of these, and ask again.
     CountDropped(Vec<usize>),
+    /// The unit is decided. Members that are not listed stay as they are.
     Record(Vec<Next>),
 }
 
+/// What becomes of one member.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Next {
     pub member: usize,
@@ -80,6 +83,7 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     // A correction to a withdrawn day brings all of it back. A mere further volume does not.
     let comes_back =
         members.iter().any(|member| member.is_new(is_release) && member.is_withdrawn() && member.is_readable());
+    // A day that replaces all is judged as a whole, so its members that are not applied join in with what is new.
     let joins_in =
         |member: &Member| match member.row {
             Some(row) if facts.whole_day.is_some() && row.outcome() != DeliveryState::Applied => {
@@ -97,22 +101,15 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     let released = is_release || judged.iter().any(|&at| members[at].was_released());
     let usable =
         Vec::from_iter(judged.iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_usable()).map(|(&at, _)| at));
+    // An operator's release is counted too, for its report. A rebuild of what was released earlier is not.
     let day = facts.whole_day.as_ref().filter(|_| !usable.is_empty() && (is_release || !released));
     if day.is_some_and(|day| day.dropped.is_none()) {
         return Decision::CountDropped(usable);
     }
     let dropped = day.and_then(|day| day.dropped);
-    let suspicion = day.filter(|_| !released).and_then(|day| {
-        let refused = judged.iter().zip(&verdicts).find(|(_, verdict)| **verdict != Verdict::Good);
-        let (dropped, all) = dropped?;
-        let drops_most =
-            || format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half");
-        fault_of_day(members, day, refused.map(|(&at, _)| &members[at]), comes_back)
-            .or((dropped * 2 > all).then(drops_most))
-            .or(day.emptied_type.as_ref().map(|(id_type, dropped, all)| {
-                format!("the day's files would drop {dropped} of {all} unexpired {id_type} listeners, more than half")
-            }))
-    });
+    let refused = judged.iter().zip(&verdicts).find(|(_, verdict)| **verdict != Verdict::Good);
+    let refused = refused.map(|(&at, _)| &members[at]);
+    let suspicion = day.filter(|_| !released).and_then(|day| why_day_is_held(members, day, refused, comes_back));
 
     let unchanged = those(&|member| member.is_wanted).into_iter().filter(|at| judged.binary_search(at).is_err());
     let mut next: Vec<_> = unchanged.map(|at| members[at].unchanged(at, is_release)).collect();
@@ -127,15 +124,28 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     Decision::Record(next)
 }
 
-/// Why a day's full files should not replace all, as far as that is known without counting listeners.
-fn fault_of_day(members: &[Member], day: &WholeDay, refused: Option<&Member>, comes_back: bool) -> Option<String> {
+/// Why a day that has been counted should not replace all. `refused` is its first member whose verdict is not good.
+fn why_day_is_held(members: &[Member], day: &WholeDay, refused: Option<&Member>, comes_back: bool) -> Option<String> {
+    let (dropped, all) = day.dropped?;
     if !comes_back && members.iter().any(Member::is_withdrawn) {
         return Some("the day's other full files are withdrawn".into());
     }
-    let arrived = members.iter().map(|member| member.named.order.volume);
+    let volumes = members.iter().map(|member| member.named.order.volume).chain(day.stored_volumes.clone()).collect();
+    if let Some(reason) = why_day_is_incomplete(refused.map(|member| member.named.order.path.as_str()), &volumes) {
+        return Some(reason);
+    }
+    if dropped * 2 > all {
+        return Some(format!("the day's full files would drop {dropped} of {all} unexpired listeners, more than half"));
+    }
+    let (id_type, dropped, all) = day.emptied_type.as_ref()?;
+    Some(format!("the day's files would drop {dropped} of {all} unexpired {id_type} listeners, more than half"))
+}
+
+/// Why a day's full files may not replace all, if the one at `refused` cannot be applied or `volumes` has a gap.
+pub fn why_day_is_incomplete(refused: Option<&str>, volumes: &BTreeSet<u64>) -> Option<String> {
     let fault = match refused {
-        Some(member) => format!("{} cannot be applied", member.named.order.path),
-        None => format!("volume {} is missing", first_skipped(&arrived.chain(day.stored_volumes.clone()).collect())?),
+        Some(path) => format!("{path} cannot be applied"),
+        None => format!("volume {} is missing", first_skipped(volumes)?),
     };
     Some(format!("a day's full files replace all together, and {fault}; have the partner send it again"))
 }
@@ -197,13 +207,15 @@ impl Member<'_> {
         }
     }
 
-    /// A file that is back to its applied content has no correction any more.
+    /// What becomes of a member that was read and has nothing new. If it is back to its applied content, its correction
+    /// is forgotten.
     fn unchanged(&self, member: usize, is_release: bool) -> Next {
         let state = if self.is_as_applied(is_release) { self.state().uncorrected() } else { self.state() };
         Next { member, state, applies: false }
     }
 
-    /// `dropped` is how many listeners its day would drop, and of how many, if it replaces all.
+    /// What becomes of a member with this verdict. `dropped` is how many listeners its day would drop, and of how many,
+    /// if it replaces all.
     fn judged(&self, member: usize, verdict: Verdict, released: bool, dropped: Option<(u64, u64)>) -> Next {
         let dropped = dropped.map(|(dropped, all)| format!("{dropped} of {all} unexpired listeners"));
         let mut reading = self.found.as_ref().map(|(reading, _)| reading.clone()).unwrap_or_default();
@@ -211,7 +223,9 @@ impl Member<'_> {
         let aside = match verdict {
             Verdict::Good => {
                 reading.judged_by.clear();
-                reading.notes.extend(dropped.filter(|_| released).map(|dropped| format!("its day dropped {dropped}")));
+                if released && let Some(dropped) = dropped {
+                    reading.notes.push(format!("its day dropped {dropped}"));
+                }
                 let state = State::Applied { reading, released, is_final: false, correction: None };
                 return Next { member, state, applies: true };
             }

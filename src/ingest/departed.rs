@@ -9,8 +9,9 @@ use super::row::Row;
 use crate::model::Day;
 use crate::store::{History, Taxonomy};
 
-/// What the checkpoints may still hold. A wrong clock, a mistyped `ttl_days` or a delivery that is later withdrawn can
-/// hide that for a while, and `rebuild` must still know of it afterwards.
+/// Tells which deliveries the checkpoints may still hold content of. Lookups are no guide to that: a wrong clock, a
+/// mistyped `ttl_days` or a delivery that is later withdrawn can hide content for a while, and `rebuild` must still
+/// know of it afterwards.
 struct Checkpoints {
     listeners: Relevance,
     taxonomy: Taxonomy,
@@ -41,6 +42,7 @@ impl Load<'_> {
         days
     }
 
+    /// Whether a departed file's row has to stay, since the store has its run or a checkpoint may hold its content.
     fn needs(&self, row: &Row, checkpoints: &Checkpoints) -> bool {
         let (feed, order) = (self.draft.base(), &row.named.order);
         let has_run = |history: &History| history.runs.binary_search_by(|run| run.order.cmp(order)).is_ok();
@@ -52,7 +54,7 @@ impl Load<'_> {
             || checkpoints.listeners.matters(&row.named).unwrap_or_else(taxonomy_matters)
     }
 
-    /// It is `None` if they cannot be read.
+    /// It is `None` if the taxonomy's checkpoint cannot be read.
     fn checkpoints(&self) -> Option<Checkpoints> {
         let feed = self.draft.base();
         let oldest = |history: &History| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::format1;
-use super::row::{Row, State};
+use super::row::Row;
 use crate::model::{Day, IdType};
 use crate::store::Feed;
 
@@ -22,10 +22,11 @@ pub struct Ledger {
     /// By path, for multipart uploads that wait to settle: the version, and when it was first listed in Unix seconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) first_listed: BTreeMap<String, (String, u64)>,
-    /// For days' folders: each retired id type, with the last day whose ids of that type are left out.
+    /// The id types that an operator has dropped, each with the last day whose folder is read without ids of that type.
+    /// A day's folder has several types, so it cannot be withdrawn for one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) retired: BTreeMap<IdType, Day>,
-    /// It could not be read, so it is unknown what was applied and what was withdrawn.
+    /// The stored ledger could not be read, so it is unknown what was applied and what was withdrawn.
     #[serde(skip)]
     pub(super) is_lost: bool,
 }
@@ -48,7 +49,8 @@ impl Ledger {
         self.rows.values()
     }
 
-    /// The id types that its deliveries are named for or are held with, but for the built-in ones. Most come many times.
+    /// The id types, other than the built-in ones, that deliveries are named for or that content which was not let in
+    /// has. A type is given once for each such delivery.
     pub fn other_id_types(&self) -> impl Iterator<Item = &IdType> {
         let held = self.rows().filter_map(|row| row.state.aside()).flat_map(|aside| &aside.reading().id_types);
         let named = self.rows().filter_map(|row| row.named.content.id_type());
@@ -57,13 +59,6 @@ impl Ledger {
 
     pub(super) fn is_empty(&self) -> bool {
         self.rows.is_empty() && self.first_listed.is_empty()
-    }
-
-    /// Gives a path's row, if it has one, the state that `next` makes of its present one.
-    pub(super) fn change(&mut self, path: &str, next: impl FnOnce(State) -> State) {
-        if let Some(row) = self.rows.get_mut(path) {
-            row.state = next(std::mem::take(&mut row.state));
-        }
     }
 
     fn parse(json: &str) -> Result<Ledger, String> {

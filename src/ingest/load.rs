@@ -1,5 +1,5 @@
-//! One feed's share of a scan or of an operator's command: it reads deliveries, has each unit decided, and writes the
-//! result in the feed's draft and ledger.
+//! One feed's share of a scan or of an operator's command: the feed's draft and ledger while they change, and their
+//! commit. `backlog.rs` goes through the feed's units in order, and `unit.rs` loads each.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,50 +8,38 @@ use std::time::{Duration, Instant};
 
 use indicatif::MultiProgress;
 use roaring::RoaringBitmap;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::arrival::Arrival;
 use super::config::Config;
-use super::decide::{Decision, Facts, Member, Next, Occasion, WholeDay, decide};
 use super::ledger::Ledger;
-use super::reader::{Contents, Reader, Verdict};
-use super::row::{ARCHIVED, Reading, Row, State};
-use crate::formats::layout::{Content, Named};
-use crate::model::{Day, Delivery, DeliveryState, IdType, Kind, Partner, Report, SAMPLES, SegmentNo};
+use super::row::{Row, State};
+use crate::formats::layout::Named;
+use crate::model::{Delivery, DeliveryState, Partner, Report, SAMPLES, SegmentNo};
 use crate::settings::FeedSettings;
-use crate::store::{Annex, Draft, Folded, Payload, Policy, Sorter, Store, StoreError};
-
-pub(super) const BEING_WRITTEN: &str =
-    "it may still be being written, so it waits until it stops changing; `segmentd reload` reads it at once";
+use crate::store::{Annex, Draft, Folded, Policy, Store, StoreError};
 
 pub(super) struct Load<'a> {
     pub draft: Draft<'a>,
     pub ledger: Arc<Ledger>,
     pub config: &'a Config,
     pub settings: FeedSettings,
-    /// Suspect content that an operator has let in before, by path. A rebuild lets it in again.
+    /// For a rebuild: by path, the hash of suspect content that an operator had let in, and that is let in again.
     pub released: BTreeMap<String, String>,
     /// The paths whose ledger rows this load has written.
     pub handled: BTreeSet<String>,
     /// Deliveries that a later scan tries again. They are in no ledger.
     pub waiting: Vec<Delivery>,
     pub errors: Vec<String>,
-    /// No inbox or folder was out of sight when the arrivals were listed.
+    /// Every inbox and every folder in them could be listed, so a file that is not among the arrivals has left.
     pub is_listing_whole: bool,
     /// For a timed scan: the time between two.
     pub scan_interval: Option<Duration>,
     /// The taxonomy's segment ids and their hash. They are found on first use, so taxonomies must be loaded first.
-    taxonomy: OnceCell<Result<(BTreeSet<String>, u64), String>>,
+    pub taxonomy: OnceCell<Result<(BTreeSet<String>, u64), String>>,
     /// The segments that each delivery which this load applied has named, by path.
-    applied: BTreeMap<String, RoaringBitmap>,
-    sort_bytes: u64,
-    progress: &'a MultiProgress,
-}
-
-/// Why a unit that was to be read is left for a later scan.
-enum Delay {
-    Failed(String),
-    BeingWritten,
+    pub applied: BTreeMap<String, RoaringBitmap>,
+    pub sort_bytes: u64,
+    pub progress: &'a MultiProgress,
 }
 
 /// How the store is to treat a feed's runs.
@@ -105,6 +93,7 @@ impl<'a> Load<'a> {
         self.ledger.rows.get(path)
     }
 
+    /// The deliveries whose content lookups show.
     pub fn in_effect(&self) -> impl Iterator<Item = &Named> {
         self.ledger.rows().filter(|row| row.is_in_effect()).map(|row| &row.named)
     }
@@ -121,6 +110,14 @@ impl<'a> Load<'a> {
         self.ledger_mut().rows.insert(arrival.path().to_owned(), row);
     }
 
+    /// Gives a path's row, if it has one, the state that `next` makes of its present one.
+    pub fn change_row(&mut self, path: &str, next: impl FnOnce(State) -> State) {
+        if let Some(row) = self.ledger_mut().rows.get_mut(path) {
+            row.state = next(std::mem::take(&mut row.state));
+        }
+        self.handled.insert(path.to_owned());
+    }
+
     /// Spreads floors, runs a fold and marks the deliveries that it made final. It returns whether all of that worked.
     pub fn fold(&mut self, fold: impl FnOnce(&mut Draft) -> Folded) -> bool {
         let Folded { orders, errors } = match self.spread_floors() {
@@ -134,57 +131,15 @@ impl<'a> Load<'a> {
                 *is_final = true;
             }
         }
-        errors.iter().for_each(|error| self.fail(error));
+        for error in &errors {
+            self.fail(error);
+        }
         errors.is_empty()
     }
 
+    /// Adds an error to the report, under the feed's name. The load goes on.
     pub fn fail(&mut self, error: impl std::fmt::Display) {
         self.errors.push(format!("{}: {error}", self.feed()));
-    }
-
-    /// Splits deliveries into those that are applied, held and withdrawn together. Most stand alone.
-    pub fn units<'b>(&self, arrivals: &'b [Arrival]) -> Vec<Vec<&'b Arrival>> {
-        let (mut units, mut days) = (Vec::<Vec<_>>::new(), BTreeMap::new());
-        for arrival in arrivals {
-            let together = self.replaces_all(&arrival.named.content).map(|id_type| (arrival.order().day, id_type));
-            let index = together.map_or(units.len(), |day| *days.entry(day).or_insert(units.len()));
-            units.resize_with(units.len().max(index + 1), Vec::new);
-            units[index].push(arrival);
-        }
-        units
-    }
-
-    pub fn is_too_late(&self, named: &Named) -> bool {
-        let is_too_late = |id_type| self.draft.is_too_late(id_type, &named.order);
-        match &named.content {
-            Content::Own => self.draft.state().datasets.keys().any(is_too_late),
-            content => content.id_type().is_some_and(is_too_late),
-        }
-    }
-
-    pub fn load_unit(&mut self, unit: &[&Arrival], occasion: Occasion) {
-        let wanted: Vec<_> = unit.iter().filter(|arrival| self.is_wanted(arrival, occasion)).collect();
-        if wanted.is_empty() {
-            return;
-        }
-        let mut reason_to_wait = self.reason_to_wait(unit, occasion);
-        if reason_to_wait.is_none() {
-            let (known_ids, applied_before) = (self.draft.segment_ids().lock().count(), self.applied.len());
-            match self.judge(unit, occasion) {
-                Ok((decided, payloads)) => self.record(unit, decided, payloads, occasion),
-                Err(Delay::BeingWritten) => reason_to_wait = Some(BEING_WRITTEN.into()),
-                Err(Delay::Failed(cause)) => {
-                    self.errors.push(format!("{}: {cause}", unit[0].path()));
-                    reason_to_wait = Some(cause);
-                }
-            }
-            if self.applied.len() == applied_before {
-                self.draft.segment_ids().lock().truncate(known_ids);
-            }
-        }
-        if let Some(reason) = reason_to_wait {
-            self.waiting.extend(wanted.iter().map(|arrival| arrival.report().with(DeliveryState::Waiting, &reason)));
-        }
     }
 
     /// Commits, and reports what was handled and all that is still waiting, held or rejected. It also returns whether
@@ -208,10 +163,10 @@ impl<'a> Load<'a> {
         let rows = ledger.rows().filter(is_reported).filter(|row| !is_waiting.contains(row.path()));
         let mut deliveries: Vec<_> = rows.map(Row::report).collect();
         for Delivery { path, state, rows, bad_rows, reason, .. } in &deliveries {
-            match state.is_problem() {
-                true if handled.contains(path) => tracing::warn!(path, rows, bad_rows, reason, "{}", state.name()),
-                true => {}
-                false => tracing::info!(path, rows, bad_rows, "{}", state.name()),
+            if !state.is_problem() {
+                tracing::info!(path, rows, bad_rows, "{}", state.name());
+            } else if handled.contains(path) {
+                tracing::warn!(path, rows, bad_rows, reason, "{}", state.name());
             }
         }
         deliveries.extend(waiting);
@@ -245,157 +200,5 @@ impl<'a> Load<'a> {
         ledger.is_lost = false;
         self.draft.set_annex(Annex::new(self.ledger.clone()));
         Ok(())
-    }
-
-    fn is_wanted(&self, arrival: &Arrival, occasion: Occasion) -> bool {
-        match (self.row(arrival.path()).map(Row::outcome), occasion) {
-            (Some(DeliveryState::Expired), _) | (Some(DeliveryState::Held), Occasion::Departure) => true,
-            (Some(outcome), Occasion::Release) if outcome != DeliveryState::Applied => true,
-            _ => arrival.is_new(self.row(arrival.path())) || self.deserves_another_look(arrival),
-        }
-    }
-
-    fn deserves_another_look(&self, arrival: &Arrival) -> bool {
-        let refused_by = self.row(arrival.path()).and_then(|row| row.state.refused_by());
-        refused_by.is_some_and(|earlier| self.grounds().is_ok_and(|now| now != earlier))
-    }
-
-    /// A digest of what a verdict on listeners depends on, beside their bytes.
-    fn grounds(&self) -> Result<String, String> {
-        let FeedSettings { id_types, columns, full, .. } = &self.settings;
-        let grounds = format!("{} {id_types:?} {columns:?} {full:?} {:?}", self.taxonomy()?.1, self.id_types());
-        Ok(format!("{:016x}", xxh3_64(grounds.as_bytes())))
-    }
-
-    fn taxonomy(&self) -> Result<&(BTreeSet<String>, u64), String> {
-        let find = || {
-            let ids = self.draft.taxonomy_ids().map_err(|error| error.to_string())?;
-            let hash = ids.iter().map(|id| xxh3_64(id.as_bytes())).fold(0, u64::wrapping_add);
-            Ok((ids, hash))
-        };
-        self.taxonomy.get_or_init(find).as_ref().map_err(Clone::clone)
-    }
-
-    /// Those that the feed has had, before a rebuild too.
-    fn id_types(&self) -> BTreeSet<IdType> {
-        self.draft.state().id_types().into_iter().chain(self.draft.base().state.id_types()).cloned().collect()
-    }
-
-    /// Finds the facts that the decision asks for. It also returns what each member that was read would bring.
-    fn judge(&self, unit: &[&Arrival], occasion: Occasion) -> Result<(Vec<Next>, Vec<Payload>), Delay> {
-        let (replaced, day) = (self.replaces_all(&unit[0].named.content), unit[0].order().day);
-        let members = unit.iter().map(|arrival| Member {
-            named: &arrival.named,
-            row: self.row(arrival.path()),
-            is_wanted: self.is_wanted(arrival, occasion),
-            is_too_late: self.is_too_late(&arrival.named),
-            released: self.released.get(arrival.path()).map(String::as_str),
-            found: None,
-        });
-        let whole_day = (replaced.is_some() || self.replaces_every_type(&unit[0].named.content)).then(|| WholeDay {
-            stored_volumes: replaced.map(|id_type| self.volumes(id_type, day)).unwrap_or_default(),
-            dropped: None,
-            emptied_type: None,
-        });
-        let mut facts = Facts { occasion, members: members.collect(), whole_day };
-        let mut payloads: Vec<Payload> = unit.iter().map(|_| Payload::default()).collect();
-        loop {
-            match decide(&facts) {
-                Decision::Read(members) => {
-                    for at in members {
-                        let (found, payload) = self.read(unit[at], occasion)?;
-                        facts.members[at].found = Some(found);
-                        payloads[at] = payload;
-                    }
-                }
-                Decision::CountDropped(members) => {
-                    let new = Vec::from_iter(members.iter().map(|&at| (unit[at].order(), &payloads[at])));
-                    let whole_day = facts.whole_day.as_mut().expect("only a day is counted");
-                    let counted = self.count_dropped(&unit[0].named, &new, whole_day);
-                    counted.map_err(|error| Delay::Failed(error.to_string()))?;
-                }
-                Decision::Record(decided) => return Ok((decided, payloads)),
-            }
-        }
-    }
-
-    fn read(&self, arrival: &Arrival, occasion: Occasion) -> Result<((Reading, Verdict), Payload), Delay> {
-        // A file that is too late is read only for its hash, to see if it is what was applied or to record its release.
-        let was_applied = self.row(arrival.path()).is_some_and(|row| row.state.once_applied().is_some());
-        if self.is_too_late(&arrival.named) && !was_applied && occasion != Occasion::Release {
-            return Ok(Default::default());
-        }
-        let (folder, opt_outs, segment_ids) = (self.draft.folder(), self.draft.opt_outs(), self.draft.segment_ids());
-        let (is_listeners, none) =
-            (matches!(arrival.named.content, Content::Listeners(..) | Content::Own), BTreeSet::new());
-        let draft = &self.draft;
-        let reader = Reader {
-            folder,
-            opt_outs,
-            segment_ids,
-            taxonomy: if is_listeners { &self.taxonomy().map_err(Delay::Failed)?.0 } else { &none },
-            id_types: &self.id_types(),
-            earlier: &|id_type| draft.last_full(id_type, arrival.order()),
-            settings: &self.settings,
-            rules: self.config.rules.as_deref(),
-            sort_bytes: self.sort_bytes,
-            progress: self.progress,
-        };
-        let Contents { hash: content, tally, mut payload, visits, id_types, verdict, stops_short, .. } =
-            reader.read(arrival).map_err(Delay::Failed)?;
-        if stops_short && self.may_be_continued(arrival) {
-            return Err(Delay::BeingWritten);
-        }
-        payload
-            .runs
-            .retain(|(id_type, _)| self.ledger.retired.get(id_type).is_none_or(|last| arrival.order().day > *last));
-        let content_kind = &arrival.named.content;
-        payload.floor = self.replaces_all(content_kind).is_some() || self.replaces_every_type(content_kind);
-        // A delivery with no rows still replaces all, so it needs a run.
-        if payload.floor && payload.runs.is_empty() && verdict.is_usable() {
-            let empty =
-                Sorter::new(folder, opt_outs, 0, None).finish().map_err(|error| Delay::Failed(error.to_string()))?;
-            payload
-                .runs
-                .extend(self.replaced_types(content_kind).into_iter().map(|id_type| (id_type.clone(), empty.clone())));
-        }
-        // A team's own day may be refused unread for its columns, which a setting mends.
-        let is_own = arrival.named.content == Content::Own;
-        let judged_by = match verdict {
-            Verdict::Archived(_) => ARCHIVED.into(),
-            Verdict::Suspect(_) | Verdict::Faulty(_) if is_listeners && (!content.is_empty() || is_own) => {
-                self.grounds().map_err(Delay::Failed)?
-            }
-            _ => String::new(),
-        };
-        let (rows, bad_rows, findings) = (tally.rows, tally.count(Kind::Bad), tally.findings);
-        Ok((
-            (Reading { content, rows, bad_rows, findings, visits, id_types, judged_by, ..Reading::default() }, verdict),
-            payload,
-        ))
-    }
-
-    fn record(&mut self, unit: &[&Arrival], decided: Vec<Next>, mut payloads: Vec<Payload>, occasion: Occasion) {
-        for Next { member, mut state, applies } in decided {
-            let (arrival, payload) = (unit[member], std::mem::take(&mut payloads[member]));
-            if applies && let State::Applied { reading, .. } = &mut state {
-                reading.notes.extend(self.expiry_note(arrival.order().day).filter(|_| !payload.runs.is_empty()));
-                self.applied.insert(arrival.path().to_owned(), payload.named.clone());
-                self.draft.put(arrival.order(), payload);
-            }
-            // An archived file is tried at every scan, which is no news.
-            let is_as_before =
-                self.row(arrival.path()).is_some_and(|row| row.state == state && row.seen == arrival.identity());
-            if applies || occasion == Occasion::Release || !is_as_before {
-                self.set_row(arrival, state);
-            }
-        }
-    }
-
-    fn expiry_note(&self, day: Day) -> Option<String> {
-        let last_day = day.plus(self.settings.ttl_days);
-        (last_day < self.draft.today()).then(|| {
-            format!("its rows are already expired: they were served through {last_day}. To try old files, add --now {day}T12:00:00Z")
-        })
     }
 }

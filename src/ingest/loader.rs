@@ -24,9 +24,9 @@ const FEEDS_AT_ONCE: usize = 4;
 
 pub struct Loader {
     store: Arc<Store>,
-    pub(super) inboxes: Vec<Bucket>,
+    inboxes: Vec<Bucket>,
     progress: MultiProgress,
-    /// Held through a scan.
+    /// A scan holds this lock from start to end, so only one runs at a time.
     fold: Mutex<FoldProgress>,
     last_scan: Mutex<LastScan>,
     gives_way: AtomicBool,
@@ -47,7 +47,8 @@ pub struct LastScan {
 /// The feeds that a daily fold has reached. After a restart it goes through all of them again, which is harmless.
 #[derive(Default)]
 struct FoldProgress {
-    fold: u32,
+    /// Which daily fold it is, by the manifest's count.
+    number: u32,
     reached: BTreeSet<String>,
 }
 
@@ -80,7 +81,7 @@ impl Loader {
         self.last_scan.lock().clone()
     }
 
-    /// Folds again whatever the settings or the date have made wrong since the store was last open.
+    /// Applies the runs again in each feed whose tables a new `ttl_days`, or a date that has gone back, has made wrong.
     pub fn keep_up(&self, config: &Config) -> Report {
         let view = self.store.view();
         let feeds =
@@ -88,7 +89,7 @@ impl Loader {
         drop(view);
         let mut errors = vec![];
         for feed in feeds {
-            // A snapshot that is merely due changes no answer, so readiness does not wait for it.
+            // A live map that is merely due to be merged changes no answer, so readiness does not wait for it.
             let draft = self.store.edit(&feed, policy(config, &feed));
             if draft.is_changed()
                 && let Err(error) = draft.commit()
@@ -104,7 +105,7 @@ impl Loader {
         self.scan_every(config, None)
     }
 
-    /// The same. If it is one of the scans that come at an `interval`, files that may still be being written wait.
+    /// Like `scan`. With an `interval` it is one of the timed scans, which leave files that may still be being written.
     pub fn scan_every(&self, config: &Config, interval: Option<Duration>) -> Report {
         let mut fold = self.fold.lock();
         self.last_scan.lock().running = true;
@@ -126,7 +127,7 @@ impl Loader {
         Load::new(&self.store, config, feed, workers, &self.progress)
     }
 
-    /// The ledger now has the word on these paths.
+    /// Takes these paths off the last scan's unsettled deliveries, since a ledger now has their rows.
     pub(super) fn forget_unsettled(&self, paths: &BTreeSet<String>) {
         self.last_scan.lock().unsettled.retain(|delivery| !paths.contains(&delivery.path));
     }
@@ -151,7 +152,7 @@ impl Loader {
         result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// It also returns the feeds that the daily fold has yet to reach.
+    /// Scans every feed. Beside the report it returns the feeds that the daily fold has yet to reach.
     fn scan_feeds(
         &self,
         config: &Config,
@@ -160,11 +161,14 @@ impl Loader {
     ) -> (Report, Vec<String>) {
         self.store.fill_reserve();
         let mut arrivals = Arrivals::list(&self.inboxes, config.settings.environment);
-        let mut errors = Vec::from_iter(self.store.turn_day().err().map(|error| error.to_string()));
+        let mut errors = vec![];
+        if let Err(error) = self.store.turn_day() {
+            errors.push(error.to_string());
+        }
         let view = self.store.view();
         let is_folding = view.manifest.is_folding;
-        if fold.fold != view.manifest.folds {
-            *fold = FoldProgress { fold: view.manifest.folds, reached: BTreeSet::new() };
+        if fold.number != view.manifest.folds {
+            *fold = FoldProgress { number: view.manifest.folds, reached: BTreeSet::new() };
         }
         let feeds: BTreeSet<String> = view.feeds.keys().chain(arrivals.feeds.keys()).cloned().collect();
         let has_news = |(name, arrivals): &(&String, &Vec<Arrival>)| {
@@ -183,27 +187,39 @@ impl Loader {
                 outcomes.lock().insert(feed, outcome);
             }
         };
-        std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
+        std::thread::scope(|scope| {
+            for _ in 0..workers {
+                scope.spawn(work);
+            }
+        });
 
         let mut deliveries = vec![];
         for (feed, (report, is_folded)) in outcomes.into_inner() {
             deliveries.extend(report.deliveries);
             errors.extend(report.errors);
-            fold.reached.extend(is_folded.then(|| feed.clone()));
+            if is_folded {
+                fold.reached.insert(feed.clone());
+            }
         }
         deliveries.append(&mut arrivals.unrecognized);
         let unfolded = Vec::from_iter(feeds.into_iter().filter(|feed| is_folding && !fold.reached.contains(feed)));
-        if is_folding && unfolded.is_empty() {
-            errors.extend(self.store.end_fold().err().map(|error| error.to_string()));
+        if is_folding
+            && unfolded.is_empty()
+            && let Err(error) = self.store.end_fold()
+        {
+            errors.push(error.to_string());
         }
         // A first start that could not read all that is there must not serve empty answers.
-        if arrivals.errors.is_empty() && errors.is_empty() {
-            errors.extend(self.store.mark_scanned().err().map(|error| error.to_string()));
+        if arrivals.errors.is_empty()
+            && errors.is_empty()
+            && let Err(error) = self.store.mark_scanned()
+        {
+            errors.push(error.to_string());
         }
         (Report { deliveries, version: self.store.version(), errors: [arrivals.errors, errors].concat() }, unfolded)
     }
 
-    /// It also returns whether it did the feed's part of the daily fold.
+    /// Scans one feed. Beside the report it returns whether it did the feed's part of the daily fold.
     fn scan_feed(
         &self,
         config: &Config,
@@ -213,16 +229,16 @@ impl Loader {
         is_daily: bool,
         interval: Option<Duration>,
     ) -> (Report, bool) {
-        let (mut load, arrivals) = (self.begin(config, feed, workers), all.of(feed));
-        load.is_listing_whole = all.errors.is_empty();
+        let begin = || Load { is_listing_whole: all.errors.is_empty(), ..self.begin(config, feed, workers) };
+        let (mut load, arrivals) = (begin(), all.of(feed));
         if let Some(damage) = load.damage() {
             return scan_damaged(load, &damage, arrivals, is_daily);
         }
         if load.has_new_places() && (!all.any_away || load.ledger.rules.is_none()) {
             let Err(refusal) = load.rebuild(arrivals, false) else { return (load.finish().0, false) };
+            // A feed has one draft at a time, so the refused one has to go before the next can begin.
             drop(load);
-            load = self.begin(config, feed, workers);
-            load.is_listing_whole = all.errors.is_empty();
+            load = begin();
             keep_old_places(&mut load, refusal);
         }
         if let Some(notice) = load.ledger.notice.clone() {
@@ -232,7 +248,8 @@ impl Loader {
         load.scan_interval = interval;
         let departed = if load.is_listing_whole { load.forget_departed(arrivals, is_daily) } else { BTreeSet::new() };
         load.load_all(arrivals, |load, unit| {
-            // While the inbox that owns a path may be out of sight, another inbox's file of that path is no correction.
+            // While the inbox that a path was read from cannot be listed whole, a later inbox's file of that path is no
+            // correction.
             let is_shadow = |arrival: &&Arrival| load.row(arrival.path()).is_some_and(|row| row.inbox < arrival.inbox);
             let may_be_mended =
                 departed.contains(&unit[0].order().day) && load.replaces_all(&unit[0].named.content).is_some();

@@ -20,10 +20,12 @@ mod replacing;
 mod row;
 mod suspicion;
 mod undo;
+mod unit;
 mod waiting;
 
 pub use arrival::{Arrival, Arrivals, first_skipped};
 pub use config::Config;
+pub use decide::why_day_is_incomplete;
 pub use ledger::Ledger;
 pub use loader::{LastScan, Loader};
 pub use reader::{Contents, FileColumns, Reader, Verdict};

@@ -23,7 +23,8 @@ use crate::system::{in_order, vectorized};
 /// would fill any budget, so it is given only a share, and spills early.
 const SHORT_RECORD_BYTES: u64 = 18;
 const SHORT_RECORDS_SHARE: u64 = 8;
-/// A smaller day is not worth reading twice.
+/// A new feed's day of this size is sampled first, to number its segments by popularity. A smaller one is not worth
+/// reading twice.
 const SAMPLE_FROM_BYTES: u64 = 256 << 10;
 
 /// What a piece held, beside its records.
@@ -33,7 +34,9 @@ struct Outcome<'a> {
     tally: Tally,
     /// Lines, or a Parquet file's rows.
     lines: u64,
+    /// What the piece adds to its file's hash.
     content: Option<u128>,
+    /// It is its file's last piece.
     is_end: bool,
     /// Why the file is refused, and at which of the piece's lines.
     fault: Option<(u64, TextError)>,
@@ -85,17 +88,17 @@ impl Reader<'_> {
             },
             |outcome| {
                 if let Some((line, fault)) = outcome.fault {
-                    return Err(Stop::from(fault).within(&format!(
-                        "{} line {}",
-                        printable(outcome.part),
-                        lines + line
-                    )));
+                    let place = format!("{} line {}", printable(outcome.part), lines + line);
+                    return Err(Stop::from(fault).within(&place));
                 }
                 tally.append(outcome.tally, outcome.part, lines);
                 lines += outcome.lines;
-                outcome.content.iter().for_each(|content| file_hash.update(&content.to_le_bytes()));
+                if let Some(content) = outcome.content {
+                    file_hash.update(&content.to_le_bytes());
+                }
                 if outcome.is_end {
-                    // A sum, since an export that is run again gives the same files other names.
+                    // The files' hashes are summed, since an export that is run again gives them other names and
+                    // another order.
                     hash = hash.wrapping_add(std::mem::take(&mut file_hash).digest128());
                     lines = 0;
                 }
@@ -211,9 +214,12 @@ impl<'a> Sorters<'a> {
             }
             let sum = |held: fn(&Sorter<'a>) -> u64| by_type.values().map(held).sum::<u64>();
             let (bytes, records) = (sum(Sorter::held_bytes), sum(Sorter::held_records));
-            if bytes > if bytes < records * SHORT_RECORD_BYTES { sort_bytes / SHORT_RECORDS_SHARE } else { sort_bytes }
+            let are_short = bytes < records * SHORT_RECORD_BYTES;
+            let budget_bytes = if are_short { sort_bytes / SHORT_RECORDS_SHARE } else { sort_bytes };
+            if bytes > budget_bytes
+                && let Some(largest) = by_type.values_mut().max_by_key(|sorter| sorter.held_bytes())
             {
-                by_type.values_mut().max_by_key(|sorter| sorter.held_bytes()).map(Sorter::spill).transpose()?;
+                largest.spill()?;
             }
         }
         Ok(())

@@ -22,7 +22,7 @@ pub(super) struct Pieces<'a> {
     open: Option<(&'a str, Open<'a>)>,
     /// How each kind of file was understood, under the first such file's name.
     pub columns: Vec<FileColumns>,
-    /// A file that has not even a header, though its name may be a segment's.
+    /// A file that has not even a header, and whose name may be a segment's. It makes the day suspect.
     pub empty_file: Option<String>,
 }
 
@@ -46,7 +46,8 @@ pub(super) enum Piece<'a> {
         skipped_lines: u64,
     },
     RowGroup(Arc<ParquetFile<'a>>, usize),
-    /// A file has no more. `content` is the hash of what no piece has had, and of how the file was understood.
+    /// The end of a file. `content` is the hash of how the file was understood and of its text. Parquet has no text,
+    /// and each of its row groups gives a hash of its own.
     End {
         content: u128,
     },
@@ -57,7 +58,7 @@ impl<'a> Pieces<'a> {
         Pieces { naming, bar, files: files.into_iter(), open: None, columns: vec![], empty_file: None }
     }
 
-    /// A piece of text is left in `chunk`.
+    /// The next piece, with its file's path below the day's folder. The bytes of a piece of text are left in `chunk`.
     pub fn next(&mut self, chunk: &mut Chunk) -> Result<Option<(&'a str, Piece<'a>)>, Stop> {
         let (part, mut open) = match self.open.take() {
             Some(open) => open,
@@ -71,7 +72,11 @@ impl<'a> Pieces<'a> {
                 .next_text(part, text, *format, layout, chunk)
                 .map_err(|error| Stop::from(error).within(&printable(part)))?,
             Open::Parquet(file, next) if *next == file.row_groups() => self.end(part, Some(&file.plan), 0),
-            Open::Parquet(file, next) => Piece::RowGroup(file.clone(), std::mem::replace(next, *next + 1)),
+            Open::Parquet(file, next) => {
+                let piece = Piece::RowGroup(file.clone(), *next);
+                *next += 1;
+                piece
+            }
         };
         if !matches!(piece, Piece::End { .. }) {
             self.open = Some((part, open));
@@ -124,7 +129,8 @@ impl<'a> Pieces<'a> {
                 None => skipped_lines += lines(chunk.text()).count() as u64,
             }
         };
-        // A chunk with no whole row is left as it is, and reading it finds the quote that is not closed.
+        // A quoted cell can span lines, so what follows the last whole row is given back for the next chunk. A chunk
+        // with no whole row is left as it is, and reading it finds the quote that is not closed.
         if let TextLayout::Delimited(delimited) = &*layout
             && let whole @ 1.. = start + delimited.whole_rows(&chunk.text()[start..])
         {

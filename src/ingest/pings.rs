@@ -15,7 +15,9 @@ use super::reader::{Contents, Reader, Stop, Verdict, fetch, judge};
 use crate::formats::groundtruth::{Columns, REPEATED_HEADER, Rules, last_record_start, read_pings, success_count};
 use crate::formats::layout::{is_clutter, is_success};
 use crate::formats::text::{Chunk, Text, TextError, allowance, peek};
-use crate::model::{Coded, Day, IdType, Kind, Op, SegmentNo, Tally, coalesce, decoded, printable, write_group};
+use crate::model::{
+    Coded, Day, IdType, Kind, Op, Segment, SegmentNo, Tally, coalesce, decoded, printable, write_group,
+};
 use crate::store::{BatchBuilder, Payload, Sorter};
 use crate::system::in_order;
 
@@ -36,13 +38,11 @@ struct Parts<'a> {
 impl Reader<'_> {
     pub(super) fn pings(&self, arrival: &Arrival, bar: &ProgressBar) -> Result<Contents, Stop> {
         let rules = self.rules.ok_or_else(|| Stop::Retry("no places are set".into()))?;
-        let intern = |segment: &crate::model::Segment| self.segment_ids.lock().intern(&segment.id);
+        let intern = |segment: &Segment| self.segment_ids.lock().intern(&segment.id);
         let numbers = rules.segments().iter().map(intern).collect::<Result<Vec<SegmentNo>, _>>()?;
         let visits: Vec<AtomicU64> = numbers.iter().map(|_| AtomicU64::default()).collect();
         let to_visits = |sightings: &[u8], out: &mut Vec<u8>| {
-            let unpack = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
-            let mut sightings: Vec<_> =
-                sightings.as_chunks().0.iter().map(unpack).map(|both| ((both >> 32) as u32, both as u32)).collect();
+            let mut sightings: Vec<_> = sightings.as_chunks().0.iter().map(unpack_sighting).collect();
             let mut groups = vec![];
             rules.visits(&mut sightings, |segment, day| {
                 visits[segment as usize].fetch_add(1, Ordering::Relaxed);
@@ -156,13 +156,9 @@ impl Parts<'_> {
             |(chunk, batches), start| {
                 let pings = read_pings(&chunk.text()[start..], &header.columns, rules, *day);
                 for sighting in pings.sightings {
-                    let batch = &mut batches
-                        [TYPES.iter().position(|known| *known == sighting.id_type).expect("a ping's id is mobile")];
-                    batch.push_bytes(
-                        sighting.key,
-                        *day,
-                        &(u64::from(sighting.place) << 32 | u64::from(sighting.unix_s)).to_le_bytes(),
-                    );
+                    let index = TYPES.iter().position(|known| *known == sighting.id_type);
+                    let batch = &mut batches[index.expect("a ping's id is mobile")];
+                    batch.push_bytes(sighting.key, *day, &pack_sighting(sighting.place, sighting.unix_s));
                 }
                 Ok((pings.tally, pings.lines, pings.id_types, batches.each_mut().map(BatchBuilder::take)))
             },
@@ -178,8 +174,9 @@ impl Parts<'_> {
         Ok(())
     }
 
+    /// `promised` is the number of rows that `_SUCCESS` gives, which may or may not count the headers.
     fn verdict(&self, promised: Option<u64>) -> Verdict {
-        let Parts { tally, .. } = self;
+        let tally = &self.tally;
         let repeated = tally.findings.iter().filter(|finding| finding.cause == REPEATED_HEADER.cause);
         let with_headers = tally.rows + self.headers + repeated.map(|finding| finding.count).sum::<u64>();
         let counts = format!("the parts have {} rows, or {with_headers} with their headers", tally.rows);
@@ -200,4 +197,16 @@ impl Parts<'_> {
             (verdict, _, _) => verdict,
         }
     }
+}
+
+/// A sighting as it is sorted under its listener's key: the place's number and the time.
+#[inline]
+fn pack_sighting(place: u32, unix_s: u32) -> [u8; 8] {
+    (u64::from(place) << 32 | u64::from(unix_s)).to_le_bytes()
+}
+
+#[inline]
+fn unpack_sighting(bytes: &[u8; 8]) -> (u32, u32) {
+    let both = u64::from_le_bytes(*bytes);
+    ((both >> 32) as u32, both as u32)
 }

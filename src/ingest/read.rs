@@ -13,7 +13,8 @@ use crate::store::{BatchBuilder, Payload, Sorter, Taxonomy};
 use crate::system::{in_order, vectorized};
 
 impl Reader<'_> {
-    /// An error is no fault of the delivery's: the inbox or the disk failed, and another try may work.
+    /// Reads a delivery. What is wrong with it is in the verdict, so an error means that the inbox or the disk failed,
+    /// and another try may work.
     pub fn read(&self, arrival: &Arrival) -> Result<Contents, String> {
         let bar = self.bar(arrival);
         let text = || {
@@ -51,8 +52,9 @@ impl Reader<'_> {
             is_erased_otherwise: if matches!(named_type, IdType::Other(_)) { Some(&is_erased_otherwise) } else { None },
         };
         let mut sorter = Sorter::new(self.folder, self.opt_outs, self.sort_bytes, None);
-        let (mut tally, mut lines, mut signed, mut is_first, day) = (Tally::default(), 0, 0, true, arrival.order().day);
-        let mut suspicion = None;
+        let day = arrival.order().day;
+        let (mut tally, mut lines, mut signed) = (Tally::default(), 0, 0);
+        let (mut is_first, mut suspicion) = (true, None);
         let threads = in_order(
             |(chunk, _, _): &mut (Chunk, Parser, BatchBuilder)| {
                 let has_text = text.next_chunk(chunk)?;
@@ -60,11 +62,10 @@ impl Reader<'_> {
                     return Ok::<_, Stop>(has_text.then_some(0));
                 }
                 check_column_order(chunk.text()).map_err(|cause| Stop::Faulty(cause.into()))?;
-                suspicion = match looks_swapped(chunk.text()) {
-                    true => {
-                        Some("its rows look like segment ids followed by a listener id; swap the two columns".into())
-                    }
-                    false => self.unfindable_ids(named_type, chunk.text()),
+                suspicion = if looks_swapped(chunk.text()) {
+                    Some("its rows look like segment ids followed by a listener id; swap the two columns".into())
+                } else {
+                    self.unfindable_ids(named_type, chunk.text())
                 };
                 let titles = title_lines(file.id_type, chunk.text());
                 file.number_by_popularity(chunk.text(), titles)?;
@@ -87,18 +88,20 @@ impl Reader<'_> {
             },
             |(counts, batch)| {
                 tally.append(counts.tally, "", lines);
-                (lines, signed) = (lines + counts.lines, signed + counts.signed);
+                lines += counts.lines;
+                signed += counts.signed;
                 Ok(sorter.push(batch)?)
             },
         )?;
         let mut payload = Payload::default();
         payload.named.extend(threads.iter().flat_map(|(_, parser, _)| parser.named()).map(|number| number.0));
         drop(threads);
-        let verdict = match judge(&tally) {
-            _ if rows == Rows::Full && signed == tally.rows && signed > 0 => Verdict::Faulty(
+        let mut verdict = if rows == Rows::Full && signed == tally.rows && signed > 0 {
+            Verdict::Faulty(
                 "every row starts with + or -, so the file is misnamed; if it is incremental, name it inc.…".into(),
-            ),
-            verdict => verdict,
+            )
+        } else {
+            judge(&tally)
         };
         if !sorter.is_empty() && !matches!(verdict, Verdict::Faulty(_)) {
             payload.runs.push((id_type.clone(), sorter.finish()?));
@@ -106,7 +109,11 @@ impl Reader<'_> {
         if verdict == Verdict::Good && rows == Rows::Full && file.full == Op::Set {
             suspicion = suspicion.or_else(|| self.loss_of_segments(&payload, &tally));
         }
-        let verdict = suspicion.filter(|_| verdict == Verdict::Good).map_or(verdict, Verdict::Suspect);
+        if verdict == Verdict::Good
+            && let Some(reason) = suspicion
+        {
+            verdict = Verdict::Suspect(reason);
+        }
         Ok(Contents { tally, payload, verdict, ..Contents::of(&text) })
     }
 
@@ -116,9 +123,10 @@ impl Reader<'_> {
             Content::LiveRampTaxonomy => taxonomy::read(Dialect::LiveRamp, &mut text),
             _ => own::taxonomy::read(&mut text),
         }?;
-        let file =
-            (!segments.is_empty()).then(|| Taxonomy::write(self.folder, arrival.order(), segments)).transpose()?;
-        let payload = Payload { taxonomy: file, ..Payload::default() };
+        let mut payload = Payload::default();
+        if !segments.is_empty() {
+            payload.taxonomy = Some(Taxonomy::write(self.folder, arrival.order(), segments)?);
+        }
         Ok(Contents { verdict: judge(&tally), tally, payload, ..Contents::of(&text) })
     }
 }

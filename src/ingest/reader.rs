@@ -20,6 +20,7 @@ use crate::store::{Folder, OptOuts, Pack, Payload, StoreError};
 /// A smaller delivery is read before a bar could be seen.
 const BAR_FROM_BYTES: u64 = 1 << 20;
 
+/// Reads deliveries of one feed, for the loader and for `segmentd check` alike. [`Reader::read`] is in `read.rs`.
 pub struct Reader<'a> {
     pub folder: &'a Folder,
     pub opt_outs: &'a OptOuts,
@@ -37,6 +38,7 @@ pub struct Reader<'a> {
     pub progress: &'a MultiProgress,
 }
 
+/// What reading a delivery found, and the files that it wrote.
 #[derive(Default)]
 pub struct Contents {
     /// The hash of its text. It is empty if that could not be read to the end.
@@ -74,9 +76,13 @@ pub enum Verdict {
     Archived(String),
 }
 
+/// Why a delivery was not read to its end.
 pub(super) enum Stop {
+    /// The inbox or the disk failed, which is no fault of the delivery's.
     Retry(String),
+    /// Its bytes are in archive storage.
     Archived(String),
+    /// It ends too early, as a file does that is still being written.
     CutShort(String),
     Faulty(String),
 }

@@ -36,9 +36,10 @@ impl Load<'_> {
         }
         let needed = if force { vec![] } else { self.needed_paths() };
         let present: BTreeSet<&str> = arrivals.iter().map(Arrival::path).collect();
-        refuse(needed.iter().filter(|path| !present.contains(path.as_str())), "have left the inbox", &forced)?;
+        refuse_if_any(needed.iter().filter(|path| !present.contains(path.as_str())), "have left the inbox", &forced)?;
 
-        // A day that passed the guard with an id type that has since been retired might not pass without it.
+        // A day that was applied with an id type that has since been retired might be held without it, so it counts as
+        // released.
         let retired_through = self.ledger.retired.values().max().copied();
         let released = |row: &Row| {
             let passed = row.state.in_effect().filter(|_| Some(row.named.order.day) <= retired_through);
@@ -57,10 +58,10 @@ impl Load<'_> {
         }
         self.keep_id_types();
         let lost = needed.iter().filter(|path| !self.row(path).is_some_and(has_rows));
-        refuse(lost, "can no longer be applied as they are", &forced)
+        refuse_if_any(lost, "can no longer be applied as they are", &forced)
     }
 
-    /// Empties the feed of all but its ledger's rows.
+    /// Empties the feed's data, and clears its ledger's notice and fingerprint of the places. The ledger's rows stay.
     pub fn clear(&mut self) {
         self.draft.clear();
         self.ledger_mut().rules = None;
@@ -71,7 +72,7 @@ impl Load<'_> {
         self.places_fingerprint().is_some_and(|new| self.ledger.rules.as_ref() != Some(&new))
     }
 
-    /// A GroundTruth feed's taxonomy is its places' segments.
+    /// Gives a GroundTruth feed its taxonomy, which is its places' segments, and notes those places in the ledger.
     pub fn take_places(&mut self) -> Result<(), StoreError> {
         if let (Some(fingerprint), Some(rules)) = (self.places_fingerprint(), &self.config.rules) {
             self.draft.set_taxonomy(rules.segments().to_vec())?;
@@ -115,7 +116,8 @@ fn has_rows(row: &Row) -> bool {
     row.state.in_effect().is_some_and(|reading| reading.rows > 0)
 }
 
-fn refuse<'a>(lost: impl Iterator<Item = &'a String>, what: &str, forced: &str) -> Result<(), Refusal> {
+/// Refuses the rebuild if there is any `lost` path. `what` says what is wrong with them.
+fn refuse_if_any<'a>(lost: impl Iterator<Item = &'a String>, what: &str, forced: &str) -> Result<(), Refusal> {
     let lost: Vec<&str> = lost.map(String::as_str).collect();
     if lost.is_empty() {
         return Ok(());

@@ -31,7 +31,8 @@ impl Load<'_> {
         content.id_type().map_or_else(|| self.draft.state().id_types().into_iter().collect(), |only| vec![only])
     }
 
-    /// Counts whom a day would drop with these deliveries, which stand in for their earlier selves.
+    /// Counts whom a day would drop with the `new` deliveries, which stand in for their earlier selves, and writes the
+    /// counts in `day`.
     pub fn count_dropped(
         &self,
         named: &Named,
@@ -54,7 +55,8 @@ impl Load<'_> {
         Ok(())
     }
 
-    /// Only a team's own days replace id types that they do not have.
+    /// Has the store add the fillers that the feed needs. Only a team's own days replace id types that they do not
+    /// have, so no other feed needs any.
     pub fn spread_floors(&mut self) -> Result<(), StoreError> {
         if Partner::of(self.feed()) == Some(Partner::Own) { self.draft.spread_floors() } else { Ok(()) }
     }

@@ -79,12 +79,13 @@ pub(super) struct Reading {
     pub id_types: Vec<IdType>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// For listeners who were refused: a digest of the taxonomy and id types that they were read with, or [`ARCHIVED`].
-    /// They are read again once it is not the present one.
+    /// For a delivery of listeners that was refused: a digest of the taxonomy, id types and settings that it was read
+    /// with, or [`ARCHIVED`]. The delivery is read again once the present digest differs.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub judged_by: String,
 }
 
+/// The `judged_by` of a file whose bytes are in archive storage. It equals no digest, so each scan tries it again.
 pub(super) const ARCHIVED: &str = "archived";
 
 impl Row {
@@ -126,7 +127,8 @@ impl Row {
         }
     }
 
-    /// Without newer content that was held or rejected, so that its files are read again.
+    /// This row without any correction that was held or rejected, and with its files then marked as not seen, so that
+    /// they are read again.
     pub(super) fn without_refusal(&self) -> Row {
         match self.state.is_refused() {
             true => Row { seen: vec![], state: self.state.clone().uncorrected(), ..self.clone() },
@@ -197,7 +199,8 @@ impl State {
         matches!(self.aside(), Some(Aside::Held { .. } | Aside::Rejected { .. }))
     }
 
-    /// What its newest content was refused by, if something else could give another verdict.
+    /// The [`Reading::judged_by`] of its newest content, if that is refused and other grounds could give another
+    /// verdict.
     pub fn refused_by(&self) -> Option<&str> {
         match self.aside()? {
             Aside::Held { reading, .. } | Aside::Rejected { reading, released: false, .. } => {
@@ -208,7 +211,7 @@ impl State {
         }
     }
 
-    /// Has refused content read once more, since the rules that refused it are an earlier release's.
+    /// Marks refused content to be read once more. It is for a ledger of format 1, whose refusals follow other rules.
     pub fn doubt_refusal(&mut self) {
         let (State::Out(aside) | State::Applied { correction: Some(aside), .. }) = self else { return };
         if let Aside::Held { reading, .. } | Aside::Rejected { reading, .. } = aside {

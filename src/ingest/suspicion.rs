@@ -12,11 +12,13 @@ const SERVED_SHARE_FALL: f64 = 4.0;
 const FEW_ROWS: u64 = 100;
 
 impl Reader<'_> {
+    /// Like `unfindable_type`, but only if the file's first ids are UUIDs or hashes.
     pub(super) fn unfindable_ids(&self, named: &IdType, first_chunk: &[u8]) -> Option<String> {
         self.unfindable_type(named).filter(|_| !first_uuids_or_hashes(first_chunk).is_empty())
     }
 
-    /// UUIDs and hashes under a name that only the partner uses are ids that no request would find.
+    /// Why UUIDs or hashes of this type are suspect, if the type is not known: under a name that only the partner uses,
+    /// no request would find them.
     pub(super) fn unfindable_type(&self, named: &IdType) -> Option<String> {
         let is_known =
             named.is_well_known() || self.id_types.contains(named) || self.settings.id_types.contains_key(named);
@@ -29,7 +31,8 @@ impl Reader<'_> {
         })
     }
 
-    /// For a full file, whose rows take the place of their listeners' segments. Only listed segments are served.
+    /// Why a full file is suspect, if far fewer of its listeners would be served than of the last one's. Its rows take
+    /// the place of their listeners' segments, and only segments that the taxonomy lists are served.
     pub(super) fn loss_of_segments(&self, payload: &Payload, tally: &Tally) -> Option<String> {
         let nulls = tally
             .findings

@@ -22,8 +22,7 @@ impl Loader {
             }
             for named in unit {
                 load.draft.set_withdrawn(&named.order, true);
-                load.ledger_mut().change(&named.order.path, State::withdrawn);
-                load.handled.insert(named.order.path);
+                load.change_row(&named.order.path, State::withdrawn);
             }
             self.conclude(load)
         })
@@ -57,7 +56,7 @@ impl Loader {
     pub fn rebuild(&self, config: &Config, feed: &str, force: bool) -> Result<Report, Refusal> {
         self.in_background(|| {
             let mut load = self.begin_feed(config, feed)?;
-            if self.inboxes.is_empty() {
+            if self.inboxes().is_empty() {
                 return Err(Refusal::NotNow("the server has no inbox to rebuild from; start it with --inbox".into()));
             }
             let arrivals = self.list(config)?;
@@ -82,8 +81,7 @@ impl Loader {
                 }
             }
             for path in Vec::from_iter(load.ledger.rows.keys().cloned()) {
-                load.ledger_mut().change(&path, State::withdrawn);
-                load.handled.insert(path);
+                load.change_row(&path, State::withdrawn);
             }
             self.conclude_anew(load)
         })
@@ -105,8 +103,7 @@ impl Loader {
             }
             load.draft.remove_id_type(id_type);
             for path in paths {
-                load.ledger_mut().change(&path, State::withdrawn);
-                load.handled.insert(path);
+                load.change_row(&path, State::withdrawn);
             }
             // A day's folder has several types, so it cannot be withdrawn for one.
             let days = load.ledger.rows().filter(|row| row.named.content.is_folder()).map(|row| row.named.order.day);
@@ -153,6 +150,7 @@ impl Loader {
         if arrivals.any_away { Err(Refusal::Failed(arrivals.errors.join("; "))) } else { Ok(arrivals) }
     }
 
+    /// Like `conclude`, for a feed that was rebuilt or dropped. The last scan's errors about it no longer hold.
     fn conclude_anew(&self, load: Load) -> Result<Report, Refusal> {
         let feed = load.feed().to_owned();
         let report = self.conclude(load)?;
@@ -160,6 +158,7 @@ impl Loader {
         Ok(report)
     }
 
+    /// Commits a command's changes, and reports the deliveries that it handled or left waiting.
     fn conclude(&self, load: Load) -> Result<Report, Refusal> {
         let handled = load.handled.clone();
         let (mut report, committed) = load.finish();
@@ -189,8 +188,7 @@ impl Load<'_> {
         if self.is_too_late(named) || !self.draft.set_withdrawn(&named.order, false) {
             return false;
         }
-        self.ledger_mut().change(path, State::restored);
-        self.handled.insert(path.clone());
+        self.change_row(path, State::restored);
         true
     }
 

@@ -7,17 +7,19 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::arrival::Arrival;
 use super::decide::Occasion;
 use super::ledger::Ledger;
-use super::load::{BEING_WRITTEN, Load};
+use super::load::Load;
 use crate::bucket::{Bucket, Object};
 use crate::formats::layout::Content;
 
-/// A timed scan reads no file of a folder that has changed within this time.
+/// A timed scan reads no file in a local inbox that has changed within this time.
 const LEAST_QUIET: Duration = Duration::from_secs(2);
-/// It takes none that stops in mid-row either, until that has not changed for this time and for the scan interval.
+/// A timed scan leaves a file that stops in mid-row until it has not changed for this time and for the scan interval.
 const QUIET_IF_UNFINISHED: Duration = Duration::from_secs(15);
 /// S3 dates a multipart upload by its start. It is taken to have ended when it was first listed, or this long after.
 const LONGEST_UPLOAD: Duration = Duration::from_secs(24 * 3600);
 
+pub(super) const BEING_WRITTEN: &str =
+    "it may still be being written, so it waits until it stops changing; `segmentd reload` reads it at once";
 const SETTLING: &str = "a day's full files replace all, so they wait until none has changed for";
 const UNMARKED: &str = "the day has no _SUCCESS file, so it waits for one, or until none of its files has changed for";
 
@@ -64,36 +66,42 @@ impl Load<'_> {
         is_coming.then(|| BEING_WRITTEN.into())
     }
 
-    /// Only a folder shows part of a file, and a day that has its `_SUCCESS` is whole.
+    /// Whether a timed scan finds that one of its files has changed within `time`. Only a local inbox can show half of
+    /// a file, and a day that has its `_SUCCESS` is whole, so no others count.
     fn was_written_within(&self, arrival: &Arrival, time: Duration) -> bool {
         let is_recent = |(bucket, object): &(Bucket, Object)| bucket.is_folder() && age(object) < time;
         self.scan_interval.is_some() && arrival.success().is_none() && arrival.files.iter().any(is_recent)
     }
 
+    /// Whether some upload of the unit ended within the feed's `settle` time.
     fn is_settling(&mut self, unit: &[&Arrival]) -> bool {
+        // `upload_end` notes a first listing in the ledger, so it is called for every arrival.
         let ends = Vec::from_iter(unit.iter().map(|arrival| self.upload_end(arrival)));
         ends.iter().any(|end| end.elapsed().unwrap_or_default() < self.settings.settle)
     }
 
-    /// The time by which its files were whole. The ledger keeps when a multipart upload was first listed, until it is read.
+    /// The time by which a delivery's files were whole. For a multipart upload that is when it was first listed, which
+    /// this notes in the ledger until the delivery is read.
     fn upload_end(&mut self, arrival: &Arrival) -> SystemTime {
         let objects = || arrival.files.iter().map(|(_, object)| object);
-        let changed = &objects().map(|object| object.changed).max().unwrap_or(UNIX_EPOCH);
+        let changed = objects().map(|object| object.changed).max().unwrap_or(UNIX_EPOCH);
         let is_dated_by_start = objects().any(|object| object.is_dated_by_start);
-        let stamp = &format!("{:016x}", xxh3_64(arrival.identity().concat().as_bytes()));
         let was_read = !arrival.is_new(Ledger::of(self.draft.base()).rows.get(arrival.path()));
         if !is_dated_by_start || was_read || self.settings.settle.is_zero() {
-            return *changed;
+            return changed;
         }
-        let known = self.ledger.first_listed.get(arrival.path()).filter(|(listed, _)| listed == stamp);
-        let now_unix_s = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 1;
-        let unix_s = known.map_or_else(now_unix_s, |(_, unix_s)| *unix_s);
-        self.ledger_mut().first_listed.insert(arrival.path().to_owned(), (stamp.clone(), unix_s));
-        (UNIX_EPOCH + Duration::from_secs(unix_s)).min(*changed + LONGEST_UPLOAD)
+        let version = format!("{:016x}", xxh3_64(arrival.identity().concat().as_bytes()));
+        let listed_unix_s = match self.ledger.first_listed.get(arrival.path()) {
+            Some((listed, unix_s)) if *listed == version => *unix_s,
+            _ => UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 1,
+        };
+        self.ledger_mut().first_listed.insert(arrival.path().to_owned(), (version, listed_unix_s));
+        (UNIX_EPOCH + Duration::from_secs(listed_unix_s)).min(changed + LONGEST_UPLOAD)
     }
 }
 
-/// A file that is dated far ahead by another machine's clock must not wait for that date.
+/// How far a file's time of change is from now, in either direction. A file that another machine's clock has dated far
+/// ahead must not wait for that date.
 fn age(object: &Object) -> Duration {
     object.changed.elapsed().unwrap_or_else(|ahead| ahead.duration())
 }
