@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::id::is_text;
+use super::text::is_text;
 use crate::system::count_below;
 
 pub const MAX_SEGMENT_ID_BYTES: usize = 128;

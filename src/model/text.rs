@@ -8,6 +8,13 @@ pub fn decoded<R: Read>(bytes: R) -> impl Read + use<R> {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
+/// Whether these bytes are UTF-8 with no control character.
+#[inline]
+pub fn is_text(bytes: &[u8]) -> bool {
+    let printable_ascii = bytes.iter().fold(true, |all, byte| all & (b' '..=b'~').contains(byte));
+    printable_ascii || str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control))
+}
+
 /// Escapes control characters, so that a partner's text cannot drive a terminal or forge a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
