@@ -20,8 +20,8 @@ const STRIP_BLOCKS: usize = 16;
 /// A word can be loaded at any `u8` offset of a window, so reading a strip checks no bounds.
 type Window = [u8; 256 + 8];
 
-/// Appends the `count` numbers at the start of `bytes` to `out`, and returns how many bytes they took. It may
-/// stop after any number above `highest`, and the result then means nothing.
+/// Appends the `count` numbers at the start of `bytes` to `out`, and returns how many bytes they took. It may leave
+/// out numbers after the first that is above `highest`, so the length is right only if that is [`SegmentNo::MAX`].
 #[inline(always)]
 pub fn read(bytes: &[u8], count: usize, highest: SegmentNo, out: &mut Vec<SegmentNo>) -> usize {
     let (blocks, len) = (count.div_ceil(4), out.len() + count);
@@ -108,7 +108,7 @@ pub fn write(out: &mut Vec<u8>, numbers: &[SegmentNo]) {
     out.truncate(start + (bit - unused).div_ceil(8));
 }
 
-/// The rest of the 8 bytes from `bit` on, with zeros past the end.
+/// The bits from `bit` on, low bits first: at least 57 of them. Those past the end of `bytes` are zeros.
 #[inline(always)]
 pub fn load(bytes: &[u8], bit: usize) -> u64 {
     let rest = bytes.get(bit / 8..).unwrap_or_default();

@@ -4,7 +4,8 @@ use super::blocks;
 use super::day::Day;
 use super::segment::SegmentNo;
 
-/// A varint that is never written for a count, since it is 0 in two bytes.
+/// Marks an aged group, where a plain group has its count. It is 0 as a two-byte varint, which [`write_varint`] never
+/// writes.
 const AGED_MARK: [u8; 2] = [0x80, 0];
 
 /// What a record does to a listener. In a table, only a group that is marked `Stamp` may have others after it.
@@ -38,6 +39,7 @@ pub struct Coded<'a> {
     bare: Bare,
 }
 
+/// The head of a bare group, which a pack keeps apart from the group's bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bare {
     pub day: Day,
@@ -48,13 +50,15 @@ pub struct Bare {
 /// A group's head. Its numbers are still to be read or skipped.
 #[derive(Clone, Copy, Debug)]
 pub struct Head {
-    /// These two differ only in an aged group.
+    /// The day of its newest segment.
     pub day: Day,
+    /// The day of its oldest segment, which differs from `day` only in an aged group.
     pub oldest: Day,
     pub op: Op,
     pub count: usize,
+    /// Where its list of numbers starts in the bytes.
     start: usize,
-    /// No group can follow it.
+    /// Whether the group is bare or aged, so that no other can follow it.
     is_last: bool,
 }
 
@@ -70,6 +74,7 @@ impl<'a> Coded<'a> {
         Coded { bytes, len: len.try_into().expect("one listener has less than 4 GiB"), bare }
     }
 
+    /// The first group's head, or `None` if there is no group.
     #[inline(always)]
     pub fn head(self) -> Option<Head> {
         if self.bare.count > 0 {
@@ -79,8 +84,8 @@ impl<'a> Coded<'a> {
         if self.len == 0 {
             return None;
         }
-        let (day_at, is_aged) =
-            (|at| Day(blocks::load(self.bytes, 8 * at) as u16), self.bytes[2..].starts_with(&AGED_MARK));
+        let day_at = |at| Day(blocks::load(self.bytes, 8 * at) as u16);
+        let is_aged = self.bytes[2..].starts_with(&AGED_MARK);
         let at = if is_aged { 4 } else { 0 };
         let (tagged, start) = read_varint(self.bytes, at + 2);
         let op = Op::ALL[tagged & 3];
@@ -227,9 +232,10 @@ pub fn write_group(out: &mut Vec<u8>, op: Op, day: Day, numbers: &[SegmentNo]) {
 pub fn write_dated(out: &mut Vec<u8>, dated: &[(SegmentNo, Day)], numbers: &mut Vec<SegmentNo>) {
     let days = || dated.iter().map(|(_, day)| *day);
     let Some((oldest, newest)) = days().min().zip(days().max()) else { return };
-    let (width, about_days) = (age_bits(oldest, newest), days().fold(0_u64, |seen, day| seen | 1 << (day.0 % 64)));
+    let width = age_bits(oldest, newest);
+    // Days that are a multiple of 64 apart count as one, which is near enough for an estimate.
+    let groups = days().fold(0_u64, |seen, day| seen | 1 << (day.0 % 64)).count_ones() as usize;
     // Each further group has a head of its own, and makes every gap longer.
-    let groups = about_days.count_ones() as usize;
     let grouped_bits = 28 * (groups - 1) + dated.len() * groups.ilog2() as usize;
     if grouped_bits < 32 + dated.len() * width {
         let mut day = Some(newest);

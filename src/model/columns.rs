@@ -6,13 +6,14 @@ use serde::Deserialize;
 
 use super::id::IdType;
 
-/// Any other word names an id type, so a slip in one of these would store segments as listeners.
+/// A meaning that is one slip short of being one of these is refused. An unknown meaning is taken for an id type, so
+/// `segmnet` would have a column of segments stored as listeners.
 const EASILY_MISSPELT: [&str; 5] = ["segment", "segments", "email", "email_sha256", "id_type"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(untagged, expecting = r#"give a table such as { dev = "gaid" }, or a list such as ["gaid", "segment"]"#)]
 pub enum ColumnNames {
-    /// What a file's own names mean. An empty meaning has the column passed over.
+    /// What a file's own names mean. A column with an empty meaning is ignored.
     Meanings(BTreeMap<String, String>),
     /// The names of the columns of files that have no header.
     InOrder(Vec<String>),

@@ -133,7 +133,7 @@ impl Clock {
         }
     }
 
-    /// Lets time pass on a fixed clock.
+    /// Lets time pass on a fixed clock. Unlike [`Clock::set`], it moves [`Clock::steady_s`] too.
     pub fn pass(&self, seconds: i64) {
         if let Some(fixed) = &self.0 {
             fixed.unix_s.fetch_add(seconds, Ordering::Relaxed);

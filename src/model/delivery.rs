@@ -77,6 +77,7 @@ impl DeliveryState {
 }
 
 impl Delivery {
+    /// The same report, with the rows and findings of `tally`.
     pub fn counted(self, tally: Tally) -> Delivery {
         Delivery { rows: tally.rows, bad_rows: tally.count(Kind::Bad), findings: tally.findings, ..self }
     }

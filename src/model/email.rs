@@ -38,7 +38,7 @@ impl EmailHash {
         }
     }
 
-    /// In lower case, which is the spelling that its key is made from.
+    /// Its hex digits in lower case, which is the spelling that its key is made from.
     pub fn hex(self) -> [u8; 64] {
         let mut digits = [0; 64];
         hex::encode_to_slice(self.0, &mut digits).expect("there are two digits for each byte");
@@ -49,7 +49,7 @@ impl EmailHash {
         self.hex() == *HASH_OF_NOTHING
     }
 
-    /// In upper case, and in Base64.
+    /// The hash as upper-case hex digits, and in Base64.
     pub fn other_spellings(self) -> [Vec<u8>; 2] {
         [self.hex().to_ascii_uppercase(), STANDARD.encode(self.0).into_bytes()]
     }

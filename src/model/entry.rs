@@ -7,14 +7,15 @@ use super::segment::{SegmentNo, sort_distinct};
 /// A listener's segments in one dataset, each with its day.
 ///
 /// Most listeners are only passed on or replaced, so their bytes are borrowed until a record has to change them. One
-/// value is reused from listener to listener, so that its buffers are.
+/// value is reused from listener to listener, so that its buffers are allocated only once.
 #[derive(Default)]
 pub struct Entry<'a> {
-    /// Groups with no segment in common, newest first, none of them empty. With none, `dated` has the segments.
+    /// Groups with no segment in common, newest first, none of them empty. If it is `None`, `dated` has the segments.
     borrowed: Option<Coded<'a>>,
-    /// By number.
+    /// The decoded segments, sorted by number. It is out of date while `borrowed` is set.
     dated: Vec<(SegmentNo, Day)>,
     newest: Option<Day>,
+    /// Working space, as is `bytes`.
     numbers: Vec<SegmentNo>,
     bytes: Vec<u8>,
 }
@@ -34,7 +35,7 @@ impl<'a> Entry<'a> {
         self.newest = to.head().map(|head| head.day);
     }
 
-    /// Takes segments that all differ, in any order.
+    /// Starts again from these segments. They may come in any order, but none may come twice.
     pub fn reset_dated(&mut self, dated: impl Iterator<Item = (SegmentNo, Day)>) {
         self.borrowed = None;
         self.dated.clear();
@@ -110,7 +111,7 @@ impl<'a> Entry<'a> {
         self.dated.retain(|(_, day)| *day >= cutoff);
     }
 
-    /// This and the next two return whether the listener's segments changed.
+    /// Makes the record's segments the listener's only ones. It returns whether they differ from those before.
     #[inline(always)]
     fn replace(&mut self, record: Coded<'a>, head: Head) -> bool {
         let is_same = self.newest.is_some() && {
@@ -122,6 +123,7 @@ impl<'a> Entry<'a> {
         !is_same
     }
 
+    /// Applies an Add or a Remove, which dates every segment anew. It returns whether any segment came or went.
     fn edit(&mut self, record: Coded, head: Head) -> bool {
         let count = self.dated().len();
         self.numbers.clear();
@@ -136,6 +138,7 @@ impl<'a> Entry<'a> {
         self.dated.len() != count
     }
 
+    /// Applies a Stamp. It returns whether any of its segments was missing or had expired.
     fn stamp(&mut self, record: Coded, head: Head, cutoff: Day) -> bool {
         self.dated();
         self.numbers.clear();
@@ -144,7 +147,8 @@ impl<'a> Entry<'a> {
         self.add_numbers(head.day, cutoff) < head.count
     }
 
-    /// Gives each of `numbers` this day, unless it has a later one. It returns how many had `cutoff` or later before.
+    /// Puts each of `self.numbers` in `self.dated` with this day, unless it is there with a later one. It returns how
+    /// many were already there, dated `cutoff` or later.
     fn add_numbers(&mut self, day: Day, cutoff: Day) -> usize {
         let (count, mut already_held) = (self.dated.len(), 0);
         for &number in &self.numbers {
@@ -209,9 +213,12 @@ pub fn join_alike<'a>(
     numbers.clear();
     for record in records {
         let Some(head) = record.head().filter(|head| matches!(head.op, Op::Set | Op::Stamp)) else { return false };
-        if *shared.get_or_insert((head.op, head.day)) != (head.op, head.day)
-            || record.read(head, numbers).head().is_some()
-        {
+        let first = *shared.get_or_insert((head.op, head.day));
+        if (head.op, head.day) != first {
+            return false;
+        }
+        let later_groups = record.read(head, numbers);
+        if later_groups.head().is_some() {
             return false;
         }
     }

@@ -41,12 +41,13 @@ impl Id {
         Id::new(id_type, value)
     }
 
-    /// The index of each of these that [`Id::parse`] refuses, with why.
+    /// The index of each text that [`Id::parse`] refuses, with the error.
     pub fn unreadable(texts: &[impl AsRef<[u8]>]) -> impl Iterator<Item = (usize, IdError)> {
         texts.iter().enumerate().filter_map(|(index, text)| Some((index, Id::parse(text.as_ref()).err()?)))
     }
 
-    /// An address of the type `email` becomes an `email_sha256`. The value has no spaces around it.
+    /// Makes an id from a value that has no spaces around it. An address of the type `email` is hashed, and the id then
+    /// has the type `email_sha256`.
     #[inline(always)]
     pub fn new(id_type: IdType, value: &[u8]) -> Result<Id, IdError> {
         if id_type.is_named(ADDRESS_TYPE)
@@ -57,7 +58,7 @@ impl Id {
         Ok(Id { key: id_type.key(value)?, id_type })
     }
 
-    /// The type and the value of `type:value`. An IPv6 address only looks like that.
+    /// The type and the value of `type:value`. A bare IPv6 address such as `fe80::1` is refused, since it has no type.
     #[inline(always)]
     pub fn split(text: &[u8]) -> Result<(IdType, &[u8]), IdError> {
         let colon = text.iter().position(|&byte| byte == b':').ok_or(IdError::NoType)?;
@@ -84,13 +85,13 @@ impl IdType {
         IdType::Other(HASH_TYPE.into())
     }
 
-    /// Whether it is the type of this name, which has no variant of its own.
+    /// Whether it is the [`IdType::Other`] of this name. It is never true of a type with a variant of its own.
     #[inline(always)]
     pub fn is_named(&self, wanted: &str) -> bool {
         matches!(self, IdType::Other(name) if **name == *wanted)
     }
 
-    /// The hash that a value of one of the two email types is, or has.
+    /// Reads the value of an `email_sha256`, or hashes that of an `email`. It is `None` for every other type.
     pub fn hash_of(&self, value: &[u8]) -> Option<EmailHash> {
         match self.name() {
             HASH_TYPE => EmailHash::parse(value),
@@ -114,6 +115,7 @@ impl IdType {
         ids
     }
 
+    /// Reads a name that [`IdType::known`] does not match: one of those in another case, or any other type's.
     fn unusual(name: &[u8]) -> Option<IdType> {
         let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
         if !name.first()?.is_ascii_alphabetic() || name.len() > MAX_TYPE_BYTES || !name.iter().all(plain) {
@@ -139,7 +141,7 @@ impl IdType {
         matches!(self, IdType::Gaid | IdType::Idfa | IdType::Maid)
     }
 
-    /// Whether it is a type that ad servers are known to ask by, and so no partner's own word for another.
+    /// Whether ad servers are known to ask by this type. Any other name may be a partner's own word for one of these.
     pub fn is_well_known(&self) -> bool {
         !matches!(self, IdType::Other(name) if !WELL_KNOWN.contains(&&**name))
     }

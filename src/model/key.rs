@@ -1,4 +1,4 @@
-//! The keys that stand for listener ids in the store: how a value is normalised and hashed, and which values are refused.
+//! The keys that stand for listener ids in the store: how a value is normalised and hashed, or why it is refused.
 
 use std::net::IpAddr;
 

@@ -1,5 +1,6 @@
 //! Why a listener is not to be targeted.
 
+/// The table under "Consent" in `docs/ad-server.md` says when each applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {
     Lmt,
@@ -17,7 +18,7 @@ pub enum Restriction {
 }
 
 impl Restriction {
-    /// In the order of the variants. Answers and metrics have these, so they never change.
+    /// In the order of the variants. Callers and dashboards see these names, so they must never change.
     pub const NAMES: [&str; 12] = [
         "lmt",
         "coppa",

@@ -30,7 +30,8 @@ pub struct Segment {
     pub name: String,
     /// The price for a thousand impressions, in millionths of a US dollar.
     pub cpm_micros: u64,
-    /// Its price was given as 0, and not left out. Triton's records always have a price, and never say this.
+    /// Whether a `cpm_micros` of 0 was given as the price, rather than left out. It is never set for Triton, whose
+    /// records always have a price.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_free: bool,
     pub active: bool,
@@ -58,7 +59,7 @@ pub fn sort_distinct(numbers: &mut Vec<SegmentNo>) {
     }
 }
 
-/// Sorts numbers that are all different, and returns whether they were.
+/// Sorts at most `ROOM` numbers if they are all different. Otherwise it leaves them as they were, and returns false.
 #[inline(always)]
 fn place_by_rank<const ROOM: usize>(numbers: &mut Vec<SegmentNo>) -> bool {
     // The padding ranks after every number, so whole blocks can be placed with no branch on the count.

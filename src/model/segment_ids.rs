@@ -10,6 +10,7 @@ use super::segment::{MAX_SEGMENTS, SegmentNo};
 pub struct SegmentIds {
     /// The first ids, which clones share. Only [`SegmentIds::with_more`] puts any here.
     shared: Arc<Part>,
+    /// The ids after those, which each clone copies.
     own: Part,
 }
 
@@ -28,12 +29,18 @@ struct Part {
 pub struct TooManySegments;
 
 impl SegmentIds {
-    /// Interns a sample's ids, those that it named most often first. Low numbers have short gaps between them.
+    /// Interns a sample's ids, the most often named first. That shortens the gaps between a listener's numbers, and so
+    /// the bytes that they take. `named` has a number of `sample` for each time that a row named its id.
     pub fn intern_by_popularity(&mut self, sample: &SegmentIds, named: &[SegmentNo]) -> Result<(), TooManySegments> {
         let mut ranked = Vec::from_iter(sample.by_number().map(|id| (0_u32, id)));
-        named.iter().for_each(|number| ranked[number.index()].0 += 1);
+        for number in named {
+            ranked[number.index()].0 += 1;
+        }
         ranked.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-        ranked.into_iter().filter(|(count, _)| *count > 0).try_for_each(|(_, id)| self.intern(id).map(drop))
+        for (_, id) in ranked.into_iter().filter(|(count, _)| *count > 0) {
+            self.intern(id)?;
+        }
+        Ok(())
     }
 
     pub fn intern(&mut self, id: &str) -> Result<SegmentNo, TooManySegments> {
@@ -49,7 +56,9 @@ impl SegmentIds {
     /// A copy with these new ids after its own. On average it copies only about the square root of the count.
     pub fn with_more(&self, new: Vec<Arc<str>>) -> SegmentIds {
         let mut more = self.clone();
-        new.into_iter().for_each(|id| _ = more.push(id));
+        for id in new {
+            more.push(id);
+        }
         if more.own.ids.len().pow(2) > 4 * more.shared.ids.len() {
             more.unshare();
             more.shared = Arc::new(std::mem::take(&mut more.own));
@@ -103,7 +112,7 @@ impl SegmentIds {
         while ids.pop_if(|id| id.is_empty()).is_some() {}
     }
 
-    /// Takes back all but the first `count`.
+    /// Forgets every id whose number is `count` or more.
     pub fn truncate(&mut self, count: usize) {
         let Part { ids, numbers } = self.unshare();
         for id in ids.drain(count..) {
@@ -120,10 +129,11 @@ impl SegmentIds {
         number
     }
 
-    /// Moves every id to its own part.
+    /// Moves the shared ids to the start of `own`, so that all can be changed.
     fn unshare(&mut self) -> &mut Part {
         if !self.shared.ids.is_empty() {
-            let later = std::mem::replace(&mut self.own, Arc::unwrap_or_clone(std::mem::take(&mut self.shared)));
+            let earlier = Arc::unwrap_or_clone(std::mem::take(&mut self.shared));
+            let later = std::mem::replace(&mut self.own, earlier);
             self.own.ids.extend(later.ids);
             self.own.numbers.extend(later.numbers);
         }

@@ -76,12 +76,12 @@ impl Tally {
         self.note_words(cause.kind, cause.cause, cause.remedy, line, text);
     }
 
-    /// The same for a cause that another program has put in words.
+    /// Like [`Tally::note`], for a cause and a remedy whose texts are known only at run time.
     pub fn note_words(&mut self, kind: Kind, cause: &str, remedy: &str, line: u64, text: &[u8]) {
         let finding = self.finding(kind, cause, remedy);
         finding.count += 1;
         if finding.places.len() < SAMPLES {
-            // An address that the sample cuts short is known only by the `@` beyond its end.
+            // More is masked than is kept, since an address that the cut falls in may have its `@` after the cut.
             let mut text = masked(&String::from_utf8_lossy(&text[..text.len().min(2 * SAMPLE_TEXT_BYTES)]));
             text.truncate(text.floor_char_boundary(SAMPLE_TEXT_BYTES));
             finding.places.push(Place { part: String::new(), line, text });
@@ -113,6 +113,7 @@ impl Tally {
         self.findings.iter().filter(|finding| finding.kind == kind).max_by_key(|finding| finding.count)
     }
 
+    /// The finding of this kind and cause, which is added with a count of 0 if it is new.
     fn finding(&mut self, kind: Kind, cause: &str, remedy: &str) -> &mut Finding {
         let index = self.findings.iter().position(|known| known.kind == kind && known.cause == cause);
         let index = index.unwrap_or_else(|| {

@@ -17,13 +17,14 @@ pub struct Binding {
     maps: Vec<TermMap>,
     /// For each excluded term: the first day on which its segment is not known to have a listener.
     exclusions: BTreeMap<TermNo, Day>,
-    /// By a feed's place in [`Terms::feeds`]: the same for each of its id types.
+    /// By a feed's place in [`Terms::feeds`]: the first day on which each id type is not known to have a listener.
     expiries: Vec<Vec<(IdType, Day)>>,
-    /// The earliest of those.
+    /// The earliest day in `expiries`.
     first_expiry: Day,
 }
 
 impl Binding {
+    /// Binds terms to what their feeds supply. `supplies` has one for each of [`Terms::feeds`].
     pub fn to(terms: &Terms, supplies: &[Supply]) -> Binding {
         let expiries = Vec::from_iter(supplies.iter().map(|supply| supply.expiries.clone()));
         let first_expiry = expiries.iter().flatten().map(|(_, day)| *day).min().unwrap_or(NEVER);
@@ -32,7 +33,8 @@ impl Binding {
         Binding { exclusions, expiries, first_expiry, ..Binding::new(terms, offer) }
     }
 
-    /// `resolve` is given each term and its segment id.
+    /// A binding in which no excluded segment empties and no id type expires. `resolve` is given each term and its
+    /// segment id.
     pub fn new(terms: &Terms, mut resolve: impl FnMut(TermNo, &str) -> Result<Offer, Unavailable>) -> Binding {
         let offers: Vec<_> = terms.all().map(|term| resolve(term, terms.segment_id(term))).collect();
         let mut maps = vec![TermMap::default(); terms.feeds().len()];
@@ -58,8 +60,11 @@ impl Binding {
     pub fn lapses(&self, tree: Tree) -> Day {
         let mut first = NEVER;
         tree.for_each_negated(&mut |term| {
-            first =
-                first.min(self.offers[term.index()].map_or(Day(0), |offer| offer.feed_expires.min(self.empties(term))));
+            let lapses = match self.offers[term.index()] {
+                Ok(offer) => offer.feed_expires.min(self.empties(term)),
+                Err(_) => Day(0),
+            };
+            first = first.min(lapses);
         });
         first
     }
@@ -111,6 +116,7 @@ impl Binding {
         }
     }
 
+    /// The first day on which an excluded term is not known to have a listener. For any other term it is never.
     fn empties(&self, term: TermNo) -> Day {
         self.exclusions.get(&term).copied().unwrap_or(NEVER)
     }

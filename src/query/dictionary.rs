@@ -27,8 +27,10 @@ pub struct Dictionary {
     pub is_latest: bool,
 }
 
+/// One feed's part of a dictionary.
 #[derive(Clone, Copy)]
 struct Share {
+    /// The dictionary's number for the feed's first segment.
     first: u32,
     count: u32,
     /// Whether it has all of the feed's segments, each under its number in the store.
@@ -64,7 +66,7 @@ impl Dictionary {
     }
 
     /// Turns some of a feed's served segments into their places in its list, and moves those that this dictionary
-    /// lacks to `unlisted`. It returns the number of the list's first segment.
+    /// lacks to `unlisted`. Adding the result to a place gives the segment's number in the dictionary.
     #[inline(always)]
     pub fn translate(
         &self,

@@ -25,8 +25,10 @@ pub struct Lookups<'a> {
     /// The keys that release 0.1.0 may have given some of those ids, each with its id's place.
     former_keys: Vec<(usize, Key)>,
     probes: Vec<Probe<'a>>,
-    /// How many probes have had their buckets prefetched, and their entries.
-    prefetched: (usize, usize),
+    /// How many probes have had their buckets prefetched.
+    buckets_prefetched: usize,
+    /// How many have had their entries prefetched too.
+    entries_prefetched: usize,
     lines: Lines<'a>,
     opt_outs: Option<&'a OptOuts>,
     numbers: Vec<SegmentNo>,
@@ -43,9 +45,10 @@ pub struct Listener<'a> {
     probes: Range<usize>,
 }
 
-/// One key to be looked for in one dataset, or with none in an events feed.
+/// One key to be looked for in one dataset, or in one events feed.
 struct Probe<'a> {
     key: Key,
+    /// `None` for an events feed.
     dataset: Option<&'a Dataset>,
     /// The feed's place among the account's.
     feed: usize,
@@ -58,8 +61,10 @@ impl<'a> Lookups<'a> {
         Lookups { ids, probes, numbers, lines: Lines::default(), ..Lookups::default() }
     }
 
-    /// Queues the listener who has these ids, leaving out those that `read` cannot read. It also gives each as it was
-    /// written, if that is known.
+    /// Queues the listener who has these ids, leaving out those for which `read` gives `None`.
+    ///
+    /// With each id, `read` gives its `type:value` as the caller wrote it, or no bytes if that is not known. The keys
+    /// that release 0.1.0 gave an email id can be made only from that text.
     #[inline(always)]
     pub fn push<T>(
         &mut self,
@@ -115,7 +120,8 @@ impl<'a> Lookups<'a> {
         self.former_keys.clear();
         self.probes.clear();
         self.of_events.clear();
-        self.prefetched = (0, 0);
+        self.buckets_prefetched = 0;
+        self.entries_prefetched = 0;
     }
 
     #[inline(always)]
@@ -148,7 +154,7 @@ impl<'a> Lookups<'a> {
             let feed = &holdings.feeds[place];
             self.numbers.clear();
             while at < end && self.probes[at].feed == place {
-                if self.prefetched.1 < self.probes.len().min(at + BURST_PROBES / 4) {
+                if self.entries_prefetched < self.probes.len().min(at + BURST_PROBES / 4) {
                     self.prefetch();
                 }
                 let Probe { key, dataset, .. } = self.probes[at];
@@ -178,7 +184,8 @@ impl<'a> Lookups<'a> {
         }
     }
 
-    /// Only LiveRamp's files could have email addresses and their hashes in release 0.1.0.
+    /// Queues the keys that release 0.1.0 may have given an email id. They are looked for among the opt-outs and in
+    /// LiveRamp's feeds, since no other feed could have such ids then.
     #[inline(never)]
     fn push_former(&mut self, holdings: &'a Holdings, text: &[u8]) {
         for id in Id::split(text).iter().flat_map(|(id_type, value)| id_type.former_ids(value)) {
@@ -207,15 +214,18 @@ impl<'a> Lookups<'a> {
         self.numbers.extend(self.memberships.served(now));
     }
 
+    /// Reads a key's memberships into `self.memberships`, without those whose segments are newer than the view.
     fn find_events(&mut self, feed: &ServedFeed, key: Key) {
-        feed.events.iter().for_each(|events| events.read(key, &mut self.memberships));
+        if let Some(events) = &feed.events {
+            events.read(key, &mut self.memberships);
+        }
         self.is_overtaken |= self.memberships.keep_below(feed.catalog.ids.count());
     }
 
-    /// Starts the first miss of every probe, and the second of the next few.
+    /// Prefetches the buckets of all probes that are new since the last call, and the entries of the next few.
     #[inline(never)]
     fn prefetch(&mut self) {
-        let Lookups { probes, prefetched: (buckets, entries), lines, opt_outs, of_events, .. } = self;
+        let Lookups { probes, buckets_prefetched, entries_prefetched, lines, opt_outs, of_events, .. } = self;
         if !of_events.is_empty() {
             for part in [Pack::bucket_lines, Pack::entry_lines] {
                 of_events.iter().for_each(|(key, events)| events.packs().for_each(|pack| lines.push(part(pack, *key))));
@@ -223,25 +233,26 @@ impl<'a> Lookups<'a> {
             }
             of_events.clear();
         }
-        let end = probes.len().min(*entries + BURST_PROBES);
+        let end = probes.len().min(*entries_prefetched + BURST_PROBES);
         for_each_table(
-            &probes[*buckets..],
+            &probes[*buckets_prefetched..],
             *opt_outs,
             #[inline(always)]
             |table, key| lines.push(table.bucket_lines(key)),
         );
         lines.prefetch();
         for_each_table(
-            &probes[*entries..end],
+            &probes[*entries_prefetched..end],
             *opt_outs,
             #[inline(always)]
             |table, key| lines.push(table.entry_lines(key)),
         );
         lines.prefetch();
-        self.prefetched = (probes.len(), end);
+        *buckets_prefetched = probes.len();
+        *entries_prefetched = end;
     }
 
-    /// Each dataset in which a listener is looked for: with its feed's place and the key.
+    /// Each dataset in which a listener is looked for, with its feed's place and the key.
     pub fn probed(&self, listener: &Listener) -> impl Iterator<Item = (usize, &'a Dataset, Key)> {
         let probes = self.probes[listener.probes.clone()].iter();
         probes.filter_map(|probe| Some((probe.feed, probe.dataset?, probe.key)))

@@ -21,25 +21,28 @@ pub const SIEVED_FROM_FEEDS: usize = 16;
 /// The filters of one list of feeds.
 #[derive(Default)]
 pub struct Sieve {
-    is_ordered: AtomicBool,
-    /// The feeds, while it waits to be made. The queue does not hold them, so a replaced table is free to go.
+    is_requested: AtomicBool,
+    /// The feeds, while the sieve waits to be filled. They are kept here and not in the maker's queue, so that their
+    /// tables are let go as soon as no view has the sieve.
     feeds: Mutex<Vec<ServedFeed>>,
-    by_type: OnceLock<Vec<(IdType, Vec<Mesh>)>>,
+    /// It is set once every filter has been made.
+    by_type: OnceLock<Vec<(IdType, Vec<DatasetFilter>)>>,
 }
 
 /// One dataset's filter, with the place of its feed in the list and its own in the feed.
-struct Mesh {
+struct DatasetFilter {
     filter: Filter,
     feed: u32,
     dataset: u32,
 }
 
+/// The queue of the one thread that fills sieves.
 static MAKER: LazyLock<Sender<Weak<Sieve>>> = LazyLock::new(|| {
-    let (sender, orders) = channel::<Weak<Sieve>>();
+    let (sender, requests) = channel::<Weak<Sieve>>();
     // Without the thread no sieve is made, and lookups are only slower.
     let _ = std::thread::Builder::new().name("sieves".into()).spawn(move || {
         lower_priority();
-        for sieve in orders.iter().filter_map(|sieve| sieve.upgrade()) {
+        for sieve in requests.iter().filter_map(|sieve| sieve.upgrade()) {
             sieve.fill();
         }
     });
@@ -51,18 +54,19 @@ impl Sieve {
     #[inline(always)]
     pub fn sift(self: &Arc<Sieve>, feeds: &[ServedFeed], id: &Id, mut visit: impl FnMut(usize, usize)) -> bool {
         let Some(by_type) = self.by_type.get() else {
-            self.order(feeds);
+            self.request(feeds);
             return false;
         };
         let key = FilterKey::of(id.key);
-        for (_, meshes) in by_type.iter().filter(|(stored, _)| id.id_type.finds(stored)) {
+        for (_, filters) in by_type.iter().filter(|(stored, _)| id.id_type.finds(stored)) {
             // With no branch on what is loaded, the cache misses of a whole block overlap.
-            for block in meshes.chunks(64) {
-                let test = |passed, (at, mesh): (usize, &Mesh)| passed | u64::from(mesh.filter.may_have(key)) << at;
+            for block in filters.chunks(64) {
+                let test =
+                    |passed, (at, next): (usize, &DatasetFilter)| passed | u64::from(next.filter.may_have(key)) << at;
                 let mut passed = block.iter().enumerate().fold(0, test);
                 while passed != 0 {
-                    let mesh = &block[passed.trailing_zeros() as usize];
-                    visit(mesh.feed as usize, mesh.dataset as usize);
+                    let found = &block[passed.trailing_zeros() as usize];
+                    visit(found.feed as usize, found.dataset as usize);
                     passed &= passed - 1;
                 }
             }
@@ -70,22 +74,26 @@ impl Sieve {
         true
     }
 
+    /// Asks the maker's thread to fill the sieve, unless it has been asked already.
     #[cold]
-    fn order(self: &Arc<Sieve>, feeds: &[ServedFeed]) {
-        if !self.is_ordered.swap(true, Ordering::Relaxed) {
+    fn request(self: &Arc<Sieve>, feeds: &[ServedFeed]) {
+        if !self.is_requested.swap(true, Ordering::Relaxed) {
             *self.feeds.lock() = feeds.to_vec();
             let _ = MAKER.send(Arc::downgrade(self));
         }
     }
 
-    /// It stops once no view has the sieve any more.
+    /// Makes a filter for each dataset. It gives up if no view has the sieve any more, or a filter cannot be allocated.
     fn fill(self: Arc<Sieve>) {
         let feeds = std::mem::take(&mut *self.feeds.lock());
-        let mut by_type = BTreeMap::<IdType, Vec<Mesh>>::new();
-        for (feed, served) in (0..).zip(feeds).take_while(|_| Arc::strong_count(&self) > 1) {
+        let mut by_type = BTreeMap::<IdType, Vec<DatasetFilter>>::new();
+        for (feed, served) in (0..).zip(feeds) {
+            if Arc::strong_count(&self) == 1 {
+                return;
+            }
             for (dataset, stored) in (0..).zip(&served.datasets) {
                 let Some(filter) = stored.filter() else { return };
-                by_type.entry(stored.id_type.clone()).or_default().push(Mesh { filter, feed, dataset });
+                by_type.entry(stored.id_type.clone()).or_default().push(DatasetFilter { filter, feed, dataset });
             }
         }
         let _ = self.by_type.set(Vec::from_iter(by_type));

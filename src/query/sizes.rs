@@ -1,12 +1,13 @@
 //! How many ids each segment of a feed has.
 
-use super::reach::{Budget, Estimate, Reader, Sample};
+use super::reach::{Budget, Estimate, RangeScanner, Sample};
 use crate::model::{Day, SegmentNo};
 use crate::store::{Feed, OptOuts};
 
 pub struct Sizes {
-    /// By segment number, how many were met.
+    /// By segment number, how many ids the sample has.
     hits: Vec<u64>,
+    /// The share of the key range that was read, which is 1 for an exact count.
     share: f64,
 }
 
@@ -15,14 +16,16 @@ pub fn segment_sizes(feed: &Feed, opt_outs: &OptOuts, today: Day, exact: bool) -
     sizes_within(feed, opt_outs, today, Budget::new(exact)).expect("this budget never gives up")
 }
 
-/// The same, or `None` if the count is given up.
+/// Like [`segment_sizes`], within a budget. It is `None` if the budget's `go_on` stops the count.
 pub fn sizes_within(feed: &Feed, opt_outs: &OptOuts, today: Day, budget: Budget) -> Option<Sizes> {
     let sample = Sample::of(Sample::entries(&feed.datasets), budget.entries);
-    let (mut hits, mut reader) = (vec![0; feed.catalog.ids.count()], Reader::default());
+    let (mut hits, mut scanner) = (vec![0; feed.catalog.ids.count()], RangeScanner::default());
     for dataset in &feed.datasets {
         for range in sample.ranges() {
-            (budget.go_on)().then_some(())?;
-            reader.scan(dataset, range, opt_outs, (feed.cutoff(today), SegmentNo::MAX), |batch| {
+            if !(budget.go_on)() {
+                return None;
+            }
+            scanner.scan(dataset, range, opt_outs, (feed.cutoff(today), SegmentNo::MAX), |batch| {
                 batch.numbers.iter().for_each(|number| hits[number.index()] += 1);
             });
         }

@@ -47,7 +47,8 @@ pub(super) fn paused(book: &Book, today: Day, search: &Search) -> impl Iterator<
     all.filter(|paused| search.finds(&[&paused.account, &paused.id, &paused.reason, "paused"]))
 }
 
-/// With no search, there are none. An account's name alone finds none either.
+/// The campaigns that are not paused and that the search finds. At least one word must be found in a campaign's id and
+/// not in its account's name, so neither an empty search nor an account's name lists them all.
 pub(super) fn running(book: &Book, today: Day, search: &Search) -> impl Iterator<Item = RunningCampaign> {
     book.accounts().filter(|(account, _)| !search.finds(&[account])).flat_map(move |(account, roster)| {
         let all = roster.into_iter().flat_map(|roster| roster.all());

@@ -12,7 +12,7 @@ pub struct Concern {
     pub remedy: String,
 }
 
-/// The most urgent come first.
+/// Every kind of concern, the most urgent first.
 pub const KINDS: [&str; 15] = [
     "not_ready",
     "error",
@@ -32,7 +32,7 @@ pub const KINDS: [&str; 15] = [
 ];
 
 impl Concern {
-    /// Whether the lists of errors and deliveries already say as much.
+    /// Whether the status's list of errors or of deliveries shows the same problem.
     pub fn is_told_elsewhere(&self) -> bool {
         self.kind == "error" || self.kind.starts_with("delivery_")
     }

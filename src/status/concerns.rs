@@ -49,13 +49,13 @@ impl Concerns {
 
     pub fn add_feed(&mut self, feed: &FeedStatus) {
         let (name, word) = (&feed.name, shell_word(&feed.name));
-        let overdue = Vec::from_iter(feed.id_types.iter().filter(|of_type| of_type.stale));
         match (feed.state, &feed.damage) {
             (_, Some(damage)) if feed.writes.is_some() => {
                 let remedy = format!(
                     "in a fleet it is fetched again by itself; otherwise restore the file and restart, or run: segmentd drop {word}"
                 );
-                return self.add("feed_damaged", name, damage, remedy);
+                self.add("feed_damaged", name, damage, remedy);
+                return;
             }
             (Freshness::Stale, _) if feed.writes.is_some() => {
                 let remedy = format!(
@@ -64,7 +64,8 @@ impl Concerns {
                 self.add("writers_quiet", name, format!("its writers are quiet: it was last {}", feed.age()), remedy);
             }
             (_, Some(damage)) => {
-                return self.add("feed_damaged", name, damage, format!("run on the loader: segmentd rebuild {word}"));
+                self.add("feed_damaged", name, damage, format!("run on the loader: segmentd rebuild {word}"));
+                return;
             }
             (Freshness::Empty, _) => {
                 let remedy = format!(
@@ -77,7 +78,7 @@ impl Concerns {
                 self.add("feed_stale", name, format!("it is stale: its newest delivery is of {}", feed.age()), remedy);
             }
             _ => {
-                for of_type in overdue {
+                for of_type in feed.id_types.iter().filter(|of_type| of_type.stale) {
                     let id_type = &of_type.id_type;
                     let problem = match of_type.newest_delivery {
                         Some(day) => format!("its {id_type} ids are stale: none has come since {day}"),
@@ -97,7 +98,8 @@ impl Concerns {
     }
 
     pub fn add_deliveries(&mut self, deliveries: &Deliveries, summary: &Summary, has_listeners: impl Fn(&str) -> bool) {
-        // A delivery of about today often waits a while, and meanwhile its feed serves the earlier ones.
+        // A delivery dated within a day of today often waits a while. That is no concern as long as its feed has
+        // listeners from earlier ones.
         let is_overdue = |Delivery { path, feed, .. }: &Delivery| {
             let day = named(path, summary.environment).map(|named| named.order.day).unwrap_or_default();
             day.0.abs_diff(summary.today.0) > 1 || !has_listeners(feed)
@@ -116,17 +118,19 @@ impl Concerns {
         }
     }
 
+    /// Adds one concern for each account with paused campaigns. Damaged campaigns are among the summary's errors.
     pub fn add_campaigns(&mut self, book: &Book, today: Day) {
         for (account, roster) in book.accounts() {
-            let mut paused = roster.into_iter().flat_map(|roster| roster.all_paused(today));
-            if let Some((first, why)) = paused.next() {
-                let others =
-                    Some(paused.count()).filter(|count| *count > 0).map(|count| format!(", with {count} more"));
-                let problem = format!("{} is paused{}: {why}", first.id, others.unwrap_or_default());
-                let remedy =
-                    format!("mend that; to see all, run: segmentd campaigns list --account {}", shell_word(account));
-                self.add("campaign_paused", account, problem, remedy);
-            }
+            let Ok(roster) = roster else { continue };
+            let mut paused = roster.all_paused(today);
+            let Some((first, why)) = paused.next() else { continue };
+            let problem = match paused.count() {
+                0 => format!("{} is paused: {why}", first.id),
+                others => format!("{} is paused, with {others} more: {why}", first.id),
+            };
+            let remedy =
+                format!("mend that; to see all, run: segmentd campaigns list --account {}", shell_word(account));
+            self.add("campaign_paused", account, problem, remedy);
         }
     }
 

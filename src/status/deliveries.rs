@@ -35,13 +35,13 @@ impl<'a> Deliveries<'a> {
         counts.filter(|counted| *counted != (Expired, 0)).collect()
     }
 
-    /// Those that wait, or that someone has to act on.
+    /// The deliveries that wait, or that someone has to act on.
     pub fn unapplied(&self) -> impl Iterator<Item = Delivery> {
         self.0.iter().filter(|known| known.state().is_problem() || known.state() == Waiting).map(Known::shortened)
     }
 
-    /// Those that match, with how many were left out. The most urgent state comes first, and within a state the newest.
-    /// Any that an operator has released, and that can still be withdrawn, comes before those.
+    /// The deliveries that the search finds, with how many were left out. The most urgent state comes first. Within a
+    /// state, those that an operator has released and can still withdraw come first, and then the newest.
     pub fn list(mut self, search: &Search) -> (Vec<Delivery>, usize) {
         self.0.retain(|known| search.finds(&known.words()));
         self.0.sort_by_key(|known| Reverse((matches!(known, Known::Settled(row) if row.is_released()), known.day())));
@@ -67,6 +67,7 @@ impl Known<'_> {
         if let Known::Settled(row) = self { row.named.order.day } else { Day::default() }
     }
 
+    /// The fields that a search looks in.
     fn words(&self) -> [&str; 3] {
         match self {
             Known::Settled(row) => [row.path(), &row.named.feed, self.state().name()],
@@ -74,6 +75,7 @@ impl Known<'_> {
         }
     }
 
+    /// Its report, with the visits of at most [`MAX_VISITS`] segments.
     fn shortened(&self) -> Delivery {
         let mut delivery = match self {
             Known::Settled(row) => row.report(),
@@ -81,7 +83,8 @@ impl Known<'_> {
         };
         let mut visits: Vec<_> = std::mem::take(&mut delivery.visits).into_iter().collect();
         visits.sort_by_key(|(_, count)| Reverse(*count));
-        if cap(&mut visits, MAX_VISITS) > 0 {
+        let omitted = cap(&mut visits, MAX_VISITS);
+        if omitted > 0 {
             delivery.notes.push(format!("visits are listed only for the {MAX_VISITS} segments with the most"));
         }
         Delivery { visits: visits.into_iter().collect(), ..delivery }

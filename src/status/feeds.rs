@@ -62,7 +62,7 @@ pub struct IdTypeStatus {
     pub stale: bool,
 }
 
-/// The worst comes first.
+/// A feed's state. The variants are in order from the worst, so that sorting by it puts trouble first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Freshness {
@@ -187,7 +187,8 @@ impl IdTypeStatus {
         today: Day,
     ) -> IdTypeStatus {
         let named = ledger.rows().filter(|row| row.has_ids_of(id_type, settings)).map(|row| row.named.order.day);
-        // The ledger does not know the types of a day that 0.1.0 read, nor of a file whose type had another meaning then.
+        // The runs count too. The ledger lacks the id types of a day that release 0.1.0 read, and it misses a file
+        // whose type had another meaning in the settings when the file was read.
         let runs = feed.state.datasets.get(id_type).into_iter().flat_map(|history| history.active());
         let delivered: BTreeSet<Day> =
             named.chain(runs.filter(|run| run.file.keys() > 0).map(|run| run.order.day)).collect();
@@ -206,7 +207,7 @@ impl Freshness {
     }
 }
 
-/// Today and the days after it.
+/// How many listeners expire at the end of today, and of each of the next [`EXPIRY_DAYS`] days.
 pub(super) fn expiry<'a>(feeds: impl Iterator<Item = &'a Feed>, of_events: &[Census], today: Day) -> Vec<Expiry> {
     let mut expiry: Vec<_> = (0..=EXPIRY_DAYS).map(|ahead| Expiry { day: today.plus(ahead), listeners: 0 }).collect();
     let last_days = |feed: &'a Feed| {

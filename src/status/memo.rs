@@ -17,21 +17,23 @@ struct Known<K, V> {
 }
 
 impl<K: Copy + PartialEq, V> Memo<K, V> {
-    /// Each of a view's feeds with its value. `make` is asked for those that are not known, and may put one off.
+    /// Each of a view's feeds with its value. `make` is called for each feed that has none remembered. If it gives
+    /// `None`, the feed has no value this time, and the next call tries again.
     pub fn of<'a>(&self, view: &'a View, key: K, make: impl Fn(&Feed) -> Option<V>) -> Vec<(&'a Feed, Option<Arc<V>>)> {
         let mut all = self.0.lock();
         all.retain(|name, known| {
             known.key == key && view.feeds.get(name).is_some_and(|feed| Arc::as_ptr(feed) == known.feed.as_ptr())
         });
-        let with_value = |(name, feed): (&String, &'a Arc<Feed>)| {
+        let mut values = vec![];
+        for (name, feed) in &view.feeds {
             if !all.contains_key(name)
                 && let Some(value) = make(feed)
             {
                 all.insert(name.clone(), Known { feed: Arc::downgrade(feed), key, value: Arc::new(value) });
             }
-            (&**feed, all.get(name).map(|known| known.value.clone()))
-        };
-        view.feeds.iter().map(with_value).collect()
+            values.push((&**feed, all.get(name).map(|known| known.value.clone())));
+        }
+        values
     }
 }
 

@@ -13,7 +13,7 @@ impl Search {
     const MAX_WORDS: usize = 8;
 
     pub fn new(text: &str) -> Search {
-        Search(text.split_whitespace().take(Search::MAX_WORDS).map(folded).collect())
+        Search(text.split_whitespace().take(Search::MAX_WORDS).map(simplified).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -22,15 +22,15 @@ impl Search {
 
     pub fn finds(&self, fields: &[&str]) -> bool {
         self.is_empty() || {
-            let row = folded(&fields.join("\n"));
+            let row = simplified(&fields.join("\n"));
             self.0.iter().all(|word| row.contains(word))
         }
     }
 
-    /// What is left to find in a feed's segments. A word stands for the feed only if it is whole parts of its name, or
-    /// `2345` would find every segment of `triton/Acme/12345`.
+    /// The search for one feed's segments, without the words that name the feed. Such a word must be whole parts of the
+    /// name, between slashes: otherwise `2345` would find every segment of `triton/Acme/12345`.
     pub fn within(&self, feed: &str) -> SegmentSearch<'_> {
-        let (feed, mut rest) = (folded(feed), SegmentSearch { id: None, words: vec![] });
+        let (feed, mut rest) = (simplified(feed), SegmentSearch { id: None, words: vec![] });
         for word in &self.0 {
             match word.strip_prefix(&feed).and_then(|id| id.strip_prefix(':')) {
                 Some(id) => rest.id = Some(id),
@@ -43,21 +43,23 @@ impl Search {
 }
 
 pub(super) struct SegmentSearch<'a> {
+    /// The one segment wanted, if a word was `FEED:SEGMENT_ID`.
     id: Option<&'a str>,
     words: Vec<&'a str>,
 }
 
 impl SegmentSearch<'_> {
     pub fn finds<'n>(&self, id: &str, name: impl FnOnce() -> &'n str) -> bool {
-        self.id.is_none_or(|wanted| wanted == folded(id))
+        self.id.is_none_or(|wanted| wanted == simplified(id))
             && (self.words.is_empty() || {
-                let row = folded(&[id, name()].join("\n"));
+                let row = simplified(&[id, name()].join("\n"));
                 self.words.iter().all(|word| row.contains(word))
             })
     }
 }
 
-fn folded(text: &str) -> String {
+/// The text in lower case and without accents, which is how words and rows are compared.
+fn simplified(text: &str) -> String {
     match text.is_ascii() {
         true => text.to_ascii_lowercase(),
         false => text.nfd().filter(|letter| !is_combining_mark(*letter)).flat_map(char::to_lowercase).collect(),
@@ -66,5 +68,7 @@ fn folded(text: &str) -> String {
 
 /// Shortens a list, and returns how many rows it lost.
 pub(super) fn cap<T>(list: &mut Vec<T>, most: usize) -> usize {
-    list.drain(most.min(list.len())..).count()
+    let lost = list.len().saturating_sub(most);
+    list.truncate(most);
+    lost
 }

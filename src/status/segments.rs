@@ -33,7 +33,7 @@ pub struct SegmentStatus {
     pub sampled: bool,
 }
 
-/// Counts hold for one day and one number of opt-outs.
+/// The sizes of each feed's segments. They are counted again when the feed, the day or the number of opt-outs changes.
 #[derive(Default)]
 pub(super) struct Census(Memo<(Day, u64), Sizes>);
 
@@ -47,16 +47,17 @@ impl Census {
     pub fn largest(&self, directory: &Directory, settings: &Settings, now: Second, search: &Search) -> Largest {
         let today = now.day();
         let (view, opt_outs, started) = (&*directory.view, &directory.log.opt_outs, Instant::now());
-        let count =
-            |feed: &Feed| (started.elapsed() < COUNTING_TIME).then(|| segment_sizes(feed, opt_outs, today, false));
-        let mut feeds = self.0.of(view, (today, opt_outs.count()), count);
+        let has_time = || started.elapsed() < COUNTING_TIME;
+        let count = |feed: &Feed| segment_sizes(feed, opt_outs, today, false);
+        let mut feeds = self.0.of(view, (today, opt_outs.count()), |feed| has_time().then(|| count(feed)));
         feeds.retain(|(feed, _)| feed.state.exists);
         // An events feed changes all the time, so its counts are not kept.
         for feed in directory.events.values().filter(|feed| feed.damage.is_none()) {
-            let has_time = started.elapsed() < COUNTING_TIME;
-            feeds.push((feed, has_time.then(|| count(&feed.for_counting(now))).flatten().map(Arc::new)));
+            let sizes = has_time().then(|| Arc::new(count(&feed.for_counting(now))));
+            feeds.push((feed, sizes));
         }
 
+        // The top of the heap is the smallest segment kept so far, which a larger one replaces.
         let (mut largest, mut found) = (BinaryHeap::new(), 0);
         for (place, (feed, sizes)) in feeds.iter().enumerate() {
             let name = |id| feed.catalog.taxonomy.get(id).map_or("", |segment| segment.name.as_str());

@@ -13,9 +13,9 @@ const SAMPLES_KEPT: usize = 7;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
-    /// How far back it reaches.
+    /// The length of the period that the counts are for, which ends now.
     pub seconds: f64,
-    /// Only those that have had a call.
+    /// Only the methods that were called in that period.
     pub methods: Vec<MethodTraffic>,
     pub id_types: Vec<IdTraffic>,
 }
@@ -25,7 +25,7 @@ pub struct MethodTraffic {
     pub method: String,
     pub calls: u64,
     pub failures: u64,
-    /// The bounds of the histogram's buckets that these fall in. `None` is beyond the last.
+    /// Each percentile is the upper bound of its bucket in the histogram, or `None` if it is above the last bound.
     pub p50_us: Option<u64>,
     pub p99_us: Option<u64>,
 }
@@ -44,7 +44,7 @@ struct Sample {
     taken: Instant,
     /// By method: the failures, and all calls by bucket.
     calls: BTreeMap<&'static str, (u64, [u64; LATENCY_BOUNDS_US.len() + 1])>,
-    /// Misses and hits.
+    /// By id type: the misses and the hits.
     ids: [[u64; 2]; ID_TYPES.len()],
 }
 
@@ -54,7 +54,8 @@ impl Samples {
     }
 
     pub fn take(&self, metrics: &Metrics) {
-        let (sample, mut samples) = (Sample::of(metrics), self.0.lock());
+        let sample = Sample::of(metrics);
+        let mut samples = self.0.lock();
         samples.push_back(sample);
         if samples.len() > SAMPLES_KEPT {
             samples.pop_front();
@@ -88,8 +89,12 @@ impl Sample {
         let mut sample = Sample { taken: Instant::now(), calls: BTreeMap::new(), ids: Default::default() };
         for (method, calls) in metrics.all_calls() {
             let (failures, buckets) = sample.calls.entry(method).or_default();
-            for (code, latency) in (0..CODES.len()).map(|code| (code, calls.latency(code))) {
-                *failures += if code == 0 { 0 } else { latency.count() };
+            for code in 0..CODES.len() {
+                let latency = calls.latency(code);
+                // gRPC's code 0 is OK.
+                if code != 0 {
+                    *failures += latency.count();
+                }
                 buckets.iter_mut().zip(latency.buckets).for_each(|(sum, count)| *sum += count);
             }
         }

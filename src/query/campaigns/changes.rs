@@ -1,5 +1,5 @@
 //! Changes to some of an account's campaigns. They are stored and compiled apart from its main list, so that one costs
-//! little however long that is. Once they have grown, they are folded into it.
+//! little however long that is. Once they have grown, the main list is rewritten with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,34 +10,47 @@ use super::set::{Campaign, CampaignError, CampaignSet, MAX_CAMPAIGNS};
 
 /// The most that an account's ids and targets may take.
 const MAX_TEXT_BYTES: usize = 64 << 20;
-/// Each change rewrites all the changes, and each fold the whole list. Their sum is least when changes are folded at
-/// about the square root of the list's size, counted in campaigns of this many bytes.
-const FOLD_UNIT_BYTES: usize = 512;
+/// Sets when the main list is rewritten. Every edit writes all the changes, so long changes make edits dear, and short
+/// ones make rewrites frequent. The total is least when the changes grow to about the square root of the main list's
+/// size, with both measured in units of this many bytes.
+const REWRITE_UNIT_BYTES: usize = 512;
 
-/// As they are stored.
+/// What has been put and deleted since the main list was written. It is stored as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Changes {
-    /// In the order of their places. One takes the place of the main list's campaign of its id, unless that is deleted.
+    /// In the order of their places. Each replaces the main list's campaign of the same id. If there is none, or it has
+    /// been deleted, the campaign comes after the main list.
     pub put: Vec<Campaign>,
-    /// Ids in the main list.
+    /// The ids of the main list's campaigns that have been deleted.
     pub deleted: BTreeSet<String>,
 }
 
 /// What is to be stored for an account.
 pub(super) enum Stored {
+    /// The changes as JSON. The main list stays as it is.
     Changes(Vec<u8>),
+    /// A new main list, which takes the place of the old one and its changes.
     Whole(Vec<Campaign>),
 }
 
 impl Changes {
     /// Where each of `put` stands among all the campaigns. New ones come after the main list.
     pub fn places(&self, main: &CampaignSet) -> Vec<usize> {
-        let mut ends = main.campaigns().len()..;
-        let place = |campaign: &Campaign| main.place(&campaign.id).filter(|_| !self.deleted.contains(&campaign.id));
-        self.put.iter().filter_map(|campaign| place(campaign).or_else(|| ends.next())).collect()
+        let mut next_new = main.campaigns().len();
+        let mut places = Vec::with_capacity(self.put.len());
+        for campaign in &self.put {
+            match main.place(&campaign.id) {
+                Some(place) if !self.deleted.contains(&campaign.id) => places.push(place),
+                _ => {
+                    places.push(next_new);
+                    next_new += 1;
+                }
+            }
+        }
+        places
     }
 
-    /// With these campaigns put, and these ids deleted. `main_bytes` is the size of the main list as it is stored.
+    /// Deletes these ids, puts these campaigns, and says what to store. `main_bytes` is the main list's stored size.
     pub fn edited(
         mut self,
         main: &CampaignSet,
@@ -61,16 +74,20 @@ impl Changes {
         }
         self.put = by_place.values().cloned().collect();
         let body = serde_json::to_vec(&self).expect("campaigns are plain text");
-        if body.len().pow(2) <= FOLD_UNIT_BYTES * main_bytes && count > 0 {
+        if body.len().pow(2) <= REWRITE_UNIT_BYTES * main_bytes && count > 0 {
             return Ok(Stored::Changes(body));
         }
-        let kept = (0..).zip(main.campaigns()).filter(|(_, campaign)| !self.deleted.contains(&campaign.id));
-        let mut all =
-            Vec::from_iter(kept.map(|(place, campaign)| by_place.remove(&place).unwrap_or_else(|| campaign.clone())));
-        all.extend(by_place.into_values());
-        match all.iter().map(|campaign| campaign.id.len() + campaign.target.len()).sum() {
-            ..=MAX_TEXT_BYTES => Ok(Stored::Whole(all)),
-            _ => Err(CampaignError::TooLarge),
+        let mut all = Vec::with_capacity(count);
+        for (place, campaign) in main.campaigns().iter().enumerate() {
+            if !self.deleted.contains(&campaign.id) {
+                all.push(by_place.remove(&place).unwrap_or_else(|| campaign.clone()));
+            }
         }
+        all.extend(by_place.into_values());
+        let text_bytes: usize = all.iter().map(|campaign| campaign.id.len() + campaign.target.len()).sum();
+        if text_bytes > MAX_TEXT_BYTES {
+            return Err(CampaignError::TooLarge);
+        }
+        Ok(Stored::Whole(all))
     }
 }

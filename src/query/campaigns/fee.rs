@@ -9,7 +9,7 @@ pub struct Price {
     pub feed: usize,
 }
 
-/// Working space, kept from one campaign to the next so that none allocates.
+/// Working space for pricing a campaign, kept from one campaign to the next so that none allocates.
 #[derive(Debug, Default)]
 pub struct Bill {
     used: Vec<TermNo>,
@@ -33,6 +33,7 @@ impl Bill {
             return None;
         }
         if self.used.len() > 1 {
+            // Keeps the first of each term, and then clears the marks.
             self.used.retain(|term| !std::mem::replace(&mut self.listed[term.index()], true));
             self.used.iter().for_each(|term| self.listed[term.index()] = false);
         }
@@ -60,6 +61,7 @@ impl Bill {
         tree.branches().all(|branch| self.add(branch, members, prices))
     }
 
+    /// Like [`Bill::add`], for an OR: only its cheapest true branch stays in `used`, and the first on a tie.
     fn add_cheapest(&mut self, tree: Tree, members: &[u64], prices: &[Price]) -> bool {
         let start = self.used.len();
         let mut cheapest = None;
@@ -87,6 +89,7 @@ impl Bill {
         }
         let prices = used.iter().map(|term| prices[term.index()]);
         prices.clone().for_each(|price| self.highest[price.feed] = self.highest[price.feed].max(price.cpm_micros));
+        // Taking a feed's highest price leaves 0, so each feed is added once.
         prices.map(|price| std::mem::take(&mut self.highest[price.feed])).sum()
     }
 }

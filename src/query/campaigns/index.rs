@@ -28,6 +28,7 @@ pub struct OpenGates {
 }
 
 const GATES: usize = 4;
+/// The bit of each campaign's first gate, in a word that has the gates of 16 campaigns.
 const FIRST_GATES: u64 = 0x1111_1111_1111_1111;
 /// Gates are kept in blocks, so that those of campaigns that the listener has no term of are never read.
 const BLOCK_WORDS: usize = 8;

@@ -13,11 +13,13 @@ use crate::query::expression::TermNo;
 pub struct Matcher {
     set: Arc<CampaignSet>,
     binding: Binding,
+    /// By term.
     prices: Vec<Price>,
     /// For each campaign, the first day on which it is paused.
     pauses: Vec<Day>,
-    standing: Vec<Standing>,
-    /// Those of them that ask to match anonymous listeners.
+    /// For each campaign that matches a listener with no segments, in order.
+    standing: Vec<StandingAnswer>,
+    /// The places of the campaigns in `standing` that have `match_anonymous`.
     anonymous: Vec<usize>,
 }
 
@@ -43,7 +45,7 @@ pub struct Scratch {
 
 /// A campaign's answer for a listener who has none of its terms.
 #[derive(Debug)]
-struct Standing {
+struct StandingAnswer {
     campaign: u32,
     cpm_micros: u64,
     used: Box<[TermNo]>,
@@ -61,7 +63,7 @@ impl Matcher {
         let standing = set.index.standing().iter().filter_map(|&campaign| {
             let target = set.targets[campaign as usize].tree();
             let (cpm_micros, used) = nobody.bill.charge(target, &nobody.members, &prices)?;
-            Some(Standing { campaign, cpm_micros, used: used.into() })
+            Some(StandingAnswer { campaign, cpm_micros, used: used.into() })
         });
         let standing = Vec::from_iter(standing);
         let campaigns = standing.iter().map(|standing| standing.campaign as usize);
@@ -95,8 +97,8 @@ impl Matcher {
         }
     }
 
-    /// Hands `sink` each campaign that targets the listener with these ids and terms, in the order of the set. One that
-    /// excludes from a feed in which a type of these ids has wholly expired is left out.
+    /// Hands `sink` each campaign that targets the listener with these ids and terms, in the order of the set. A
+    /// campaign is left out if it excludes a segment of a feed in which a type of these ids has wholly expired.
     ///
     /// Nothing is known of a listener with no ids, so only campaigns that ask for that match them, and at no fee.
     #[inline]
@@ -110,14 +112,17 @@ impl Matcher {
     ) {
         if ids.is_empty() {
             let running = self.anonymous.iter().filter(|campaign| today < self.pauses[**campaign]);
-            return running.for_each(|&campaign| sink(Match { campaign, cpm_micros: 0, used: &[] }));
+            for &campaign in running {
+                sink(Match { campaign, cpm_micros: 0, used: &[] });
+            }
+            return;
         }
-        let feeds = self.binding.expired_for(ids, today);
+        let expired = self.binding.expired_for(ids, today);
         self.matches(terms, today, scratch, |found| {
             let mut has_lapsed = false;
-            if !feeds.is_empty() {
+            if !expired.is_empty() {
                 let (tree, terms) = (self.set.targets[found.campaign].tree(), self.set.terms());
-                tree.for_each_negated(&mut |term| has_lapsed |= feeds.binary_search(&terms.feed(term)).is_ok());
+                tree.for_each_negated(&mut |term| has_lapsed |= expired.binary_search(&terms.feed(term)).is_ok());
             }
             if !has_lapsed {
                 sink(found);
@@ -179,6 +184,7 @@ impl Matcher {
 }
 
 impl Scratch {
+    /// Makes room for this set, and marks the listener's terms. [`Scratch::leave`] must clear them again.
     fn enter(&mut self, set: &CampaignSet, terms: &[TermNo]) {
         let term_count = set.terms().all().len();
         self.members.resize(term_count.max(self.members.len()), 0);

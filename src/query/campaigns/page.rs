@@ -10,6 +10,7 @@ use crate::query::binding::{Binding, Supply};
 
 /// A matcher, with what it was made from.
 pub(super) struct Page {
+    /// The bytes of the layer that the campaigns were read from.
     pub body: Bytes,
     pub supplies: Vec<Supply>,
     pub matcher: Arc<Matcher>,
@@ -21,11 +22,13 @@ impl Page {
         campaigns: Vec<Campaign>,
         supplies: impl Fn(&CampaignSet) -> Vec<Supply>,
     ) -> Result<Arc<Page>, CampaignError> {
-        // A contract that has ended since pauses campaigns; it does not spoil the set.
+        // Every feed is allowed here. If a contract has ended since the campaigns were set, its feed's segments become
+        // unavailable, and the rest of the set must go on matching.
         let set = Arc::new(CampaignSet::compile(campaigns, |_| true)?);
         Ok(Page::bound(body, &set, supplies(&set)))
     }
 
+    /// Whether it was made from this very buffer. Comparing addresses is enough, since it keeps its own buffer alive.
     pub fn is_of(&self, body: &Bytes) -> bool {
         std::ptr::eq(&*self.body, &**body)
     }
@@ -34,7 +37,7 @@ impl Page {
         self.matcher.set()
     }
 
-    /// It is bound again only if the supplies differ.
+    /// The same campaigns with new supplies. The matcher is made again only if they differ from the old ones.
     pub fn with_supplies(&self, supplies: Vec<Supply>) -> Arc<Page> {
         match supplies == self.supplies {
             true => Arc::new(Page { body: self.body.clone(), supplies, matcher: self.matcher.clone() }),

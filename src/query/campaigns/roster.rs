@@ -13,15 +13,16 @@ use crate::query::expression::{TermNo, Terms, Tree};
 #[derive(Clone)]
 pub struct Roster {
     pub(super) main: Arc<Page>,
+    /// The campaigns that have been put since the main list was stored, if anything has changed.
     pub(super) changed: Option<(Arc<Page>, Arc<Overlay>)>,
 }
 
 /// How the changed campaigns lie over the main list.
 pub(super) struct Overlay {
     pub changes: Changes,
-    /// Of each changed campaign, rising.
+    /// Each changed campaign's place among all the campaigns, in rising order. See [`Changes::places`].
     places: Vec<usize>,
-    /// The main list's campaigns that are replaced or deleted, rising.
+    /// The places of the main list's campaigns that are replaced or deleted, in rising order.
     hidden: Vec<usize>,
 }
 
@@ -43,7 +44,7 @@ pub struct Targeting<'a> {
 /// One listener's terms, and working space for one thread.
 #[derive(Default)]
 pub struct Candidate {
-    /// Of the main list, and of the changed campaigns.
+    /// The listener's terms as the main list numbers them, and as the changed campaigns do.
     terms: [Vec<TermNo>; 2],
     scratch: Scratch,
     fees: Vec<(usize, u64)>,
@@ -73,10 +74,11 @@ impl Roster {
         self.changed.as_ref().map_or(main, |(_, overlay)| main + overlay.places.len() - overlay.hidden.len())
     }
 
-    /// In the order in which they were first set.
+    /// Every campaign, in the order in which they were first set.
     pub fn all(&self) -> impl Iterator<Item = Listed<'_>> {
-        let end = self.changed.iter().filter_map(|(_, overlay)| overlay.places.last()).map(|last| last + 1);
-        (0..end.fold(self.main.set().campaigns().len(), usize::max)).filter_map(|place| match &self.changed {
+        let last_changed = self.changed.as_ref().and_then(|(_, overlay)| overlay.places.last());
+        let end = self.main.set().campaigns().len().max(last_changed.map_or(0, |last| last + 1));
+        (0..end).filter_map(|place| match &self.changed {
             Some((page, overlay)) if let Ok(at) = overlay.places.binary_search(&place) => {
                 Some(Listed { matcher: &page.matcher, at })
             }
@@ -118,6 +120,7 @@ impl Roster {
         };
         let main = &*self.main.matcher;
         if let Some((page, overlay)) = &self.changed {
+            // The changed campaigns' matches wait, so that each can be handed over at its place among the main list's.
             page.matcher.matches_listener(ids, &terms[1], today, scratch, |found| {
                 waiting.push((found.campaign, found.cpm_micros, used.len()..used.len() + found.used.len()));
                 used.extend_from_slice(found.used);
@@ -158,12 +161,12 @@ impl<'a> Listed<'a> {
         &self.matcher.set().campaigns()[self.at]
     }
 
-    /// Its expression, with the terms that that names.
+    /// Its expression, with the [`Terms`] that number its segments.
     pub fn target(self) -> (Tree<'a>, &'a Terms) {
         (self.matcher.set().targets[self.at].tree(), self.matcher.set().terms())
     }
 
-    /// Why one of those terms is false for everybody today, if it is.
+    /// Why a term of its expression is false for everybody today, if it is.
     pub fn why_unavailable(self, term: TermNo, today: Day) -> Option<String> {
         self.matcher.binding().unavailable(term, today).map(|why| why.to_string())
     }
@@ -195,7 +198,7 @@ impl Targeting<'_> {
         self.found.used.iter().map(|term| self.matcher.set().terms().name(*term))
     }
 
-    /// Each feed that those are of, with its share of the fee.
+    /// The feeds of the segments used, each with its share of the fee.
     #[inline]
     pub fn fees(&self) -> impl Iterator<Item = (&str, u64)> {
         self.fees.iter().map(|(feed, cpm_micros)| (&*self.matcher.set().terms().feeds()[*feed], *cpm_micros))

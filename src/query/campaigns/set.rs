@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use ahash::AHashSet;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use crate::model::is_text;
+use crate::model::{decoded, is_text};
 use crate::query::expression::{Expression, SyntaxError, TermNo, Terms};
 
 pub const MAX_CAMPAIGNS: usize = 100_000;
 const MAX_ID_BYTES: usize = 256;
 
+/// A campaign as a user writes it.
+///
 /// Other fields are refused: one such as `"exclude"` or `"paused"` must not be ignored in silence.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a campaign with an id and a target")]
@@ -29,7 +30,7 @@ pub struct Campaign {
 #[derive(Debug)]
 pub struct CampaignSet {
     campaigns: Vec<Campaign>,
-    /// Their places, in the order of their ids.
+    /// The places in `campaigns`, sorted by id.
     by_id: Vec<u32>,
     pub(super) targets: Vec<Expression>,
     pub(super) index: Index,
@@ -62,23 +63,23 @@ pub enum CampaignError {
 
 /// Reads a campaigns file: UTF-8, or UTF-16 with a byte order mark.
 pub fn read_campaigns(file: impl Read) -> Result<Vec<Campaign>, CampaignError> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     let mut json = vec![];
-    text.read_to_end(&mut json).map_err(CampaignError::Read)?;
+    decoded(file).read_to_end(&mut json).map_err(CampaignError::Read)?;
     if !json.trim_ascii_start().starts_with(b"{") {
         return serde_json::from_slice(&json).map_err(CampaignError::Json);
     }
-    let Listing { campaigns } = serde_json::from_slice(&json).map_err(CampaignError::Json)?;
+    let ListOutput { campaigns } = serde_json::from_slice(&json).map_err(CampaignError::Json)?;
     let plain = |Shown { id, target, match_anonymous, .. }| Campaign { id, target, match_anonymous };
     Ok(campaigns.into_iter().map(plain).collect())
 }
 
 /// What `campaigns list --json` prints, which may be edited and set again.
 #[derive(Deserialize)]
-struct Listing {
+struct ListOutput {
     campaigns: Vec<Shown>,
 }
 
+/// One campaign in a [`ListOutput`].
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Shown {
@@ -86,7 +87,8 @@ struct Shown {
     target: String,
     #[serde(default)]
     match_anonymous: bool,
-    /// These two say how it stood. Being text and a list, neither can be an order to pause it.
+    /// This field and the next only report the campaign's state, and are ignored. They are typed all the same, so that
+    /// `"paused": true` is refused and nobody takes it for a way to pause a campaign.
     #[serde(default, rename = "paused")]
     _paused: String,
     #[serde(default, rename = "unavailable_segments")]
@@ -133,7 +135,7 @@ impl CampaignSet {
         self.campaigns
     }
 
-    /// Where the campaign of this id is among them.
+    /// The index in [`CampaignSet::campaigns`] of the campaign with this id.
     pub fn place(&self, id: &str) -> Option<usize> {
         let found = self.by_id.binary_search_by_key(&id, |place| &self.campaigns[*place as usize].id);
         Some(self.by_id[found.ok()?] as usize)

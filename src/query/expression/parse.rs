@@ -34,10 +34,10 @@ pub struct SyntaxError {
 }
 
 pub(super) fn nodes(text: &str, terms: &mut Terms) -> Result<Vec<Node>, SyntaxError> {
-    let mut reader = Reader { rest: text, terms, nodes: Vec::new(), term_count: 0 };
-    match reader.whole() {
-        Ok(()) => Ok(reader.nodes),
-        Err(problem) => Err(SyntaxError::new(text, reader.rest, problem)),
+    let mut parser = ExpressionParser { rest: text, terms, nodes: Vec::new(), term_count: 0 };
+    match parser.whole() {
+        Ok(()) => Ok(parser.nodes),
+        Err(problem) => Err(SyntaxError::new(text, parser.rest, problem)),
     }
 }
 
@@ -76,14 +76,14 @@ impl SyntaxError {
 }
 
 /// After a failure, `rest` starts at the place to point to.
-struct Reader<'a> {
+struct ExpressionParser<'a> {
     rest: &'a str,
     terms: &'a mut Terms,
     nodes: Vec<Node>,
     term_count: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ExpressionParser<'a> {
     fn whole(&mut self) -> Result<(), Problem> {
         self.any(0)?;
         match self.rest.chars().next() {
@@ -94,9 +94,10 @@ impl<'a> Reader<'a> {
     }
 
     fn any(&mut self, depth: usize) -> Result<(), Problem> {
-        self.joined("OR", Node::Or, |reader| reader.joined("AND", Node::And, |reader| reader.operand(depth)))
+        self.joined("OR", Node::Or, |parser| parser.joined("AND", Node::And, |parser| parser.operand(depth)))
     }
 
+    /// Reads branches with `word` between them. If there are several, they are put under one `operator`.
     fn joined(
         &mut self,
         word: &str,
@@ -120,7 +121,11 @@ impl<'a> Reader<'a> {
         let (here, start) = (self.rest, self.nodes.len());
         let negated = self.keyword("NOT");
         if !negated && self.take('(').is_none() {
-            return self.term().inspect_err(|_| self.rest = here);
+            let result = self.term();
+            if result.is_err() {
+                self.rest = here;
+            }
+            return result;
         }
         if depth == MAX_DEPTH {
             self.rest = here;
@@ -183,11 +188,14 @@ impl<'a> Reader<'a> {
         Some(value)
     }
 
+    /// Inserts an operator whose branches are all the nodes from `start` on.
     fn put_over(&mut self, start: usize, operator: fn(u32) -> Node) {
         self.nodes.insert(start, operator((self.nodes.len() - start + 1) as u32));
     }
 }
 
+/// Whether a character may be in a name without quotes.
+///
 /// Signs that other languages use as operators are left out, so that `a:1&&a:2` is an error and not an unknown segment.
 fn is_bare(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | '/' | ':' | '@' | '+' | '=' | '#' | '%' | '~' | '$')

@@ -19,7 +19,9 @@ pub struct Terms {
     feed_numbers: AHashMap<Arc<str>, u32>,
 }
 
-/// The way from one feed's interned segments to terms, good for one view of the store.
+/// The term of each of one feed's segments, by segment number. It is good for one view of the store.
+///
+/// Unless it is empty, it ends with one more place that has no term.
 #[derive(Clone, Debug, Default)]
 pub struct TermMap(Vec<TermNo>);
 

@@ -14,7 +14,7 @@ use crate::model::{Day, IdType, Key};
 use crate::store::{Dataset, KeyRange};
 pub use estimate::Estimate;
 pub use sample::Budget;
-pub(super) use sample::{Reader, Sample};
+pub(super) use sample::{RangeScanner, Sample};
 
 /// An expression with at most this many terms has their overlaps counted too.
 pub const MAX_OVERLAPPING: usize = 3;
@@ -36,7 +36,8 @@ pub struct Reach {
     /// All ids of the type that have an unexpired segment.
     pub known: u64,
     pub sampled: bool,
-    /// At each place, the ids that have just those terms whose bits are set in it. It is empty if the terms are too many.
+    /// How many ids have each combination of terms. Bit `n` of the index stands for term `n`, so `overlaps[0b101]`
+    /// counts the ids with terms 0 and 2 and no other. It is empty for more than [`MAX_OVERLAPPING`] terms.
     pub overlaps: Vec<u64>,
 }
 
@@ -44,13 +45,14 @@ pub struct Reach {
 struct Source<'a> {
     dataset: &'a Dataset,
     cutoff: Day,
+    /// `None` if the expression names no segment of the dataset's feed.
     map: Option<&'a TermMap>,
 }
 
 /// One range's listeners, each given a lane, in blocks of 64 lanes that are evaluated at once.
 #[derive(Default)]
 struct Lanes {
-    reader: Reader,
+    scanner: RangeScanner,
     by_key: AHashMap<Key, usize>,
     /// The lane of each listener of the batch in hand, if it has one.
     of_batch: Vec<Option<usize>>,
@@ -61,7 +63,7 @@ struct Lanes {
 }
 
 impl Audience<'_> {
-    /// Counts for each id type, unless it is given up.
+    /// Counts for each id type. It is `None` if the budget's `go_on` stops the count.
     pub fn count(self, Budget { entries: mut budget, go_on }: Budget) -> Option<Vec<Reach>> {
         let datasets = self.account.holdings.feeds.iter().flat_map(|feed| &feed.datasets);
         let id_types: BTreeSet<_> = datasets.map(|dataset| &dataset.id_type).collect();
@@ -73,32 +75,50 @@ impl Audience<'_> {
             let entries = Sample::entries(sources.iter().map(|source| source.dataset));
             let allowed = entries.min(budget / (types.len() - done) as u64);
             budget -= allowed;
-            let (sample, mut hits, mut known) = (Sample::of(entries, allowed), 0, 0);
-            let term_count = self.terms.all().len();
-            let mut overlaps = vec![0; if term_count <= MAX_OVERLAPPING { 1 << term_count } else { 0 }];
-            for range in sample.ranges() {
-                go_on().then(|| lanes.fill(self, id_type, sources, range))?;
-                for (members, counted) in lanes.members.chunks(term_count).zip(&lanes.counted) {
-                    hits += u64::from((self.tree.evaluate(members) & counted).count_ones());
-                    known += u64::from(counted.count_ones());
-                    for (set, count) in overlaps.iter_mut().enumerate() {
-                        let as_in_set =
-                            (0..).zip(members).map(|(term, lanes)| if set >> term & 1 == 1 { *lanes } else { !lanes });
-                        *count += u64::from(as_in_set.fold(*counted, |all, lanes| all & lanes).count_ones());
-                    }
-                }
-            }
-            let [matching, known] = [hits, known].map(|count| Estimate::from_sample(count, sample.share()));
-            let sampled = sample.share() < 1.0;
-            let overlaps =
-                overlaps.into_iter().map(|count| Estimate::from_sample(count, sample.share()).count).collect();
-            found.push(Reach { id_type: (*id_type).clone(), matching, known: known.count, sampled, overlaps });
+            found.push(self.count_type(id_type, sources, Sample::of(entries, allowed), go_on, &mut lanes)?);
         }
         found.sort_by(|a, b| a.id_type.cmp(&b.id_type));
         Some(found)
     }
 
-    /// Those of the type itself come first.
+    fn count_type(
+        self,
+        id_type: &IdType,
+        sources: &[Source],
+        sample: Sample,
+        go_on: &dyn Fn() -> bool,
+        lanes: &mut Lanes,
+    ) -> Option<Reach> {
+        let term_count = self.terms.all().len();
+        let (mut hits, mut known) = (0, 0);
+        let mut overlaps = vec![0; if term_count <= MAX_OVERLAPPING { 1 << term_count } else { 0 }];
+        for range in sample.ranges() {
+            if !go_on() {
+                return None;
+            }
+            lanes.fill(self, id_type, sources, range);
+            for (members, counted) in lanes.members.chunks(term_count).zip(&lanes.counted) {
+                hits += u64::from((self.tree.evaluate(members) & counted).count_ones());
+                known += u64::from(counted.count_ones());
+                for (set, count) in overlaps.iter_mut().enumerate() {
+                    let as_in_set =
+                        (0..).zip(members).map(|(term, lanes)| if set >> term & 1 == 1 { *lanes } else { !lanes });
+                    *count += u64::from(as_in_set.fold(*counted, |all, lanes| all & lanes).count_ones());
+                }
+            }
+        }
+        let estimate = |count| Estimate::from_sample(count, sample.share());
+        Some(Reach {
+            id_type: id_type.clone(),
+            matching: estimate(hits),
+            known: estimate(known).count,
+            sampled: sample.share() < 1.0,
+            overlaps: overlaps.into_iter().map(|count| estimate(count).count).collect(),
+        })
+    }
+
+    /// The datasets that a lookup of this id type would read. Those of the type itself come first, because only they
+    /// give a listener a lane.
     fn sources(&self, id_type: &IdType) -> Vec<Source<'_>> {
         let mut sources = vec![];
         for feed in &self.account.holdings.feeds {
@@ -112,8 +132,9 @@ impl Audience<'_> {
 }
 
 impl Lanes {
+    /// Replaces the lanes with one range's listeners of this id type, and their terms in any of `sources`.
     fn fill(&mut self, audience: Audience, id_type: &IdType, sources: &[Source], range: KeyRange) {
-        let Lanes { reader, by_key, of_batch, members, counted } = self;
+        let Lanes { scanner, by_key, of_batch, members, counted } = self;
         let (term_count, mut lane_count) = (audience.terms.all().len(), 0);
         by_key.clear();
         members.clear();
@@ -123,7 +144,7 @@ impl Lanes {
             // A mobile id counts as a `maid` only if no feed knows its platform, so that it is counted once.
             let is_counted_elsewhere = !is_own && *id_type == IdType::Maid;
             let highest = source.map.map(TermMap::highest).unwrap_or_default();
-            reader.scan(source.dataset, range, audience.account.opt_outs, (source.cutoff, highest), |batch| {
+            scanner.scan(source.dataset, range, audience.account.opt_outs, (source.cutoff, highest), |batch| {
                 of_batch.clear();
                 of_batch.extend(batch.listeners.iter().map(|(key, _)| {
                     let lane = match (sources.len(), is_own) {
@@ -140,7 +161,8 @@ impl Lanes {
                     let (word, bit) = (&mut counted[lane / 64], 1 << (lane % 64));
                     *word = if is_counted_elsewhere { *word & !bit } else { *word | bit };
                 }
-                let (Some(map), mut listener) = (source.map, 0) else { return };
+                let Some(map) = source.map else { return };
+                let mut listener = 0;
                 map.for_each(&batch.numbers, |at, term| {
                     while batch.listeners[listener].1 <= at {
                         listener += 1;

@@ -27,7 +27,7 @@ pub struct Sample {
 
 /// Reads the listeners of one range that a lookup would find.
 #[derive(Default)]
-pub struct Reader {
+pub struct RangeScanner {
     opted_out: Vec<Key>,
     batch: Batch,
 }
@@ -66,7 +66,7 @@ impl Sample {
     }
 }
 
-impl Reader {
+impl RangeScanner {
     /// Visits the listeners that have not opted out and have a segment dated `cutoff` or later. They come in batches,
     /// so that the work on their segments is one long loop, and not a short one of unpredictable length for each.
     /// Their segments above `highest` may be left out.
@@ -79,7 +79,7 @@ impl Reader {
         (cutoff, highest): (Day, SegmentNo),
         mut visit: impl FnMut(&Batch),
     ) {
-        let Reader { opted_out, batch } = self;
+        let RangeScanner { opted_out, batch } = self;
         opted_out.clear();
         opt_outs.for_each(range, |key| opted_out.push(key));
         opted_out.sort_unstable();
