@@ -2,6 +2,7 @@
 
 use crate::access::Denied;
 use crate::ingest::Refusal;
+use crate::model::MAX_LISTENER_IDS;
 use crate::store::Refused;
 
 pub const MAX_CHANGES: usize = 10_000;
@@ -49,7 +50,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub const LISTENER_IDS: Limit = Limit { most: 64, what: "ids" };
+    pub const LISTENER_IDS: Limit = Limit { most: MAX_LISTENER_IDS, what: "ids" };
     pub const BATCH_IDS: Limit = Limit { most: 10_000, what: "ids" };
     pub const CHANGES: Limit = Limit { most: MAX_CHANGES, what: "changes" };
     pub const SEGMENTS: Limit = Limit { most: 10_000, what: "segments" };

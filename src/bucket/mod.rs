@@ -155,6 +155,7 @@ impl Bucket {
         result.map_err(|cause| BucketError::new(format!("{self}/{path}"), cause))
     }
 
+    /// The two steps let a test fail a call before it is made, or lose its answer.
     fn call<T>(
         &self,
         in_folder: impl FnOnce(&Folder) -> io::Result<T>,

@@ -17,7 +17,7 @@ use super::task::Task;
 const RANGE_BYTES: u64 = 8 << 20;
 /// A reader holds at most this many ranges, counting the one being read.
 const RANGES_HELD: usize = 6;
-/// How often the body of one range may break. The SDK retries the requests themselves.
+/// A range fails when its body has broken this often. The SDK retries the requests themselves.
 const MOST_BREAKS: u32 = 5;
 const PAUSE_AFTER_BREAK: Duration = Duration::from_millis(50);
 

@@ -26,9 +26,8 @@ const IFA_TYPES: [(&str, &[&str]); 7] = [
     ("lgudid", &["lgudid", "webos"]),
     ("amazon_advertising_id", &["afai", "fire"]),
 ];
-/// A bid's ids are gathered up to this many. It must be more than `Limit::LISTENER_IDS`, so that a bid with too many is
-/// refused as any request is, and not cut short. That limit is in `answer`, which `formats` may not import.
-const MOST_IDS: usize = 65;
+/// One more id than the limit is gathered, so that a bid with too many is refused as any request is, and not cut short.
+const MOST_IDS: usize = crate::model::MAX_LISTENER_IDS + 1;
 /// Stands for an item of `gpp_sid` that cannot be read or is too large. No GPP section has this id.
 const UNKNOWN_SECTION: u32 = 999;
 

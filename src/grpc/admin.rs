@@ -16,48 +16,51 @@ use crate::node::Node;
 use crate::status::Monitor;
 use crate::store::Act;
 
-type Reply<T> = Result<Response<T>, Status>;
+type Outcome<T> = Result<Response<T>, Status>;
 
-pub struct Admin(pub Arc<Node>, pub Arc<Monitor>);
+pub struct Admin {
+    pub node: Arc<Node>,
+    pub monitor: Arc<Monitor>,
+}
 
 #[tonic::async_trait]
 impl AdminService for Admin {
-    async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
-        let act = act(&self.0, &request, "reload", "", "")?;
+    async fn reload(&self, request: Request<ReloadRequest>) -> Outcome<ReloadResponse> {
+        let act = act(&self.node, &request, "reload", "", "")?;
         let Report { deliveries: found, version, errors } = self.blocking(|node| Ok(node.reload(act)?)).await?;
         Ok(Response::new(ReloadResponse { deliveries: deliveries(found), version, errors }))
     }
 
-    async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
-        let json = self.1.status(request.into_inner().search, |status| serde_json::to_string(&status)).await;
+    async fn status(&self, request: Request<StatusRequest>) -> Outcome<StatusResponse> {
+        let json = self.monitor.status(request.into_inner().search, |status| serde_json::to_string(&status)).await;
         let json = json.map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(StatusResponse { json: json.map_err(|error| Status::internal(error.to_string()))? }))
     }
 
-    async fn withdraw(&self, request: Request<WithdrawRequest>) -> Reply<WithdrawResponse> {
+    async fn withdraw(&self, request: Request<WithdrawRequest>) -> Outcome<WithdrawResponse> {
         let WithdrawRequest { path, reason } = request.get_ref().clone();
-        let act = act(&self.0, &request, "withdraw", &path, &reason)?;
+        let act = act(&self.node, &request, "withdraw", &path, &reason)?;
         let (deliveries, version) = self.undo(act, move |loader, config| loader.withdraw(config, &path)).await?;
         Ok(Response::new(WithdrawResponse { deliveries, version }))
     }
 
-    async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
+    async fn release(&self, request: Request<ReleaseRequest>) -> Outcome<ReleaseResponse> {
         let ReleaseRequest { path, reason } = request.get_ref().clone();
-        let act = act(&self.0, &request, "release", &path, &reason)?;
+        let act = act(&self.node, &request, "release", &path, &reason)?;
         let (deliveries, version) = self.undo(act, move |loader, config| loader.release(config, &path)).await?;
         Ok(Response::new(ReleaseResponse { deliveries, version }))
     }
 
-    async fn rebuild(&self, request: Request<RebuildRequest>) -> Reply<RebuildResponse> {
+    async fn rebuild(&self, request: Request<RebuildRequest>) -> Outcome<RebuildResponse> {
         let RebuildRequest { feed, force, reason } = request.get_ref().clone();
-        let act = act(&self.0, &request, if force { "rebuild --force" } else { "rebuild" }, &feed, &reason)?;
+        let act = act(&self.node, &request, if force { "rebuild --force" } else { "rebuild" }, &feed, &reason)?;
         let (deliveries, version) = self.undo(act, move |loader, config| loader.rebuild(config, &feed, force)).await?;
         Ok(Response::new(RebuildResponse { deliveries, version }))
     }
 
-    async fn drop_feed(&self, request: Request<DropFeedRequest>) -> Reply<DropFeedResponse> {
+    async fn drop_feed(&self, request: Request<DropFeedRequest>) -> Outcome<DropFeedResponse> {
         let DropFeedRequest { feed, reason } = request.get_ref().clone();
-        let act = act(&self.0, &request, "drop", &feed, &reason)?;
+        let act = act(&self.node, &request, "drop", &feed, &reason)?;
         let (deliveries, version) = if is_events_feed(&feed) {
             (vec![], self.change(act, move |node| Ok(node.drop_events_feed(&feed)?)).await?)
         } else {
@@ -66,52 +69,53 @@ impl AdminService for Admin {
         Ok(Response::new(DropFeedResponse { deliveries, version }))
     }
 
-    async fn drop_id_type(&self, request: Request<DropIdTypeRequest>) -> Reply<DropIdTypeResponse> {
+    async fn drop_id_type(&self, request: Request<DropIdTypeRequest>) -> Outcome<DropIdTypeResponse> {
         let DropIdTypeRequest { feed, id_type, reason } = request.get_ref().clone();
-        let id_type = IdType::parse(id_type.as_bytes()).ok_or(Status::invalid_argument("id_type is no type's name"))?;
-        let act = act(&self.0, &request, "drop", &format!("{feed}, id type {}", id_type.name()), &reason)?;
+        let id_type = IdType::parse(id_type.as_bytes())
+            .ok_or(Status::invalid_argument("id_type must be the name of a type, such as gaid"))?;
+        let act = act(&self.node, &request, "drop", &format!("{feed}, id type {}", id_type.name()), &reason)?;
         let (deliveries, version) =
             self.undo(act, move |loader, config| loader.drop_id_type(config, &feed, &id_type)).await?;
         Ok(Response::new(DropIdTypeResponse { deliveries, version }))
     }
 
-    async fn set_campaigns(&self, request: Request<SetCampaignsRequest>) -> Reply<SetCampaignsResponse> {
+    async fn set_campaigns(&self, request: Request<SetCampaignsRequest>) -> Outcome<SetCampaignsResponse> {
         let SetCampaignsRequest { account, campaigns, reason } = request.get_ref();
         let subject = campaigns::named(account, campaigns.iter().map(|campaign| &campaign.id));
-        let act = act(&self.0, &request, "campaigns set", &subject, reason)?;
+        let act = act(&self.node, &request, "campaigns set", &subject, reason)?;
         self.change(act, |node| campaigns::set(node, request.into_inner())).await.map(Response::new)
     }
 
-    async fn put_campaigns(&self, request: Request<PutCampaignsRequest>) -> Reply<PutCampaignsResponse> {
+    async fn put_campaigns(&self, request: Request<PutCampaignsRequest>) -> Outcome<PutCampaignsResponse> {
         let PutCampaignsRequest { account, campaigns, reason } = request.get_ref();
         let subject = campaigns::named(account, campaigns.iter().map(|campaign| &campaign.id));
-        let act = act(&self.0, &request, "campaigns put", &subject, reason)?;
+        let act = act(&self.node, &request, "campaigns put", &subject, reason)?;
         self.change(act, |node| campaigns::put(node, request.into_inner())).await.map(Response::new)
     }
 
-    async fn delete_campaigns(&self, request: Request<DeleteCampaignsRequest>) -> Reply<DeleteCampaignsResponse> {
+    async fn delete_campaigns(&self, request: Request<DeleteCampaignsRequest>) -> Outcome<DeleteCampaignsResponse> {
         let DeleteCampaignsRequest { account, ids, reason } = request.get_ref();
-        let act = act(&self.0, &request, "campaigns delete", &campaigns::named(account, ids.iter()), reason)?;
+        let act = act(&self.node, &request, "campaigns delete", &campaigns::named(account, ids.iter()), reason)?;
         self.change(act, |node| campaigns::delete(node, request.into_inner())).await.map(Response::new)
     }
 
-    async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Reply<ListCampaignsResponse> {
+    async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Outcome<ListCampaignsResponse> {
         self.blocking(move |node| campaigns::list(node, &request.get_ref().account)).await.map(Response::new)
     }
 
-    async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
+    async fn erase(&self, request: Request<EraseRequest>) -> Outcome<EraseResponse> {
         self.blocking(move |node| erases::erase(node, &request)).await.map(Response::new)
     }
 
-    async fn unerase(&self, request: Request<UneraseRequest>) -> Reply<UneraseResponse> {
+    async fn unerase(&self, request: Request<UneraseRequest>) -> Outcome<UneraseResponse> {
         self.blocking(move |node| erases::unerase(node, &request)).await.map(Response::new)
     }
 
-    async fn audit(&self, request: Request<AuditRequest>) -> Reply<AuditResponse> {
+    async fn audit(&self, request: Request<AuditRequest>) -> Outcome<AuditResponse> {
         self.blocking(|node| audit::list(node, request.into_inner())).await.map(Response::new)
     }
 
-    async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {
+    async fn export(&self, request: Request<ExportRequest>) -> Outcome<ExportResponse> {
         self.blocking(move |node| export(node, &request.get_ref().ids)).await.map(Response::new)
     }
 }
@@ -121,7 +125,7 @@ impl Admin {
         &self,
         work: impl FnOnce(&Node) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        let node = self.0.clone();
+        let node = self.node.clone();
         tokio::task::spawn_blocking(move || work(&node)).await.map_err(|error| Status::internal(error.to_string()))?
     }
 

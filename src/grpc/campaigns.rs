@@ -101,7 +101,7 @@ fn change(
         return Err(Status::invalid_argument("the account is missing"));
     }
     node.change(|loader, config| {
-        let _turn = node.editing_campaigns.lock();
+        let _editing = node.editing_campaigns.lock();
         work(loader.store(), config).map_err(|error| match error {
             EditError::Refused(why) => Status::invalid_argument(why.to_string()),
             EditError::Damaged(why) => Status::data_loss(why),

@@ -19,7 +19,7 @@ use crate::settings::TokenHash;
 /// The field of `ExplainRequest` that no other lookup has.
 const CAMPAIGN_ID: u32 = 7;
 /// So that many callers cannot take all the threads that admin calls run on.
-static TURNS: Semaphore = Semaphore::const_new(4);
+static PERMITS: Semaphore = Semaphore::const_new(4);
 
 pub async fn serve(
     node: &Arc<Node>,
@@ -30,14 +30,15 @@ pub async fn serve(
     reply.wait(poll_fn(|context| requests.poll_only(context))).await?;
     let (node, messages) = (node.clone(), requests.into_messages());
     let work = async {
-        let turn = TURNS.acquire().await;
+        let permit = PERMITS.acquire().await;
         let explained = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             explain(&node, token, messages.ready().next().unwrap_or_default())
         });
         explained.await.map_err(|error| Status::internal(error.to_string()))?
     };
-    let (answer, mut framed) = (reply.wait(work).await?, vec![]);
+    let answer = reply.wait(work).await?;
+    let mut framed = vec![];
     write_framed(&mut framed, |out| out.extend(answer.encode_to_vec()));
     reply.send_only(framed)
 }

@@ -39,8 +39,8 @@ pub async fn serve(monitor: Arc<Monitor>, listener: TcpListener, max_age: Durati
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let admin =
-        AdminServiceServer::new(Admin(node.clone(), monitor)).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
+    let admin = AdminServiceServer::new(Admin { node: node.clone(), monitor })
+        .max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
     let generated = Routes::new(admin)
         .add_service(AudienceServiceServer::new(Audiences::new(node.clone())))
         .add_service(health)

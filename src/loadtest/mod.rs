@@ -10,8 +10,8 @@ use fastrand::Rng;
 use serde::Serialize;
 
 use crate::generate::{Feed, Workload, events};
-use crate::grpc::caller::{Caller, Question};
 use crate::grpc::client::Target;
+use crate::grpc::load_client::{LoadClient, LoadRequest};
 use crate::grpc::proto::{BatchLookupRequest, Change, IsMemberRequest, LookupRequest, MatchRequest, WriteRequest};
 use open_loop::Outcome;
 
@@ -50,7 +50,7 @@ impl Plan<'_> {
         let mut rng = Rng::new();
         let mut callers = Vec::new();
         for _ in 0..self.connections {
-            let caller = Caller::connect(target).await?;
+            let caller = LoadClient::connect(target).await?;
             open_loop::in_time(caller.ask(self.question(&mut rng))).await.context("the first request failed")?;
             callers.push(Arc::new(caller));
         }
@@ -65,22 +65,22 @@ impl Plan<'_> {
         if matches!(self.call, Call::BatchLookup | Call::Write) { self.batch_ids } else { 1 }
     }
 
-    fn question(&self, rng: &mut Rng) -> Question {
+    fn question(&self, rng: &mut Rng) -> LoadRequest {
         let workload = self.workload;
         let listeners: Vec<_> = (0..self.ids_a_request()).map(|_| workload.draw(rng, self.hit_ratio)).collect();
         let ids: Vec<_> = listeners.iter().map(|&listener| workload.id(listener)).collect();
         let account = self.account.clone();
         match self.call {
-            Call::Lookup => Question::Lookup(LookupRequest { account, ids, ..Default::default() }),
-            Call::StreamLookup => Question::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
-            Call::BatchLookup => Question::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
-            Call::Match => Question::Match(MatchRequest { account, ids, ..Default::default() }),
+            Call::Lookup => LoadRequest::Lookup(LookupRequest { account, ids, ..Default::default() }),
+            Call::StreamLookup => LoadRequest::StreamLookup(LookupRequest { account, ids, ..Default::default() }),
+            Call::BatchLookup => LoadRequest::BatchLookup(BatchLookupRequest { account, ids, ..Default::default() }),
+            Call::Match => LoadRequest::Match(MatchRequest { account, ids, ..Default::default() }),
             Call::Write => {
                 let change = |(id, listener)| {
                     let (segment, ttl_s) = events::draw(workload, listener, rng);
                     Change { id, add: vec![segment.to_owned()], remove: vec![], ttl_s }
                 };
-                Question::Write(WriteRequest {
+                LoadRequest::Write(WriteRequest {
                     feed: account,
                     changes: ids.into_iter().zip(listeners).map(change).collect(),
                 })
@@ -88,7 +88,7 @@ impl Plan<'_> {
             Call::IsMember => {
                 let segments =
                     workload.questions(listeners[0]).map(|(rank, _)| workload.segment_name(&self.feed, rank));
-                Question::IsMember(IsMemberRequest { account, ids, segments: segments.into(), privacy: None })
+                LoadRequest::IsMember(IsMemberRequest { account, ids, segments: segments.into(), privacy: None })
             }
         }
     }

@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::email::{ADDRESS_TYPE, EmailHash, HASH_TYPE};
 use super::key::{COOKIE_SEED, EMAIL_SEED, IdError, Key, MOBILE_SEED, ip_key};
 
+/// The most ids that one question may give for a listener.
+pub const MAX_LISTENER_IDS: usize = 64;
 const MAX_TYPE_BYTES: usize = 64;
 /// The advertising ids of Roku, Samsung, Vizio, LG and Fire TV, and hashed email addresses.
 const WELL_KNOWN: [&str; 6] = ["rida", "tifa", "vida", "lgudid", "amazon_advertising_id", HASH_TYPE];

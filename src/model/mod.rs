@@ -22,7 +22,7 @@ pub use day::{Clock, Day, Second};
 pub use delivery::{Delivery, DeliveryState, Order, Report};
 pub use entry::{Effect, Entry, coalesce, join_alike};
 pub use feed::{EVENTS_PREFIX, Environment, Partner, is_events_feed, owner};
-pub use id::{Id, IdType};
+pub use id::{Id, IdType, MAX_LISTENER_IDS};
 pub use key::{IdError, Key, uuid_digits};
 pub use restriction::Restriction;
 pub use segment::{MAX_SEGMENT_ID_BYTES, MAX_SEGMENTS, Segment, SegmentNo, dollars, is_segment_id, sort_distinct};

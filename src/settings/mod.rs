@@ -199,6 +199,9 @@ impl Settings {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             let setting = text.lines().nth(line - 1).unwrap_or_default();
             SettingsError(match setting.split_once('=').map(|(key, _)| key.trim()) {
+                _ if setting.contains("token_sha256") && error.message().contains('"') => {
+                    format!("line {line}: {}", TokenHash::EXPECTED)
+                }
                 Some("token_sha256") => format!("line {line}: {}", TokenHash::EXPECTED),
                 Some(key) => format!("line {line}, {key}: {}", error.message()),
                 None => format!("line {line}: {}", error.message()),
@@ -393,7 +396,12 @@ mod tests {
     fn errors_name_the_line_and_never_repeat_a_token() {
         let error = |text| Settings::parse(text).unwrap_err().0;
         assert!(error("\nhistory_day = 3").starts_with("line 2, history_day: unknown field"));
-        for text in ["[clients.a]\ntoken_sha256 = ['sekrit']", "[clients.a]\ntoken_sha256 = 'sekrit'"] {
+        for text in [
+            "[clients.a]\ntoken_sha256 = ['sekrit']",
+            "[clients.a]\ntoken_sha256 = 'sekrit'",
+            "\nclients.a.token_sha256 = 'sekrit'",
+            "[clients]\na = { token_sha256 = 'sekrit', admin = true }",
+        ] {
             assert_eq!(error(text), format!("line 2: {}", TokenHash::EXPECTED));
         }
     }

@@ -11,7 +11,7 @@ use super::concerns::Concerns;
 use super::deliveries::Deliveries;
 use super::feeds::{FeedStatus, Freshness, expiry};
 use super::search::{MAX_LISTED, Search, cap};
-use super::segments::{Census, Largest};
+use super::segments::{Largest, SegmentSizes};
 use super::summary::{Fleet, Omitted, Status, Summary};
 use super::traffic::{SAMPLE_INTERVAL, Samples};
 use crate::ingest::{LastScan, Ledger, Loader};
@@ -23,7 +23,7 @@ const LEAST_CENSUS_ENTRIES: usize = 1_000;
 
 pub struct Monitor {
     node: Arc<Node>,
-    census: Census,
+    segment_sizes: SegmentSizes,
     samples: Samples,
     /// Scrapes have a queue of their own, so that they never wait for a scan of the tables.
     status_turn: Arc<Mutex<()>>,
@@ -54,7 +54,7 @@ impl Monitor {
         Arc::new(Monitor {
             samples: Samples::new(&node.metrics),
             node,
-            census: Census::default(),
+            segment_sizes: SegmentSizes::default(),
             status_turn,
             scrape_turn,
         })
@@ -115,8 +115,12 @@ impl Monitor {
         let Survey { mut summary, mut feeds, deliveries, mut campaigns } = self.survey(&sources);
         feeds.retain(|feed| search.finds(&[&feed.name, feed.state.name()]));
         let (deliveries, omitted_deliveries) = deliveries.list(&search);
-        let Largest { segments, omitted: omitted_segments, uncounted_feeds } =
-            self.census.largest(&serving.directory, &serving.setup.config.settings, self.node.clock.now(), &search);
+        let Largest { segments, omitted: omitted_segments, uncounted_feeds } = self.segment_sizes.largest(
+            &serving.directory,
+            &serving.setup.config.settings,
+            self.node.clock.now(),
+            &search,
+        );
         campaigns.retain(|counts| search.finds(&[&counts.account]));
         let mut paused = campaigns::paused(&serving.campaigns, summary.today, &search);
         let paused_campaigns = paused.by_ref().take(MAX_LISTED).collect();

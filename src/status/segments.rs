@@ -35,7 +35,7 @@ pub struct SegmentStatus {
 
 /// The sizes of each feed's segments. They are counted again when the feed, the day or the opt-outs change.
 #[derive(Default)]
-pub(super) struct Census(Memo<(Day, Revision), Sizes>);
+pub(super) struct SegmentSizes(Memo<(Day, Revision), Sizes>);
 
 pub(super) struct Largest {
     pub segments: Vec<SegmentStatus>,
@@ -43,7 +43,7 @@ pub(super) struct Largest {
     pub uncounted_feeds: usize,
 }
 
-impl Census {
+impl SegmentSizes {
     pub fn largest(&self, directory: &Directory, settings: &Settings, now: Second, search: &Search) -> Largest {
         let today = now.day();
         let (view, opt_outs, started) = (&*directory.view, &directory.log.opt_outs, Instant::now());

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use prost::Message;
-use segmentd::grpc::caller::{Caller, Question};
 use segmentd::grpc::client::Target;
+use segmentd::grpc::load_client::{LoadClient, LoadRequest};
 use segmentd::grpc::proto::{BatchLookupRequest, LookupResponse, ReachRequest};
 use tonic::{Code, Status};
 
@@ -273,9 +273,10 @@ fn an_aged_stream_ends_as_unavailable_and_the_load_tester_opens_another() {
     assert_eq!(joined(&stream.ask(ACCOUNT, &gaid(ANN)).unwrap().feeds), "1");
     assert_eq!(stream.receive().unwrap_err().code(), Code::Unavailable);
 
-    let (caller, started) = (client.block_on(Caller::connect(&Target::plain(&server.grpc))).unwrap(), Instant::now());
+    let (caller, started) =
+        (client.block_on(LoadClient::connect(&Target::plain(&server.grpc))).unwrap(), Instant::now());
     while started.elapsed() < Duration::from_secs(3) {
-        let asks = (0..20).map(|_| caller.ask(Question::StreamLookup(question(ACCOUNT, &[gaid(ANN)]))));
+        let asks = (0..20).map(|_| caller.ask(LoadRequest::StreamLookup(question(ACCOUNT, &[gaid(ANN)]))));
         assert_eq!(client.block_on(futures_util::future::try_join_all(asks)).unwrap(), [1; 20]);
     }
 }

@@ -258,17 +258,27 @@ fn mobile_type(name: &[u8]) -> Option<IdType> {
     }
 }
 
-/// A sample line with `37.79867` as `37.*`. It goes by shape, because a bad row's cells may be under any column.
+/// A sample line with `37.79867` as `37.*`, and `37,79867` as `37,*`. It goes by shape, because a bad row's cells may be
+/// under any column.
 fn without_coordinates(line: &str) -> String {
-    let mut pieces = line.split('.');
-    let mut masked = String::with_capacity(line.len());
-    masked += pieces.next().unwrap_or_default();
-    for piece in pieces {
-        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
-        let is_fine_fraction = masked.ends_with(|c: char| c.is_ascii_digit()) && piece.len() - rest.len() > 1;
-        masked.extend(if is_fine_fraction { [".*", rest] } else { [".", piece] });
+    let (mut masked, mut rest) = (String::with_capacity(line.len()), line);
+    while let Some(at) = rest.find(['.', ',']) {
+        let (through_mark, after) = rest.split_at(at + 1);
+        masked += through_mark;
+        let whole_digits = masked.bytes().rev().skip(1).take_while(u8::is_ascii_digit).count();
+        let (digits, tail) = after.split_at(after.bytes().take_while(u8::is_ascii_digit).count());
+        let is_fraction = match digits.len() {
+            0 | 1 => false,
+            _ if through_mark.ends_with('.') => whole_digits > 0,
+            _ if !(1..=3).contains(&whole_digits) || tail.starts_with('.') => false,
+            // Between commas, these are far more likely to be a cell of their own: a small number, or a timestamp.
+            2 | 10 | 13 => !tail.starts_with(','),
+            _ => true,
+        };
+        masked += if is_fraction { "*" } else { digits };
+        rest = tail;
     }
-    masked
+    masked + rest
 }
 
 #[inline(always)]
@@ -282,4 +292,21 @@ const fn bad(cause: &'static str, remedy: &'static str) -> Cause {
 
 const fn dropped(cause: &'static str, remedy: &'static str) -> Cause {
     Cause::new(Kind::Dropped, cause, remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_has_only_whole_degrees_whatever_its_decimal_mark() {
+        for (line, masked) in [
+            ("a,37.79867,-122.41762,10,10,200.9", "a,37.*,-122.*,10,10,200.9"),
+            (r#"a,"37,79867","-122,41",1,1798891200,b"#, r#"a,"37,*","-122,*",1,1798891200,b"#),
+            ("a,37,79867,-122,41762,10", "a,37,*,-122,*,10"),
+            ("a;37,79867;-122,41762", "a;37,*;-122,*"),
+        ] {
+            assert_eq!(without_coordinates(line), masked);
+        }
+    }
 }

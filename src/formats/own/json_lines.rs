@@ -25,6 +25,7 @@ const NOT_A_VALUE: Cause = Cause::new(Kind::Bad, "a value is not text, a number 
 #[derive(Debug)]
 pub struct JsonLines {
     pub plan: Plan,
+    has_main_segment_key: bool,
 }
 
 /// One line's keys and values, in the order in which they are written.
@@ -50,7 +51,10 @@ impl JsonLines {
         match names.is_empty() {
             true if first_chunk.trim_ascii().is_empty() => Ok(None),
             true => Err(TextError::Faulty(format!("it is not JSON Lines; {ONE_A_LINE}"))),
-            false => Ok(Some(JsonLines { plan: Plan::new(naming, &names, part).map_err(TextError::Faulty)? })),
+            false => Ok(Some(JsonLines {
+                plan: Plan::new(naming, &names, part).map_err(TextError::Faulty)?,
+                has_main_segment_key: names.iter().any(|name| naming.is_main_segment_column(name)),
+            })),
         }
     }
 
@@ -84,9 +88,10 @@ impl JsonLines {
         context: &Context,
         rows: &mut RowReader,
     ) -> Result<(), TextError> {
+        let is_read = |key: &str| !(self.has_main_segment_key && context.naming.is_second_segment_column(key));
         let mut cells = vec![];
         for (JsonString(key), value) in members {
-            match roles.entry(key).or_insert_with_key(|key| context.naming.role(key)) {
+            match roles.entry(key).or_insert_with_key(|key| context.naming.role(key).filter(|_| is_read(key))) {
                 Some(Role::Segments) if self.plan.is_named_for_segment => {
                     return Err(TextError::Faulty(
                         "this line has segments, but the first lines have none; give every line the key".into(),

@@ -86,6 +86,16 @@ impl Naming<'_> {
         (has_pair || roles.iter().any(|role| matches!(role, Role::Id(_)))) && !names.iter().any(|name| is_an_id(name))
     }
 
+    pub(super) fn is_main_segment_column(&self, column: &str) -> bool {
+        matches!(&*header_name(column), "segment" | "segments") && self.role(column) == Some(Role::Segments)
+    }
+
+    /// Whether a column holds segments only where there is no main column for them.
+    pub(super) fn is_second_segment_column(&self, column: &str) -> bool {
+        let name = header_name(column);
+        matches!(&*name, "segmentid" | "segmentids") && self.columns.meanings().all(|(own, _)| header_name(own) != name)
+    }
+
     fn role_by_name(&self, name: &str) -> Option<Role> {
         Some(match name {
             "id" => Role::TypedId,
@@ -179,13 +189,8 @@ fn pass_over_unpaired_id(inputs: &mut [Input]) {
 
 /// Beside a `segment` column, a `segment_id` is not read, unless the feed's `columns` gives it a meaning.
 fn pass_over_second_segment_column(naming: Naming, names: &[String], inputs: &mut [Input]) {
-    let is_named = |name: &str, wanted: [&str; 2]| wanted.contains(&&*header_name(name));
-    if !names.iter().any(|name| is_named(name, ["segment", "segments"]) && naming.role(name) == Some(Role::Segments)) {
-        return;
-    }
-    let has_meaning = |name: &str| naming.columns.meanings().any(|(own, _)| header_name(own) == header_name(name));
-    for input in inputs {
-        if is_named(&input.label, ["segmentid", "segmentids"]) && !has_meaning(&input.label) {
+    if names.iter().any(|name| naming.is_main_segment_column(name)) {
+        for input in inputs.iter_mut().filter(|input| naming.is_second_segment_column(&input.label)) {
             input.role = None;
         }
     }

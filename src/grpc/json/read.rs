@@ -7,6 +7,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Unexpected, Visitor};
 
 use super::schema::{Field, Kind, Message, SCHEMA};
+use crate::formats::cells::without_bom;
 use crate::grpc::wire::{write_bytes, write_nested};
 use crate::model::write_varint;
 
@@ -27,7 +28,7 @@ struct Value<'a> {
 
 /// Appends the protobuf of a message's JSON. An empty body counts as `{}`.
 pub fn message(message: &Message, json: &[u8], out: &mut Vec<u8>) -> Result<(), serde_json::Error> {
-    let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
+    let json = without_bom(json);
     let mut reader = serde_json::Deserializer::from_slice(if json.is_empty() { b"{}" } else { json });
     reader.deserialize_map(Object { message, out })?;
     reader.end()

@@ -166,6 +166,15 @@ fn a_word_that_could_be_a_null_or_a_columns_name_is_read_by_where_it_stands() {
 }
 
 #[test]
+fn a_segment_id_beside_a_segment_is_not_read_in_any_format() {
+    let site = Site::new();
+    let json = r#"{"gaid": "BOB", "segment": "vip", "segment_id": "7"}"#;
+    export(&site, "20270102", &[("a.csv", "gaid,segment,segment_id\nANN,vip,7\n"), ("b.jsonl", json)]);
+    let server = site.serve();
+    assert_eq!([ANN, BOB].map(|listener| of_gaid(&server, listener)), ["vip", "vip"]);
+}
+
+#[test]
 fn check_says_how_it_understood_each_column() {
     let site = Site::new();
     let list = site.write("loose/subscribers.csv", "id,Name,Email\n7,A,a@example.com\n");

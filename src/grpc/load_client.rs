@@ -17,7 +17,7 @@ use super::proto::{BatchLookupRequest, IsMemberRequest, LookupRequest, LookupRes
 use crate::metrics::CODES;
 
 /// A request, with the call that takes it.
-pub enum Question {
+pub enum LoadRequest {
     Lookup(LookupRequest),
     IsMember(IsMemberRequest),
     BatchLookup(BatchLookupRequest),
@@ -28,49 +28,49 @@ pub enum Question {
 }
 
 /// A connection. Its queues have no bound of their own: whoever asks bounds the questions in flight.
-pub struct Caller {
+pub struct LoadClient {
     target: Target,
     client: LookupServiceClient<Channel>,
     writer: WriteServiceClient<Channel>,
     stream: Mutex<Option<Arc<Stream>>>,
 }
 
-impl Caller {
-    pub async fn connect(target: &Target) -> Result<Caller> {
+impl LoadClient {
+    pub async fn connect(target: &Target) -> Result<LoadClient> {
         let channel = target.channel().await?;
         let (writer, client) = (WriteServiceClient::new(channel.clone()), LookupServiceClient::new(channel));
         let client = client.max_decoding_message_size(usize::MAX);
-        Ok(Caller { target: target.clone(), client, writer, stream: Mutex::default() })
+        Ok(LoadClient { target: target.clone(), client, writer, stream: Mutex::default() })
     }
 
     /// Returns how many of the question's listeners had a segment, a membership or a campaign, or were written.
     /// An answer that ignored an id or lacked a feed is an error.
-    pub async fn ask(&self, question: Question) -> Result<u64> {
+    pub async fn ask(&self, question: LoadRequest) -> Result<u64> {
         let (mut client, target) = (self.client.clone(), &self.target);
         match question {
-            Question::Lookup(request) => {
+            LoadRequest::Lookup(request) => {
                 found(client.lookup(target.request(request)).await.map_err(failed)?.into_inner())
             }
-            Question::StreamLookup(request) => found(self.ask_on_stream(request).await?),
-            Question::IsMember(request) => {
+            LoadRequest::StreamLookup(request) => found(self.ask_on_stream(request).await?),
+            LoadRequest::IsMember(request) => {
                 let answer = client.is_member(target.request(request)).await.map_err(failed)?.into_inner();
                 whole(answer.ignored_ids, &[])?;
                 ensure!(answer.unavailable_segments.is_empty(), "a segment that was asked for is unavailable");
                 Ok(answer.members.contains(&true).into())
             }
-            Question::BatchLookup(request) => {
+            LoadRequest::BatchLookup(request) => {
                 let asked = request.ids.len();
                 let answer = client.batch_lookup(target.request(request)).await.map_err(failed)?.into_inner();
                 whole(answer.ignored_ids, &answer.unavailable_feeds)?;
                 ensure!(answer.listeners.len() == asked, "a batch's answer did not have one listener for each id");
                 Ok(answer.listeners.iter().filter(|listener| !listener.feeds.is_empty()).count() as u64)
             }
-            Question::Write(request) => {
+            LoadRequest::Write(request) => {
                 let count = request.changes.len() as u64;
                 let answer = self.writer.clone().write(target.request(request)).await.map_err(failed)?.into_inner();
                 whole(answer.ignored.len() as u32, &[]).map(|()| count)
             }
-            Question::Match(request) => {
+            LoadRequest::Match(request) => {
                 let answer = client.r#match(target.request(request)).await.map_err(failed)?.into_inner();
                 whole(answer.ignored_ids, &[])?;
                 Ok((!answer.campaigns.is_empty()).into())
@@ -118,7 +118,7 @@ impl Stream {
             if let Err(status) = read.await {
                 _ = failure.set(status);
             }
-            // Dropping its reply is what tells each asker.
+            // Each caller who still waits learns of the end when its sender is dropped.
             waiting.lock().take();
         });
         stream
