@@ -17,7 +17,7 @@ labels:
 images:
   - name: segmentd
     newName: registry.example.com/segmentd
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: segmentd-locations
