@@ -20,7 +20,8 @@ pub struct Catalog {
     /// The number of the first id in the last of those files.
     tail_start: usize,
     taxonomy_file: Option<Stored>,
-    /// Catalogs share this if each only added ids to the one before.
+    /// An identity that an events feed's catalog passes on to the next, as long as ids are only added at the end. See
+    /// [`Catalog::has_grown_from`].
     lineage: Arc<()>,
 }
 
@@ -47,7 +48,7 @@ impl Catalog {
         }))
     }
 
-    /// Whether it is `earlier` with more ids at its end, or none.
+    /// Whether it is known to have the ids of `earlier`, with perhaps more after them.
     pub fn has_grown_from(&self, earlier: &Catalog) -> bool {
         Arc::ptr_eq(&self.lineage, &earlier.lineage) && self.ids.count() >= earlier.ids.count()
     }

@@ -22,7 +22,8 @@ pub struct Dataset {
     table_file: Option<Stored>,
     ttl_days: u16,
     filter: Arc<OnceLock<Option<Filter>>>,
-    /// It stands for part of an events feed, and can only be scanned.
+    /// Set if this dataset stands for one id type of an events feed. It then has no table or live map, and can only be
+    /// scanned.
     events: Option<Counted>,
 }
 
@@ -55,6 +56,7 @@ impl Dataset {
             (None, file) => file.as_ref().map(|file| Pack::open(folder, file)).transpose()?.map(Arc::new),
         };
         let pending: Vec<&Run> = history.pending().collect();
+        // The earlier live map can be built on only if its runs are still the first that the table lacks.
         let leads =
             |live: &Arc<Live>| live.runs.iter().eq(pending.iter().take(live.runs.len()).map(|run| &run.file.name));
         let mut live = earlier
@@ -80,8 +82,15 @@ impl Dataset {
     }
 
     pub(super) fn of_events(id_type: &IdType, counted: Counted) -> Dataset {
-        let (table, live, table_file, ttl_days, filter) = Default::default();
-        Dataset { id_type: id_type.clone(), table, live, table_file, ttl_days, filter, events: Some(counted) }
+        Dataset {
+            id_type: id_type.clone(),
+            table: None,
+            live: None,
+            table_file: None,
+            ttl_days: 0,
+            filter: Arc::default(),
+            events: Some(counted),
+        }
     }
 
     /// About how many entries a scan reads.
@@ -91,11 +100,15 @@ impl Dataset {
 
     /// Readies its table for lookups. See [`Pack::keep_resident`].
     pub fn keep_resident(&self, lock: bool) {
-        self.table.iter().for_each(|table| table.keep_resident(lock));
+        if let Some(table) = &self.table {
+            table.keep_resident(lock);
+        }
     }
 
     pub fn add_residence(&self, sum: &mut Residence) {
-        self.table.iter().for_each(|table| table.add_residence(sum));
+        if let Some(table) = &self.table {
+            table.add_residence(sum);
+        }
     }
 
     /// A filter of its keys. The first call scans them.
@@ -133,7 +146,8 @@ impl Dataset {
                     let mut overlaid = false;
                     while let Some(&next) = live_keys.first().filter(|&&next| next <= key) {
                         visit(next, live(next));
-                        (overlaid, live_keys) = (next == key, &live_keys[1..]);
+                        overlaid = next == key;
+                        live_keys = &live_keys[1..];
                     }
                     if !overlaid {
                         visit(key, Found::Table(coded));

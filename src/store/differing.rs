@@ -14,7 +14,8 @@ pub(super) fn differing<T>(one: &Map<String, Arc<T>>, other: &Map<String, Arc<T>
         while let Some((removed, _)) = others.next_if(|(other, _)| *other < name) {
             names.push(removed.clone());
         }
-        if !others.next_if(|(other, _)| *other == name).is_some_and(|(_, other)| Arc::ptr_eq(value, other)) {
+        let namesake = others.next_if(|(other, _)| *other == name);
+        if !namesake.is_some_and(|(_, other)| Arc::ptr_eq(value, other)) {
             names.push(name.clone());
         }
     }

@@ -22,6 +22,7 @@ const WRITE_BYTES: usize = 128 << 10;
 const COPY_BYTES: u64 = 256 << 10;
 /// A smaller file is read, not mapped: a process may have only so many mappings.
 pub(super) const MAP_FROM_BYTES: u64 = 256 << 10;
+/// With more files than this to sync, the whole file system is synced instead.
 #[cfg(target_os = "linux")]
 const MANY_FILES: usize = 256;
 pub(super) const TEMPORARY_PREFIX: &str = ".segmentd-";
@@ -98,7 +99,8 @@ impl Folder {
     /// Copies a whole file of this size from `source`. The copy is named by what was read, so a spoiled one cannot pass
     /// for the original.
     pub(super) fn copy(&self, kind: FileKind, mut from: impl Read, bytes: u64, source: &Path) -> Result<Stored> {
-        let (mut writer, mut buffer) = (self.create(kind)?, vec![0; bytes.min(COPY_BYTES) as usize]);
+        let mut writer = self.create(kind)?;
+        let mut buffer = vec![0; bytes.min(COPY_BYTES) as usize];
         // The copy keeps the header of the format that it was written in.
         writer.buffer.clear();
         let mut left = bytes.saturating_sub(CHECKSUM_BYTES as u64);
@@ -108,10 +110,12 @@ impl Folder {
             writer.write(piece)?;
             left -= piece.len() as u64;
         }
+        // What is left is the original's checksum. The writer adds its own.
         io::copy(&mut from, &mut io::sink()).at("fetch", source)?;
         writer.finish()
     }
 
+    /// Whether any file has been begun through this value, even one that was never finished.
     pub(super) fn was_written(&self) -> bool {
         self.unsynced.lock().is_some()
     }
@@ -187,6 +191,7 @@ impl FileWriter<'_> {
 
     fn flush(&mut self) -> Result<()> {
         if self.buffer.len() == HUGE_PAGE_BYTES {
+            // The write below is given the huge page that is freed here. See `WarmPage`.
             drop(self.warm_pages.pop().unwrap_or_else(WarmPage::touch));
         }
         append(self.file.as_file(), &self.buffer, &self.folder.path).at("write in", &self.folder.path)?;
@@ -222,7 +227,8 @@ pub(super) fn sync_files(paths: &[PathBuf]) -> Result<()> {
 /// Puts new content under a name in one step, and returns the open file. After a power cut the name has the old
 /// content or the new, until the folder is synced.
 pub(super) fn replace(folder: &Path, name: &str, bytes: &[u8]) -> Result<File> {
-    let (file, path) = (temporary_in(folder)?, folder.join(name));
+    let file = temporary_in(folder)?;
+    let path = folder.join(name);
     append(file.as_file(), bytes, &path).at("write", &path)?;
     system::sync(file.path()).at("write", &path)?;
     rename(file, &path)
@@ -259,7 +265,7 @@ pub(super) fn read_file(path: &Path) -> Result<Bytes> {
     read().at("read", path)
 }
 
-/// Reads a file that has a name of its own, and checks its envelope.
+/// Reads a file that no [`Stored`] refers to, such as the manifest, and checks its envelope.
 pub(super) fn read_sealed(path: &Path) -> Result<Bytes> {
     let bytes = read_file(path)?;
     envelope::check(&bytes, path).map(|_| bytes)

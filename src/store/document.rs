@@ -19,7 +19,7 @@ const LARGEST_PIECE_BYTES: usize = 16 << 10;
 /// The files that hold one text.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Document {
-    /// The one that leads to the others.
+    /// The text itself if it is small, or else the list that leads to its pieces.
     pub root: Stored,
     pub pieces: Vec<Stored>,
 }

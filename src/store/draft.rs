@@ -53,7 +53,8 @@ pub struct Draft<'a> {
     base: Arc<Feed>,
     state: Arc<FeedState>,
     segment_ids: OnceLock<Mutex<SegmentIds>>,
-    /// If the feed was emptied: the segments that have been put since. It then reuses nothing that is open.
+    /// `Some` if this draft has emptied the feed, with the segments that have been put since. Such a draft reuses none
+    /// of the tables or the catalog that `base` has open.
     named_since_clear: Option<RoaringBitmap>,
     /// What readers will get. There is none until the runs are applied, nor after any later change.
     opened: Option<(Vec<Dataset>, Arc<Catalog>)>,
@@ -74,7 +75,9 @@ pub struct Payload {
 impl Store {
     /// Begins changes to a feed, once its last writer is done.
     pub fn edit(&self, feed: &str, policy: Policy) -> Draft<'_> {
-        let (turn, view) = (self.turn(feed), self.view());
+        let turn = self.turn(feed);
+        // The view is taken after the wait, so that it has the last writer's commit.
+        let view = self.view();
         let base = view.feeds.get(feed).cloned().unwrap_or_else(|| Arc::new(Feed::empty(feed)));
         let mut draft = Draft {
             store: self,
@@ -91,7 +94,7 @@ impl Store {
             opened: None,
             _turn: turn,
         };
-        draft.keep_up();
+        draft.reset_stale_tables();
         draft
     }
 }
@@ -170,7 +173,8 @@ impl Draft<'_> {
         Ok(all)
     }
 
-    /// Puts a delivery in its place, and in place of its earlier self.
+    /// Adds a delivery's runs and taxonomy at their place in the order. They replace any that an earlier reading of the
+    /// same delivery left.
     pub fn put(&mut self, order: &Order, payload: Payload) {
         let (applied_fold, floor, order_matters) = (self.folds, payload.floor, self.policy.order_matters);
         let run = |file| Run { order: order.clone(), file, floor, applied_fold, ..Run::default() };
@@ -204,7 +208,9 @@ impl Draft<'_> {
 
     /// Takes a delivery's runs out of the feed, or puts them back. It returns whether the store still has any.
     pub fn set_withdrawn(&mut self, order: &Order, withdrawn: bool) -> bool {
-        let (folds, order_matters, state, mut found) = (self.folds, self.policy.order_matters, self.state_mut(), false);
+        let (folds, order_matters) = (self.folds, self.policy.order_matters);
+        let state = self.state_mut();
+        let mut found = false;
         for history in state.datasets.values_mut().chain([&mut state.taxonomy]) {
             if let Some(run) = history.remove(order) {
                 history.insert(Run { withdrawn, applied_fold: folds, ..run }, order_matters);
@@ -227,14 +233,16 @@ impl Draft<'_> {
         self.policy.order_matters && folded_through.is_some_and(|last| order <= last)
     }
 
-    /// How many listeners a day's runs that replace all would drop, and of how many unexpired on that day. `new` are
-    /// the deliveries being read now, each with any run of this type, which stand in for their earlier selves.
+    /// How many listeners the runs of `day` that replace all would drop, and how many were unexpired before them. `new`
+    /// are the deliveries being read now, each with its run of this id type if it has one. They count in place of any
+    /// runs that the same deliveries have in the history.
     pub fn would_drop(&self, id_type: &IdType, day: Day, new: &[(&Order, Option<&Stored>)]) -> Result<(u64, u64)> {
         let Some(history) = self.state.datasets.get(id_type) else { return Ok((0, 0)) };
         let (table, runs) = history.before(day);
-        let is_kept =
-            |run: &&Run| run.order.day == day && !run.order.incremental && new.iter().all(|new| *new.0 != run.order);
-        let named = history.active().filter(is_kept).map(|run| &run.file).chain(new.iter().filter_map(|new| new.1));
+        let is_read_again = |run: &Run| new.iter().any(|(order, _)| **order == run.order);
+        let is_kept = |run: &&Run| run.order.day == day && !run.order.incremental && !is_read_again(run);
+        let new_files = new.iter().filter_map(|(_, file)| *file);
+        let named = history.active().filter(is_kept).map(|run| &run.file).chain(new_files);
         let named = named.map(|file| Pack::open(&self.folder, file)).collect::<Result<Vec<_>>>()?;
         Ok(Merge::open(&self.folder, table, &runs, self.state.ttl_days)?.count_unnamed(&named, day.min(self.today)))
     }
@@ -243,7 +251,7 @@ impl Draft<'_> {
     pub fn needs_commit(&self) -> bool {
         // A feed whose first delivery is still waiting has nothing to keep.
         let is_blank = self.base.document.root.name.is_empty() && !self.state.exists && self.state.annex.is_none();
-        !is_blank && (self.is_changed() || self.state.datasets.values().any(|history| self.snapshot_is_due(history)))
+        !is_blank && (self.is_changed() || self.state.datasets.values().any(|history| self.live_merge_is_due(history)))
     }
 
     /// Brings the tables, live maps and catalog up to date, and returns the catalog.
@@ -258,7 +266,7 @@ impl Draft<'_> {
             let others: u64 = datasets.iter().map(Dataset::live_bytes).sum();
             let (dataset, applied) = self.refresh(id_type, history, earlier.dataset(id_type), others)?;
             datasets.push(dataset);
-            self.count(applied);
+            self.add_effects(applied);
         }
         let catalog = self.refresh_catalog(&mut state, &earlier.catalog)?;
         self.state = Arc::new(state);
@@ -293,19 +301,21 @@ impl Draft<'_> {
         if is_removal { store.reserve.backing(write) } else { write() }
     }
 
+    /// The state, to be changed. The draft then has to be applied again.
     pub(super) fn state_mut(&mut self) -> &mut FeedState {
         self.opened = None;
         Arc::make_mut(&mut self.state)
     }
 
-    pub(super) fn count(&mut self, applied: Applied) {
+    /// Adds what some runs did to the effects of their deliveries. Runs that this draft did not put are not counted.
+    pub(super) fn add_effects(&mut self, applied: Applied) {
         for (path, effects) in applied {
             self.effects.entry(path).and_modify(|sum| *sum += effects);
         }
     }
 
-    /// Folds again whatever a new `ttl_days`, or a date that has gone back, has made wrong.
-    fn keep_up(&mut self) {
+    /// Sets back to its checkpoint each table that a new `ttl_days`, or a date that has gone back, has made wrong.
+    fn reset_stale_tables(&mut self) {
         let (today, folds, ttl_days) = (self.today, self.folds, self.policy.ttl_days);
         let is_ahead = |history: &History| history.horizon > today;
         let ttl_changed = self.state.ttl_days != ttl_days;
@@ -323,8 +333,9 @@ impl Draft<'_> {
         }
     }
 
-    fn snapshot_is_due(&self, history: &History) -> bool {
-        // A clock that has gone back must not put the snapshot off.
+    /// Whether a dataset's live map is old enough to be merged into its table.
+    fn live_merge_is_due(&self, history: &History) -> bool {
+        // A clock that has gone back must not put the merge off.
         let age_s = history.live_since_unix_s.map(|since| self.store.clock().unix_s().abs_diff(since));
         age_s.is_some_and(|age_s| age_s >= self.store.tuning().snapshot_after_s)
     }
@@ -342,7 +353,7 @@ impl Draft<'_> {
         let keys: u64 = pending.iter().map(|run| run.file.keys()).sum();
         let small = keys as f64 <= history.table.as_ref().map_or(0, Stored::keys) as f64 * tuning.live_share;
         let fits = small && pending.len() <= MAX_LIVE_RUNS && !pending.iter().any(|run| run.floor);
-        if pending.is_empty() || (fits && !self.snapshot_is_due(history)) {
+        if pending.is_empty() || (fits && !self.live_merge_is_due(history)) {
             let others = self.store.view().live_bytes().saturating_sub(self.base.live_bytes()) + sibling_live_bytes;
             let budget_bytes = tuning.live_bytes.saturating_sub(others);
             if let Some(opened) = Dataset::open(&self.folder, id_type, history, ttl_days, earlier, budget_bytes)? {

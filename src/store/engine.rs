@@ -37,7 +37,8 @@ pub struct Store {
     /// The feeds that have a writer now.
     writing: Mutex<BTreeSet<String>>,
     turn_ended: Condvar,
-    /// A power cut could bring the manifest before this one back, so the files that it names must stay.
+    /// Set while the manifest has been replaced but not synced. A power cut could then bring the manifest before it
+    /// back, so no file may be removed.
     unsynced: AtomicBool,
     _lock: opening::FolderLock,
 }
@@ -45,12 +46,15 @@ pub struct Store {
 /// How much memory and disk the store may take. None of it changes an answer.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
+    /// What a delivery's records may take in memory before they spill to disk.
     pub sort_bytes: u64,
+    /// What all live maps together may take.
     pub live_bytes: u64,
     /// What the writes that are in no table may take. A snapshot is due at a quarter of it.
     pub events_bytes: u64,
-    /// Runs are small while together they have at most this share of their table's keys.
+    /// Runs go into the live map only while together they have at most this share of their table's keys.
     pub live_share: f64,
+    /// A live map is merged into its table once it is this old. This has nothing to do with snapshots of the log.
     pub snapshot_after_s: u64,
     /// The most disk space that is kept back.
     pub reserve_bytes: u64,
@@ -58,7 +62,7 @@ pub struct Tuning {
     pub backlog_bytes: u64,
 }
 
-/// The right to write one feed.
+/// The right to write one feed, or the layers. It ends when this is dropped.
 pub(super) struct Turn<'a> {
     store: &'a Store,
     name: String,
@@ -92,7 +96,8 @@ impl Store {
     ) -> Result<Store> {
         let lock = opening::lock(data)?;
         let manifest = opening::prepare(data, environment, clock.today())?;
-        let (writer, reserve) = (opening::random_name::<8>(data)?, Arc::new(Reserve::new(data, tuning.reserve_bytes)));
+        let writer = opening::random_name::<8>(data)?;
+        let reserve = Arc::new(Reserve::new(data, tuning.reserve_bytes));
         let scope = if Extent::of(data) == Extent::Served { scope.clone() } else { Scope::default() };
         let store = Store {
             log: Log::open(data, writer, &manifest, reserve.clone(), clock.clone(), tuning.events_bytes)?,
@@ -191,11 +196,14 @@ impl Store {
 
     /// Replaces each layer's body, or removes the layer, in one commit.
     pub fn set_layers(&self, layers: &[(String, Option<&[u8]>)]) -> Result<()> {
-        let (_turn, folder) = (self.turn(LAYERS), self.folder(LAYERS));
+        let _turn = self.turn(LAYERS);
+        let folder = self.folder(LAYERS);
         let old =
             Vec::from_iter(layers.iter().filter_map(|(name, _)| Some(self.view().layers.get(name)?.file.clone())));
-        let written = layers.iter().map(|(_, body)| body.map(|body| folder.write(FileKind::Layer, body)).transpose());
-        let files = written.collect::<Result<Vec<_>>>()?;
+        let mut files = vec![];
+        for (_, body) in layers {
+            files.push(body.map(|body| folder.write(FileKind::Layer, body)).transpose()?);
+        }
         let committed = folder.sync(files.iter().flatten()).and_then(|()| {
             self.commit(Commit::Change, |view| {
                 for ((name, _), file) in layers.iter().zip(&files) {
@@ -220,7 +228,8 @@ impl Store {
 
     /// Makes a change to the view durable, and then visible.
     pub(super) fn commit(&self, kind: Commit, change: impl FnOnce(&mut View) -> Result<()>) -> Result<()> {
-        let (committing, old) = (self.committing.lock(), self.view());
+        let committing = self.committing.lock();
+        let old = self.view();
         let mut view = old.next();
         change(&mut view)?;
 
@@ -235,7 +244,8 @@ impl Store {
         view.manifest = replace_manifest(&self.data, view.manifest)?;
         // The manifest is replaced, so memory must follow it even if the sync fails.
         self.unsynced.store(true, Ordering::SeqCst);
-        let (synced, view) = (self.sync_manifest(), Arc::new(view));
+        let synced = self.sync_manifest();
+        let view = Arc::new(view);
         counter.commit = view.manifest.version;
         counter.adopting = None;
         self.view.store(view.clone());
@@ -262,13 +272,14 @@ impl Store {
         Ok(())
     }
 
-    /// Makes the last commit durable, if its own sync failed. A change that is repeated because of that finds nothing
-    /// left to do, and must not succeed before this has.
+    /// Makes the last commit durable, if its own sync failed. A caller who repeats that change finds it made already,
+    /// and must not be told that it succeeded until the sync has.
     pub(super) fn finish_last_commit(&self) -> Result<()> {
         let _committing = self.committing.lock();
         self.sync_manifest()
     }
 
+    /// Waits until nobody else is writing the feed `name`, and takes the right to.
     pub(super) fn turn(&self, name: &str) -> Turn<'_> {
         let mut writing = self.writing.lock();
         self.turn_ended.wait_while(&mut writing, |writing| writing.contains(name));
@@ -303,7 +314,7 @@ impl Store {
         }
     }
 
-    /// No commit may be under way.
+    /// Removes the layers and pages that the manifest does not name. No commit may be under way.
     pub(super) fn sweep_outside_feeds(&self) {
         let view = self.view();
         if self.is_synced() {
@@ -312,6 +323,7 @@ impl Store {
         }
     }
 
+    /// Whether the manifest is durable, so that the files which it no longer names may be removed.
     fn is_synced(&self) -> bool {
         // A commit of another feed may be between its rename and its sync. Its outcome is what counts.
         let _committing = self.committing.lock();

@@ -42,13 +42,18 @@ impl StoreError {
         }
     }
 
-    /// Passes a lack of memory on. Any other failure to read a file is the file's, and is returned for the caller to mark.
+    /// Tells whether a failure to read a file is the file's fault. If so it is returned as `Ok`, for the caller to mark
+    /// the file as damaged. A lack of memory is no file's fault, and is returned as `Err`.
     pub(super) fn blame_file(self) -> Result<StoreError> {
         if matches!(self, StoreError::NoMemory { .. }) { Err(self) } else { Ok(self) }
     }
 
+    /// Adds that the file is one of the opt-outs', without which nothing is served. A lack of memory is left as it is.
     pub(super) fn of_opt_outs(self) -> StoreError {
-        self.blame_file().map_or_else(|no_memory| no_memory, |error| StoreError::OptOuts(error.into()))
+        match self.blame_file() {
+            Ok(error) => StoreError::OptOuts(error.into()),
+            Err(no_memory) => no_memory,
+        }
     }
 
     pub(super) fn is_disk_full(&self) -> bool {
@@ -57,6 +62,7 @@ impl StoreError {
     }
 }
 
+/// Gives an I/O error its action and path, so that it reads "cannot {action} {path}: …".
 pub(super) trait At<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T>;
 }

@@ -107,7 +107,8 @@ impl Feed {
         self.files(extent).into_iter().map(move |file| Part::new(&folder, file))
     }
 
-    /// A file that has two roles comes twice.
+    /// The files that a data folder of this extent needs for the feed. One that is both a checkpoint and a table may
+    /// come twice.
     pub(super) fn files(&self, extent: Extent) -> Vec<&Stored> {
         match extent {
             Extent::Whole => self.state.files().chain(self.document.files()).collect(),
@@ -140,8 +141,9 @@ impl Feed {
         let (state, mut datasets) = (self.state.clone(), vec![]);
         for (id_type, history) in &state.datasets {
             let earlier = earlier.and_then(|feed| feed.dataset(id_type));
-            let opened = Dataset::open(folder, id_type, history, state.ttl_days, earlier, u64::MAX)?;
-            datasets.extend(opened.map(|(dataset, _)| dataset));
+            if let Some((dataset, _)) = Dataset::open(folder, id_type, history, state.ttl_days, earlier, u64::MAX)? {
+                datasets.push(dataset);
+            }
         }
         let catalog = Catalog::open(folder, &state, &earlier.map(|feed| feed.catalog.clone()).unwrap_or_default())?;
         Ok(Feed { state, catalog, datasets, document: self.document.clone(), ..Feed::default() })

@@ -19,8 +19,8 @@ impl Draft<'_> {
             let first = history.folded_through.as_ref().or(first);
             let replaces_some = |order: &Order| first.is_some_and(|first| first < order);
             let mut spread = history.clone();
-            for run in history.runs.iter().filter(|run| run.is_filler && (run.withdrawn || !replaces_some(&run.order)))
-            {
+            let is_spare_filler = |run: &&Run| run.is_filler && (run.withdrawn || !replaces_some(&run.order));
+            for run in history.runs.iter().filter(is_spare_filler) {
                 spread.remove(&run.order);
             }
             for (order, floor) in floors.iter().filter(|(order, _)| replaces_some(order)) {

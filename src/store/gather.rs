@@ -38,13 +38,14 @@ impl<'a> Gather<'a> {
         self.starts.clear();
         self.starts.resize(1 << bits, 0);
         self.items.iter().for_each(|item| self.starts[slot(item.key)] += 1);
-        self.starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        sizes_to_starts(&mut self.starts);
         self.sorted.resize(self.items.len(), Item::default());
         for item in self.items.drain(..) {
             let start = &mut self.starts[slot(item.key)];
             self.sorted[*start as usize] = item;
             *start += 1;
         }
+        // `starts` now has where each slot ends. Only keys that share a slot can still be out of order.
         for at in 1..self.sorted.len() {
             if self.sorted[at].key < self.sorted[at - 1].key {
                 let slot = slot(self.sorted[at].key);
@@ -56,5 +57,16 @@ impl<'a> Gather<'a> {
             }
         }
         self.sorted.chunk_by(|a, b| a.key == b.key).for_each(|items| visit(items[0].key, items));
+    }
+}
+
+/// The middle step of a counting sort: replaces each size with the sum of those before it.
+#[inline(always)]
+pub(super) fn sizes_to_starts(sizes: &mut [u32]) {
+    let mut start = 0;
+    for place in sizes {
+        let size = *place;
+        *place = start;
+        start += size;
     }
 }

@@ -1,4 +1,5 @@
-//! A dataset's or a taxonomy's past. What it holds is always `fold(checkpoint, runs in order)`; the table is a cache.
+//! A dataset's or a taxonomy's past. What it holds is always its checkpoint with its runs applied in order. The table
+//! only caches that.
 
 use serde::{Deserialize, Serialize};
 
@@ -39,16 +40,17 @@ pub struct Run {
     pub applied_fold: u32,
     /// It is kept only so that it can be released.
     pub withdrawn: bool,
+    /// The history's table has it. Any other run that is not withdrawn is in the live map, or is still to be applied.
     pub in_table: bool,
 }
 
 impl History {
-    /// The runs that count.
+    /// The runs that are not withdrawn.
     pub fn active(&self) -> impl Iterator<Item = &Run> {
         self.runs.iter().filter(|run| !run.withdrawn)
     }
 
-    /// The runs that count and that the table lacks.
+    /// The active runs that the table lacks.
     pub fn pending(&self) -> impl Iterator<Item = &Run> {
         self.active().filter(|run| !run.in_table)
     }
@@ -79,7 +81,8 @@ impl History {
         day_bytes.chain(self.checkpoint.iter().chain(&self.table).map(|table| table.bytes)).max().unwrap_or(0)
     }
 
-    /// Counts daily fold number `fold` if it finds no run, and nothing dated `cutoff` or later.
+    /// Updates `expired_folds` at daily fold number `fold`. The dataset is wholly expired if it has no run, and nothing
+    /// dated `cutoff` or later.
     pub(super) fn count_expiry(&mut self, cutoff: Day, fold: u32) {
         if !self.runs.is_empty() || self.table.iter().any(|table| table.days.range(cutoff..).next().is_some()) {
             self.expired_folds = 0;
@@ -128,12 +131,13 @@ impl History {
         runs.map(|run| run.order.day).max().unwrap_or_default().min(today)
     }
 
-    /// Folds the leading runs that are `old` into the checkpoint, and returns them. `fold` merges runs onto a table.
+    /// Folds the leading runs that are `old` into the checkpoint, and returns them. Old runs that are withdrawn are
+    /// dropped. `merge` writes the table that some runs make of another, as of a horizon.
     pub(super) fn fold_leading(
         &mut self,
         old: impl Fn(&Run) -> bool,
         today: Day,
-        fold: impl FnOnce(Option<&Stored>, &[&Run], Day) -> Result<Stored>,
+        merge: impl FnOnce(Option<&Stored>, &[&Run], Day) -> Result<Stored>,
     ) -> Result<Vec<Run>> {
         let count = self.active().take_while(|run| old(run)).count();
         let leading: Vec<&Run> = self.active().take(count).collect();
@@ -144,15 +148,17 @@ impl History {
         let horizon = History::horizon_of(leading.iter().copied(), today);
         let table_has_them = leading.iter().all(|run| run.in_table);
         let table_has_more = self.active().skip(count).any(|run| run.in_table);
+        // A table that has just these runs is the new checkpoint already.
         let checkpoint = match &self.table {
             Some(table) if table_has_them && !table_has_more && self.horizon == horizon => table.clone(),
-            _ => fold(self.checkpoint.as_ref(), &leading, horizon)?,
+            _ => merge(self.checkpoint.as_ref(), &leading, horizon)?,
         };
         let last = last.order.clone();
         let folded = self.runs.extract_if(.., |run| if run.withdrawn { old(run) } else { run.order <= last });
         let folded = folded.filter(|run| !run.withdrawn).collect();
         self.folded_through = self.folded_through.take().max(Some(last));
         self.checkpoint = Some(checkpoint);
+        // Only a table that is ahead of the new checkpoint is worth keeping.
         if !(table_has_them && table_has_more) {
             self.fold_again();
         }

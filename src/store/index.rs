@@ -18,7 +18,7 @@ type Entries = BTreeMap<String, Stored>;
 #[serde(untagged)]
 pub enum Index {
     Inline(Entries),
-    /// Each page, after the least name that it may have. The first page's is empty.
+    /// Each page, with the least name that it may hold. That of the first page is empty.
     Paged(Vec<(String, Stored)>),
 }
 
@@ -68,6 +68,7 @@ impl Default for Index {
     }
 }
 
+/// Writes the entries of one page. If they are too many, it splits them into pages that are about half full.
 fn write_pages(folder: &Folder, least: &str, entries: &Entries) -> Result<Vec<(String, Stored)>> {
     if entries.len() <= PAGE_NAMES {
         return Ok(vec![(least.to_owned(), folder.write_json(FileKind::Page, entries)?)]);

@@ -38,6 +38,7 @@ pub(super) struct Live {
     sorted_keys: OnceLock<Vec<Key>>,
 }
 
+/// One thread's working space while it applies a run, and its share of the counts.
 #[derive(Default)]
 struct Replayer {
     by_day: Vec<(SegmentNo, Day)>,
@@ -70,7 +71,7 @@ impl Live {
             let (pack, cutoff) = (Pack::open(folder, &run.file)?, run.order.day.minus(ttl_days));
             let mut ranges = KeyRange::split(range_bits(run.file.bytes * 8));
             let replayers = in_order(
-                |_| Result::<_>::Ok(ranges.next().filter(|_| !over_budget())),
+                |_| Result::<_>::Ok(if over_budget() { None } else { ranges.next() }),
                 |replayer: &mut Replayer, range| {
                     bytes.fetch_add(replayer.replay(&map, table, &pack, range, cutoff), Ordering::Relaxed);
                     Ok(())
@@ -113,7 +114,8 @@ impl Live {
 impl Replayer {
     /// Applies one range of a run, and returns how many bytes the map grew by.
     fn replay(&mut self, map: &Map, table: Option<&Pack>, run: &Pack, range: KeyRange, cutoff: Day) -> i64 {
-        let (Replayer { by_day, groups, effects, days }, entry) = (self, &mut Entry::default());
+        let Replayer { by_day, groups, effects, days } = self;
+        let entry = &mut Entry::default();
         let mut records = vec![];
         run.for_each(range, |key, coded| records.push((key, coded)));
         let mut count = |entry: &Entry, change| {

@@ -29,7 +29,7 @@ pub struct Manifest {
     pub writers: Vec<(String, u64)>,
     /// Each feed's state.
     pub feeds: Index,
-    /// Files of other layers, which the store keeps without reading them.
+    /// Each layer's file, which the store keeps without reading it.
     pub layers: Index,
 }
 
@@ -52,6 +52,7 @@ impl Manifest {
         self.feeds.pages().chain(self.layers.pages())
     }
 
+    /// Records one more commit by the process `writer`, for [`Manifest::descends_from`].
     pub(super) fn count_commit(&mut self, writer: &str) {
         match self.writers.last_mut() {
             Some((last, commits)) if last == writer => *commits += 1,

@@ -27,6 +27,7 @@ pub(super) struct Merge {
     packs: Vec<Pack>,
     /// For each run: what is dated before this had expired when it came.
     cutoffs: Vec<Day>,
+    /// The day of the last run that replaces all. What is dated before it counts as expired.
     floor: Day,
     ttl_days: u16,
     outline: Outline,
@@ -36,14 +37,16 @@ impl Merge {
     pub fn open(folder: &Folder, table: Option<&Stored>, runs: &[&Run], ttl_days: u16) -> Result<Merge> {
         let files = || runs.iter().map(|run| &run.file).chain(table);
         let (mut floor, mut floor_before) = (Day::default(), Day::default());
-        let cutoff = |run: &&Run| {
+        let mut cutoffs = Vec::with_capacity(runs.len());
+        for run in runs {
             if run.floor && run.order.day > floor {
-                (floor_before, floor) = (floor, run.order.day);
+                floor_before = floor;
+                floor = run.order.day;
             }
             // A full file's own floor is no reason to count the listeners that it names as new.
-            run.order.day.minus(ttl_days).max(if run.floor { floor_before } else { floor })
-        };
-        let cutoffs = runs.iter().map(cutoff).collect();
+            let floor_met = if run.floor { floor_before } else { floor };
+            cutoffs.push(run.order.day.minus(ttl_days).max(floor_met));
+        }
         let (max_keys, bytes) = files().fold((0, 0), |(keys, bytes), file| (keys + file.keys(), bytes + file.bytes));
         let outline = Outline {
             kind: FileKind::Table,
@@ -73,11 +76,16 @@ impl Merge {
                 });
             })?;
         let mut effects = vec![Effects::default(); self.cutoffs.len()];
-        states.into_iter().for_each(|state| effects.iter_mut().zip(state.2).for_each(|(sum, part)| *sum += part));
+        for (_, _, of_thread) in states {
+            for (sum, part) in effects.iter_mut().zip(of_thread) {
+                *sum += part;
+            }
+        }
         Ok((table, effects))
     }
 
-    /// Counts the listeners who are unexpired on a day: those that no pack of `named` has, and all.
+    /// Counts the listeners who are unexpired on `day`. It returns how many of them no pack of `named` has, and how
+    /// many there are in all.
     pub fn count_unnamed(&self, named: &[Pack], day: Day) -> (u64, u64) {
         let cutoff = day.minus(self.ttl_days).max(self.floor);
         let mut ranges = KeyRange::split(self.outline.range_bits);
@@ -99,7 +107,8 @@ impl Merge {
         states.into_iter().flatten().fold((0, 0), |sum, (_, _, counts)| (sum.0 + counts.0, sum.1 + counts.1))
     }
 
-    /// Inputs may share most of their keys. Keys are uniform, so one range tells how many differ.
+    /// Estimates how many distinct keys the inputs have, since they may share most of them. Keys are uniform, so the
+    /// first range is a fair sample.
     fn about_keys(&self) -> u64 {
         let (range, mut gather, mut keys) =
             (KeyRange { bits: self.outline.range_bits, index: 0 }, Gather::default(), 0);
@@ -112,6 +121,8 @@ impl Merge {
         self.outline.max_keys.min((keys + keys / 8 + 64) << range.bits)
     }
 
+    /// Sets `entry` to what the table has for one key, and applies the runs' records to it. `done` is told each run's
+    /// index and what it did.
     #[inline(always)]
     fn apply<'a>(&self, mut items: &[Item<'a>], entry: &mut Entry<'a>, mut done: impl FnMut(usize, Effect)) {
         let in_table = items.last().is_some_and(|item| item.source == self.cutoffs.len());

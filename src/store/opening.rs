@@ -20,7 +20,7 @@ pub(super) enum OnDisk {
 }
 
 impl OnDisk {
-    /// A folder that holds no store yet has none.
+    /// Reads a data folder's manifest. It is `None` if the folder holds no store yet.
     pub fn read(data: &Path) -> Result<Option<OnDisk>> {
         let path = data.join(MANIFEST);
         if !path.try_exists().at("read", &path)? {
@@ -70,7 +70,8 @@ pub(super) fn prepare(data: &Path, environment: Environment, today: Day) -> Resu
     Ok(manifest)
 }
 
-/// If it fails, the old manifest stands. The new one is durable once the data folder is synced.
+/// Replaces the manifest on the disk, and hands it back. If that fails, the old manifest stands. The new one is durable
+/// once the data folder is synced.
 pub(super) fn replace_manifest(data: &Path, manifest: Manifest) -> Result<Manifest> {
     disk::replace(data, MANIFEST, &FileKind::Manifest.seal_json(&manifest)).map(|_| manifest)
 }

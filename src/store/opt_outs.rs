@@ -65,7 +65,10 @@ impl OptOuts {
     #[inline(always)]
     pub fn former_id(&self, id_type: &IdType, value: &[u8]) -> Option<Id> {
         let may_have = matches!(id_type, IdType::Other(_)) && self.mark_count() > 0;
-        may_have.then(|| id_type.former_ids(value).into_iter().find(|id| self.contains(id.key)))?
+        if !may_have {
+            return None;
+        }
+        id_type.former_ids(value).into_iter().find(|id| self.contains(id.key))
     }
 
     /// The tables that [`OptOuts::contains`] reads.
@@ -185,6 +188,7 @@ impl OptOuts {
 
     /// The same keys, all in tables that are in `folder`. The new files are not yet synced.
     pub(super) fn write(&self, folder: &Folder) -> Result<OptOuts> {
+        // The first `kept` tables stay as they are. The others and the recent keys become one table.
         let (mut kept, mut merged_keys) = (self.tables.len(), self.recent_count());
         let mut smaller_keys = merged_keys;
         for (at, table) in self.tables.iter().enumerate().rev() {
@@ -204,7 +208,7 @@ impl OptOuts {
         Ok(OptOuts { tables, lifts: self.lifts.written(folder)?, ..OptOuts::default() })
     }
 
-    /// Takes the tables that [`OptOuts::write`] made from an earlier self, and keeps the keys that have come since.
+    /// Takes the tables that [`OptOuts::write`] made of `earlier`, and keeps the keys that have come since.
     pub(super) fn take_written(&mut self, earlier: &OptOuts, written: OptOuts) {
         let keys = self.recent.keys.difference(&earlier.recent.keys).copied().collect();
         self.recent = Arc::new(Recent { keys, ..Recent::default() });
@@ -266,6 +270,7 @@ impl OptOutTable {
         Ok(OptOutTable { pack: Arc::new(Pack::open(folder, &file)?), file, is_in_memory: false })
     }
 
+    /// The same table as a file in `folder`. One that is only in memory is written there first.
     fn saved(&self, folder: &Folder) -> Result<OptOutTable> {
         if !self.is_in_memory {
             return Ok(self.clone());

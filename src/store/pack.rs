@@ -32,18 +32,19 @@ pub struct Pack {
     format: EntryFormat,
     index: Numbers,
     bases: Numbers,
-    /// These are set when the mapping is locked in memory, and when the kernel is told not to read ahead in it.
+    /// Set once the mapping is locked in memory.
     locked: OnceLock<()>,
+    /// Set once the kernel has been told not to read ahead in the mapping. A scan then asks for that itself.
     read_singly: OnceLock<()>,
 }
 
-/// How much of some tables is where.
+/// How much of some tables is in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Residence {
     pub bytes: u64,
-    /// Lookups in the rest wait for the disk.
+    /// What is in memory now. A lookup in the rest waits for the disk.
     pub resident_bytes: u64,
-    /// The kernel cannot drop these.
+    /// What is locked in memory, so that the kernel cannot drop it.
     pub locked_bytes: u64,
 }
 
@@ -75,7 +76,7 @@ impl KeyRange {
         key.top(self.bits) == self.index
     }
 
-    /// Its part of some sorted keys.
+    /// Those of some sorted keys that are in this range.
     pub(super) fn within(self, keys: &[Key]) -> &[Key] {
         let before = |index| keys.partition_point(|key| key.top(self.bits) < index);
         &keys[before(self.index)..before(self.index + 1)]
@@ -101,6 +102,7 @@ impl Pack {
     /// Takes a whole file whose envelope has been checked.
     pub(super) fn new(bytes: Bytes) -> Pack {
         let end = bytes.len() - CHECKSUM_BYTES;
+        // In format 1 only the last two of these bytes are the trailer's.
         let [day @ .., op, header_bytes, width, bits, old_key_bytes] =
             *bytes[..end].last_chunk::<7>().expect("the envelope's header comes first");
         let (format, end, width, base_width) = match old_key_bytes {
@@ -148,13 +150,14 @@ impl Pack {
         &self.bytes
     }
 
-    /// What the first of a lookup's two cache misses reads.
+    /// The part of the index that a lookup of `key` reads. It is the first of two cache misses, for a caller to
+    /// prefetch.
     #[inline(always)]
     pub fn bucket_lines(&self, key: Key) -> &[u8] {
         &self.bytes[self.index.place(key.top(self.bits) as usize)..][..self.index.width + 8]
     }
 
-    /// What the second reads: the bucket's entries.
+    /// The entries of `key`'s bucket, which are the second cache miss. Finding them reads [`Pack::bucket_lines`].
     #[inline(always)]
     pub fn entry_lines(&self, key: Key) -> &[u8] {
         let bucket = key.top(self.bits) as usize;

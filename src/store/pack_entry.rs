@@ -31,7 +31,7 @@ impl EntryFormat {
         EntryFormat { header_bytes, key_bits, key_mask: (1 << key_bits) - 1, usual, is_format_1: false }
     }
 
-    /// The shortest for a pack with this many bucket bits.
+    /// The format with the shortest header that a pack with this many bucket bits can use.
     pub fn for_buckets(bits: u32, usual: (Day, Op)) -> EntryFormat {
         EntryFormat::new((Key::BITS - bits + SHAPE_BITS).div_ceil(8).max(9) as usize, usual)
     }
@@ -73,7 +73,8 @@ impl EntryFormat {
         (key & self.key_mask, Coded::prefix(&bytes[start..], len, bare), start + len)
     }
 
-    /// Appends an entry, bare if it can be. `head` is that of its first group.
+    /// Appends an entry, bare if it can be. `head` is that of its first group. With `takes_any_op`, as in a table, a
+    /// lone group may be bare though its operation is not the usual one.
     #[inline(always)]
     pub fn write_groups(&self, out: &mut Vec<u8>, key: Key, coded: Coded, head: Head, takes_any_op: bool) {
         let is_usual =

@@ -26,7 +26,8 @@ impl IndexWriter<'_> {
     pub fn new(folder: &Folder, start: u64) -> Result<IndexWriter<'_>> {
         let offsets = tempfile::spooled_tempfile_in(IN_MEMORY_BYTES, folder.path());
         let mut writer = IndexWriter { folder, offsets, count: 0, last: 0, bases: vec![] };
-        writer.extend(start, &[0]).map(|()| writer)
+        writer.extend(start, &[0])?;
+        Ok(writer)
     }
 
     /// Adds buckets by where they end, counting from `start`. An empty one may give 0.
@@ -40,11 +41,10 @@ impl IndexWriter<'_> {
             }
             self.count += 1;
         }
-        let written = match self.last >> (8 * BASE_BYTES) {
-            0 => self.offsets.write_all(bytes.as_flattened()),
-            _ => Err(std::io::Error::other("one table or run cannot pass 1 TiB")),
-        };
-        written.at("write in", self.folder.path())
+        if self.last >= 1 << (8 * BASE_BYTES) {
+            return Err(std::io::Error::other("one table or run cannot pass 1 TiB")).at("write in", self.folder.path());
+        }
+        self.offsets.write_all(bytes.as_flattened()).at("write in", self.folder.path())
     }
 
     /// Writes the index and its bases, joining each `stride` buckets into one. It returns the index's width.
@@ -66,6 +66,9 @@ impl IndexWriter<'_> {
             file.write(&out)?;
             out.clear();
         }
-        bases.iter().try_for_each(|base| file.write(&base.to_le_bytes()[..BASE_BYTES])).map(|()| width)
+        for base in bases {
+            file.write(&base.to_le_bytes()[..BASE_BYTES])?;
+        }
+        Ok(width)
     }
 }

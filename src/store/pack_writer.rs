@@ -24,7 +24,7 @@ pub(super) struct Outline {
     /// About how many keys it has. Too many does less harm than too few.
     pub max_keys: u64,
     pub range_bits: u32,
-    /// What most of its entries are likely to have. In a table the operation does not matter.
+    /// The day and operation that most of its entries are likely to have. Such entries are stored without them.
     pub usual: (Day, Op),
 }
 
@@ -55,22 +55,23 @@ pub(super) fn write_pack<S: Default + Send>(
     let bits = bucket_bits(outline.max_keys);
     let (format, is_table) = (EntryFormat::for_buckets(bits, outline.usual), outline.kind == FileKind::Table);
     let mut file = folder.create(outline.kind)?;
-    let (mut index, mut days) = (IndexWriter::new(folder, file.position())?, BTreeMap::new());
+    let mut index = IndexWriter::new(folder, file.position())?;
+    let mut days = BTreeMap::new();
     let (mut ranges, filled_bytes) = (KeyRange::split(outline.range_bits.min(bits)), AtomicUsize::new(0));
     let states = in_order(
         |_| Ok(ranges.next()),
         |state, range| {
             let buckets = range.parts(bits);
-            let (bytes, ends) = (
-                Vec::with_capacity(((outline.max_keys * 64) >> range.bits).min(4 * RANGE_BYTES) as usize),
-                vec![0; buckets.len()],
-            );
+            let bytes = Vec::with_capacity(((outline.max_keys * 64) >> range.bits).min(4 * RANGE_BYTES) as usize);
+            let ends = vec![0; buckets.len()];
             let mut section =
                 Section { bits, format, is_table, first_bucket: buckets.start, bytes, ends, days: vec![], last: None };
             fill(state, range, &mut section);
+            // Whichever thread takes a table past a multiple of the huge page readies a page for that write.
             let before = filled_bytes.fetch_add(section.bytes.len(), Ordering::Relaxed);
             let pages = before / HUGE_PAGE_BYTES..(before + section.bytes.len()) / HUGE_PAGE_BYTES;
-            Ok((section, Vec::from_iter(pages.filter(|_| is_table).map(|_| WarmPage::touch()))))
+            let warm_pages = if is_table { Vec::from_iter(pages.map(|_| WarmPage::touch())) } else { vec![] };
+            Ok((section, warm_pages))
         },
         |(section, warm_pages)| {
             file.warm_pages.extend(warm_pages);
@@ -80,11 +81,12 @@ pub(super) fn write_pack<S: Default + Send>(
         },
     )?;
 
-    // Inputs that share keys leave fewer than were allowed for, and a coarser index then does.
+    // Inputs that share keys leave fewer than were allowed for, and a coarser index is then enough.
     let final_bits = bucket_bits(days.values().sum()).clamp(format.implied_bits(), bits);
     let width = index.write(&mut file, 1 << (bits - final_bits))?;
-    file.write(&outline.usual.0.0.to_le_bytes())?;
-    file.write(&[outline.usual.1 as u8, format.header_bytes() as u8, width as u8, final_bits as u8, 0])?;
+    let (Day(usual_day), usual_op) = outline.usual;
+    file.write(&usual_day.to_le_bytes())?;
+    file.write(&[usual_op as u8, format.header_bytes() as u8, width as u8, final_bits as u8, 0])?;
     Ok((Stored { days, ..file.finish()? }, states))
 }
 
@@ -98,7 +100,7 @@ impl Section {
         }
     }
 
-    /// Adds bytes that are not groups, to a spill or a table of opt-outs.
+    /// Adds bytes that are not groups: to a spill, a table of opt-outs or a table of an events feed.
     pub fn push_bytes(&mut self, key: Key, bytes: &[u8]) {
         self.format.write_whole(&mut self.bytes, key, Coded::new(bytes));
         self.note(key, Day::default());
@@ -106,7 +108,8 @@ impl Section {
 
     #[inline(always)]
     fn note(&mut self, key: Key, newest: Day) {
-        assert!(self.last.replace(key) < Some(key), "a pack's keys must rise");
+        assert!(self.last < Some(key), "a pack's keys must rise");
+        self.last = Some(key);
         self.ends[key.top(self.bits) as usize - self.first_bucket] = self.bytes.len();
         match self.days.iter_mut().find(|(day, _)| *day == newest) {
             Some((_, count)) => *count += 1,

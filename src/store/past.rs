@@ -26,33 +26,37 @@ pub struct Mention<'a> {
 }
 
 impl Store {
-    /// Only the pages that are needed will be read, so no checksum is tested. It may wait for the disk.
+    /// Opens a dataset's checkpoint and runs. Their checksums are not tested, since that would read every page and a
+    /// caller needs only a few. It may wait for the disk.
     pub fn past<'a>(&self, feed: &'a Feed, id_type: &IdType) -> Past<'a> {
-        let (folder, mut past) =
-            (self.data().join(feed_folder(feed.name())), Past { packs: vec![], lacks_files: false });
+        let folder = self.data().join(feed_folder(feed.name()));
+        let mut past = Past { packs: vec![], lacks_files: false };
         let mut open = |run: Option<&'a Run>, file: &Stored| match read_file(&folder.join(&file.name)) {
             Ok(bytes) if bytes.len() as u64 == file.bytes => past.packs.push((run, Pack::new(bytes))),
             _ => past.lacks_files = true,
         };
         if let Some(history) = feed.state.datasets.get(id_type) {
-            history.checkpoint.iter().for_each(|file| open(None, file));
-            history.runs.iter().for_each(|run| open(Some(run), &run.file));
+            if let Some(checkpoint) = &history.checkpoint {
+                open(None, checkpoint);
+            }
+            for run in &history.runs {
+                open(Some(run), &run.file);
+            }
         }
         past
     }
 }
 
 impl<'a> Past<'a> {
-    /// In the order of their deliveries.
+    /// All that the files say of one listener, in the order of their deliveries.
     pub fn mentions(&self, key: Key) -> Vec<Mention<'a>> {
         let mut found = vec![];
         for (run, mut rest) in self.packs.iter().filter_map(|(run, pack)| Some((*run, pack.get(key)?))) {
             while let Some(head) = rest.head() {
-                let (group, is_removal) = (rest.split(head), head.op == Op::Remove);
-                group
-                    .0
-                    .for_each_dated(&mut vec![], |segment, day| found.push(Mention { run, segment, day, is_removal }));
-                rest = group.1;
+                let (group, later) = rest.split(head);
+                let is_removal = head.op == Op::Remove;
+                group.for_each_dated(&mut vec![], |segment, day| found.push(Mention { run, segment, day, is_removal }));
+                rest = later;
             }
         }
         found
@@ -64,7 +68,8 @@ impl<'a> Mention<'a> {
         self.run.is_some_and(|run| run.withdrawn)
     }
 
-    /// Where it stands among the deliveries that give its segment. The segment is from the greatest.
+    /// Its rank among the mentions of its segment: the listener has the segment from the one that ranks highest. A
+    /// removal or a withdrawn run gives no segment, and has no rank.
     pub fn as_source(&self) -> Option<(Day, Option<&'a Order>)> {
         (!self.is_removal && !self.is_withdrawn()).then_some((self.day, self.run.map(|run| &run.order)))
     }

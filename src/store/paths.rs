@@ -15,7 +15,7 @@ pub const EVENTS: &str = "events";
 /// An empty file in a data folder that has no history.
 pub(super) const REPLICA_MARK: &str = "replica";
 
-/// A hash keeps partners' text out of paths.
+/// The folder of a feed's files, within a data folder. It is named by a hash, which keeps partners' text out of paths.
 pub fn feed_folder(feed: &str) -> PathBuf {
     Path::new(FEEDS).join(format!("{:032x}", xxh3_128(feed.as_bytes())))
 }

@@ -14,13 +14,15 @@ const FILE_NAME: &str = "reserve";
 /// On a small disk, at most one part in this many is kept back.
 const DISK_PARTS: u64 = 16;
 const SMALLEST_BYTES: u64 = 4 << 10;
-/// A load that is under way may take the freed space first. It then fails, and gives that back with its own.
+/// The wait before each try with the freed space. A load that is under way may take that space first, but it then fails
+/// and frees all that it wrote.
 const WAITS_MS: [u64; 3] = [0, 20, 200];
 
 pub(super) struct Reserve {
     path: PathBuf,
     wanted_bytes: u64,
-    /// How many callers are using the space now. It is never held while they work, since they hold locks of their own.
+    /// How many callers are using the space now. The lock is not held while they work, since they hold locks of their
+    /// own.
     borrowers: Mutex<usize>,
 }
 

@@ -3,7 +3,7 @@
 use super::disk::{self, Folder};
 use super::envelope::{FileKind, Stored};
 use super::error::Result;
-use super::gather::Gather;
+use super::gather::{Gather, sizes_to_starts};
 use super::opt_outs::OptOuts;
 use super::pack::Pack;
 use super::pack_entry::EntryFormat;
@@ -25,7 +25,7 @@ pub struct BatchBuilder {
     /// Each entry's part of the key range, and its length.
     places: Vec<(u16, u32)>,
     group: Vec<u8>,
-    /// Its first record says what is usual.
+    /// It is chosen at the first record, whose day and operation are taken as the usual ones.
     format: Option<EntryFormat>,
 }
 
@@ -60,8 +60,8 @@ pub struct Sorter<'a> {
 impl BatchBuilder {
     #[inline(always)]
     pub fn push(&mut self, key: Key, op: Op, day: Day, numbers: &[SegmentNo]) {
-        let (format, start) =
-            (self.format.get_or_insert_with(|| EntryFormat::for_buckets(0, (day, op))), self.entries.len());
+        let format = self.format.get_or_insert_with(|| EntryFormat::for_buckets(0, (day, op)));
+        let start = self.entries.len();
         if format.usual() != (day, op) || !format.write_bare(&mut self.entries, key, numbers) {
             self.group.clear();
             write_group(&mut self.group, op, day, numbers);
@@ -73,8 +73,8 @@ impl BatchBuilder {
     /// Adds bytes for a sorter with a [`Reduce`] of its own. `day` is the one that most of its groups will have.
     #[inline(always)]
     pub fn push_bytes(&mut self, key: Key, day: Day, bytes: &[u8]) {
-        let (format, start) =
-            (self.format.get_or_insert_with(|| EntryFormat::for_buckets(0, (day, Op::Stamp))), self.entries.len());
+        let format = self.format.get_or_insert_with(|| EntryFormat::for_buckets(0, (day, Op::Stamp)));
+        let start = self.entries.len();
         format.write_whole(&mut self.entries, key, Coded::new(bytes));
         self.places.push((key.top(PART_BITS) as u16, (self.entries.len() - start) as u32));
     }
@@ -83,14 +83,15 @@ impl BatchBuilder {
         self.places.is_empty()
     }
 
+    /// Makes a batch of the records so far, and leaves the builder empty.
     pub fn take(&mut self) -> Batch {
         let mut starts = Box::new([0; PARTS + 1]);
         self.places.iter().for_each(|&(part, len)| starts[usize::from(part)] += len);
-        starts.iter_mut().fold(0, |start, len| start + std::mem::replace(len, start));
+        sizes_to_starts(&mut starts[..]);
         // Entries are put in order first, and then copied in that order. Each copy may then run past its entry's end.
         let (mut firsts, mut from) = ([0_u32; PARTS], 0);
         self.places.iter().for_each(|&(part, _)| firsts[usize::from(part)] += 1);
-        firsts.iter_mut().fold(0, |first, count| first + std::mem::replace(count, first));
+        sizes_to_starts(&mut firsts);
         let mut ordered = vec![(0, 0); self.places.len()];
         for (part, len) in self.places.drain(..) {
             let place = &mut firsts[usize::from(part)];
@@ -127,7 +128,7 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// Batches must come in line order.
+    /// Adds a batch, and spills if too much is then held. Batches must come in line order.
     pub fn push(&mut self, batch: Batch) -> Result<()> {
         if batch.records == 0 {
             return Ok(());
@@ -167,16 +168,18 @@ impl<'a> Sorter<'a> {
         self.write(Outline { kind: FileKind::Run, max_keys: self.records, range_bits, usual: self.usual }, &self.spills)
     }
 
+    /// Sorts the batches that it holds into a file, and frees them.
     pub fn spill(&mut self) -> Result<()> {
         let max_keys = self.held_records();
         self.spilled_records = self.records;
         let range_bits = range_bits(self.batch_bytes).min(PART_BITS);
         let stored = self.write(Outline { kind: FileKind::Spill, max_keys, range_bits, usual: self.usual }, &[])?;
-        (self.batches, self.batch_bytes) = (vec![], 0);
+        self.batches = vec![];
+        self.batch_bytes = 0;
         self.part_bytes.fill(0);
         self.spill_bytes += stored.bytes;
         self.spills.push(Pack::open(self.folder, &stored)?);
-        // The mapping keeps the bytes for as long as they are needed.
+        // The open pack keeps the bytes for as long as they are needed.
         disk::remove(&self.folder.path().join(&stored.name))
     }
 

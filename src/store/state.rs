@@ -16,7 +16,7 @@ pub struct FeedState {
     pub name: String,
     /// It has had a delivery applied, and has not been dropped since.
     pub exists: bool,
-    /// What its tables were folded with.
+    /// The `ttl_days` that its tables were merged with. When the setting differs, the runs are applied again.
     pub ttl_days: u16,
     /// Its files have no listener who had opted out by this version of the log.
     pub scrubbed_version: u64,
@@ -50,7 +50,7 @@ impl FeedState {
         running.map(|(id_type, _)| id_type).chain(self.final_id_types()).collect()
     }
 
-    /// Those that no withdrawal can take away.
+    /// The id types that no withdrawal can take away: those with a checkpoint, and the former ones.
     pub fn final_id_types(&self) -> impl Iterator<Item = &IdType> {
         let folded = self.datasets.iter().filter(|(_, history)| history.checkpoint.is_some());
         folded.map(|(id_type, _)| id_type).chain(&self.former_id_types)
@@ -80,7 +80,7 @@ impl Annex {
         Annex { json, parsed: OnceLock::from(value as Arc<dyn Any + Send + Sync>) }
     }
 
-    /// What `parse` makes of the JSON. It is called once, and every caller must ask for the same type.
+    /// What `parse` makes of the JSON. The result is kept, so every caller must ask for the same type.
     pub fn parsed<T: Send + Sync + 'static>(&self, parse: impl FnOnce(&str) -> T) -> Arc<T> {
         let parsed = self.parsed.get_or_init(|| Arc::new(parse(self.json.get())));
         parsed.clone().downcast().expect("an annex is read as one type")

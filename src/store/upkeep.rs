@@ -16,7 +16,7 @@ use super::state::FeedState;
 use super::taxonomy::Taxonomy;
 use crate::model::{Day, IdType, Order};
 
-/// In steady use a dataset's files take `history_days` and this many times the size of its table.
+/// In steady use a dataset's files take the room of `history_days` tables, and of this many more.
 const TABLES_BESIDE_HISTORY: u64 = 3;
 
 /// What a fold did. A part of it that fails leaves the other parts done.
@@ -37,9 +37,9 @@ impl Draft<'_> {
         let (mut folded, mut taxonomy) = (Folded::default(), self.state().taxonomy.clone());
         // A taxonomy with no date is edited in place, so it must stay replaceable.
         let is_dated_and_old = |run: &Run| run.order.day != Day::default() && old(run);
-        folded.add(
-            taxonomy.fold_leading(is_dated_and_old, today, |base, runs, _| Taxonomy::merge(&self.folder, base, runs)),
-        );
+        let runs =
+            taxonomy.fold_leading(is_dated_and_old, today, |base, runs, _| Taxonomy::merge(&self.folder, base, runs));
+        folded.add(runs);
         self.state_mut().taxonomy = taxonomy;
         for id_type in Vec::from_iter(self.state().datasets.keys().cloned()) {
             folded.add(self.fold_dataset(&id_type, old));
@@ -49,8 +49,11 @@ impl Draft<'_> {
         let cutoff = today.minus(self.policy.ttl_days);
         let FeedState { datasets, former_id_types, .. } = self.state_mut();
         datasets.values_mut().for_each(|history| history.count_expiry(cutoff, folds));
-        let expired = datasets.extract_if(.., |_, history| history.expired_folds >= history_days);
-        former_id_types.extend(expired.filter(|(_, history)| history.checkpoint.is_some()).map(|(id_type, _)| id_type));
+        for (id_type, history) in datasets.extract_if(.., |_, history| history.expired_folds >= history_days) {
+            if history.checkpoint.is_some() {
+                former_id_types.insert(id_type);
+            }
+        }
         folded
     }
 
@@ -73,6 +76,7 @@ impl Draft<'_> {
         if !self.needs_scrub() {
             return Ok(());
         }
+        // A feed that opens now has been restored since the server started, and must keep its files.
         let open = Feed::read(&self.folder, &self.base().document.root, |_| Ok(()));
         match open.and_then(|feed| feed.opened(&self.folder, None)) {
             Err(error) if error.is_loss() => {}
@@ -92,22 +96,24 @@ impl Draft<'_> {
 
     fn fold_dataset(&mut self, id_type: &IdType, old: impl Fn(&Run) -> bool) -> Result<Vec<Run>> {
         let (mut history, mut applied) = (self.state().datasets[id_type].clone(), vec![]);
-        let runs = history.fold_leading(old, self.today, |base, runs, horizon| {
-            let (table, effects) = self.merge(base, runs, horizon)?;
+        let runs = history.fold_leading(old, self.today, |checkpoint, runs, horizon| {
+            let (table, effects) = self.merge(checkpoint, runs, horizon)?;
             applied = effects;
             Ok(table)
         })?;
-        self.count(applied);
+        self.add_effects(applied);
         self.state_mut().datasets.insert(id_type.clone(), history);
         Ok(runs)
     }
 
+    /// Whether this draft has put a run of this id type that is dated before `day`.
     fn has_new_run_before(&self, id_type: &IdType, day: Day) -> bool {
         let mut earlier = self.state().datasets[id_type].active().take_while(|run| run.order.day < day);
         earlier.any(|run| self.effects.contains_key(&run.order.path))
     }
 
-    /// The committed files count too, since they stay until the commit.
+    /// Whether a dataset's files take more disk than they do in steady use. The committed files count too, since they
+    /// stay until the commit.
     fn is_crowded(&self, id_type: &IdType) -> bool {
         let histories =
             || [self.state(), &self.base().state].into_iter().filter_map(|state| state.datasets.get(id_type));

@@ -1,4 +1,5 @@
-//! Callbacks that are told when something has changed. No lock of the store is held while they run.
+//! Callbacks that are told when something has changed. They run on the thread that made the change, which may still
+//! hold a lock: see `Store::watch` and `Log::watch` for what they must not call.
 
 use parking_lot::RwLock;
 

@@ -16,9 +16,11 @@ use crate::store::pack::{Pack, Residence};
 #[derive(Clone, Default)]
 pub struct EventsFeed {
     pub name: String,
-    /// A map may gain a higher number than this has. Whoever meets one must read again from the newer value.
+    /// Its segment ids. The map changes in place, so it may gain a segment number that this lacks. A reader who meets
+    /// one must read again from the feed's newer value.
     pub catalog: Arc<Catalog>,
     pub id_types: Vec<IdType>,
+    /// Tells this feed from an earlier one of its name, which was dropped.
     pub(super) life: u64,
     pub(super) map: Arc<Map>,
     /// The map before, while it is being written to a table.
@@ -27,7 +29,8 @@ pub struct EventsFeed {
     pub(super) tables: Vec<Table>,
     /// The last write that the tables have.
     pub(super) written: Second,
-    /// The log has moved to another base, and may since have been further than it is now.
+    /// The log has jumped to another base, and has yet to be read to its end. The feed may lack writes that it has
+    /// served, so it is not served.
     pub(super) is_behind: bool,
 }
 
@@ -92,7 +95,7 @@ impl EventsFeed {
         self.packs().for_each(|pack| pack.add_residence(sum));
     }
 
-    /// Newest first.
+    /// The map that takes writes, and then the frozen one if there is one.
     #[inline]
     pub(super) fn maps(&self) -> impl Iterator<Item = &Map> {
         [&*self.map].into_iter().chain(self.frozen.as_deref())
@@ -134,7 +137,7 @@ impl EventsFeed {
         }
     }
 
-    /// It must have no changes that its tables lack.
+    /// What a base says of this feed. The tables must have all of its changes.
     pub(super) fn files(&self) -> FeedFiles {
         let tables = self.tables.iter().map(|table| table.files.clone()).collect();
         FeedFiles { life: self.life, id_types: self.id_types.clone(), written: self.written, tables }

@@ -13,8 +13,9 @@ use crate::model::{Key, Second, SegmentNo};
 const SHARDS: usize = 64;
 /// With its key, an entry that has this many segments fills one cache line.
 const FEW: usize = 5;
-/// About what an entry takes, with the free slots beside it; a bitmap; and each of a bitmap's segments.
+/// About what an entry takes, with the free slots beside it.
 const ENTRY_BYTES: u64 = 110;
+/// About what a bitmap adds to that, and then each segment that is put in it.
 const BITMAP_BYTES: u64 = 250;
 const SEGMENT_BYTES: u64 = 10;
 
@@ -129,8 +130,8 @@ impl Map {
 
 impl Default for Map {
     fn default() -> Map {
-        let (bytes, most, written) = Default::default();
-        Map { entries: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS), bytes, most, written }
+        let entries = DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS);
+        Map { entries, bytes: AtomicU64::new(0), most: AtomicU32::new(0), written: AtomicU32::new(0) }
     }
 }
 
@@ -146,7 +147,7 @@ impl Entry {
         *tag
     }
 
-    /// It returns about how many bytes the entry grew by.
+    /// Sets one membership, and returns about how many bytes the entry grew by.
     #[inline]
     fn set(&mut self, new: Timed) -> u64 {
         match self {

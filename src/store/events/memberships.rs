@@ -38,13 +38,14 @@ impl Timed {
 }
 
 impl TypeTag {
-    /// It marks `maid`, which says less than `gaid` or `idfa` does of the same listener.
+    /// The bit that marks `maid`, which says less than `gaid` or `idfa` does of the same listener.
     const VAGUE: u8 = 0x80;
 
     pub fn new(place: usize, id_type: &IdType) -> TypeTag {
         TypeTag(place as u8 | if *id_type == IdType::Maid { TypeTag::VAGUE } else { 0 })
     }
 
+    /// The id type's index among those of its feed.
     pub fn place(self) -> usize {
         usize::from(self.0 & !TypeTag::VAGUE)
     }
@@ -57,7 +58,7 @@ impl TypeTag {
 }
 
 impl Memberships {
-    /// By segment, expired and removed ones too.
+    /// The memberships in order of segment, expired and removed ones too.
     #[inline]
     pub fn all(&self) -> &[Timed] {
         &self.timed
@@ -93,6 +94,7 @@ impl Memberships {
         self.sources += 1;
     }
 
+    /// Adds a table's entry, as older than the sources so far.
     #[inline]
     pub(super) fn add_older_entry(&mut self, mut entry: &[u8]) {
         if self.hides_older {
@@ -117,7 +119,7 @@ impl Memberships {
         }
     }
 
-    /// Keeps only the newest word on each segment.
+    /// Keeps only the newest source's membership of each segment. That was pushed first, and the sort is stable.
     #[inline]
     pub(super) fn settle(&mut self) {
         if self.sources > 1 {

@@ -13,15 +13,18 @@ use super::write::{MAX_FEEDS, MAX_ID_TYPES, MAX_MEMBERSHIPS, Refused, Write};
 use crate::model::{Key, MAX_SEGMENTS, Second, SegmentNo};
 use crate::store::opt_outs::OptOuts;
 
-/// Adds are counted by this many of a key's bits, which gives a bound for each listener with no map of them.
+/// Adds are counted in groups of listeners, by this many of a key's top bits. A group's count bounds that of each
+/// listener in it, so no map of listeners is needed.
 const COUNTER_BITS: u32 = 10;
 
 /// One feed's record, as it grows.
-struct Draft<'a> {
+struct Planned<'a> {
     feed: Option<&'a EventsFeed>,
     head: Head,
     changes: Vec<u8>,
     new_numbers: AHashMap<&'a str, SegmentNo>,
+    /// How many adds each group of listeners has had. Those of refused calls stay counted, which only loosens the
+    /// bound.
     adds: Vec<u64>,
     /// No listener had more memberships than this before the record.
     most: u64,
@@ -35,25 +38,25 @@ pub fn plan(
     opt_outs: &OptOuts,
     now: Second,
 ) -> (Vec<Record>, Vec<Result<(), Refused>>) {
-    let (mut drafts, mut feed_count) = (BTreeMap::<&str, Draft>::new(), events.feeds.size());
+    let (mut by_feed, mut feed_count) = (BTreeMap::<&str, Planned>::new(), events.feeds.size());
     let mut outcomes = Vec::with_capacity(calls.len());
     for call in calls {
-        let draft = drafts.entry(&call.feed).or_insert_with(|| Draft::new(&call.feed, events, now));
-        let is_new_feed = draft.feed.is_none() && !draft.has_calls;
+        let planned = by_feed.entry(&call.feed).or_insert_with(|| Planned::new(&call.feed, events, now));
+        let is_new_feed = planned.feed.is_none() && !planned.has_calls;
         let outcome = if is_new_feed && feed_count >= MAX_FEEDS {
             Err(Refused::TooManyFeeds)
         } else {
-            draft.take(call, opt_outs)
+            planned.take(call, opt_outs)
         };
-        feed_count += usize::from(is_new_feed && draft.has_calls);
+        feed_count += usize::from(is_new_feed && planned.has_calls);
         outcomes.push(outcome);
     }
-    let drafts = drafts.into_values().filter(|draft| draft.has_calls);
-    (drafts.map(|draft| Record::Write(Box::new(draft.head), draft.changes.into())).collect(), outcomes)
+    let written = by_feed.into_values().filter(|planned| planned.has_calls);
+    (written.map(|planned| Record::Write(Box::new(planned.head), planned.changes.into())).collect(), outcomes)
 }
 
-impl<'a> Draft<'a> {
-    fn new(name: &str, events: &'a Events, now: Second) -> Draft<'a> {
+impl<'a> Planned<'a> {
+    fn new(name: &str, events: &'a Events, now: Second) -> Planned<'a> {
         let feed = events.feeds.get(name).map(|feed| &**feed);
         let head = Head {
             feed: name.to_owned(),
@@ -65,7 +68,7 @@ impl<'a> Draft<'a> {
             new_segments: vec![],
         };
         let (adds, most) = (vec![0; 1 << COUNTER_BITS], feed.map_or(0, EventsFeed::most));
-        Draft { feed, head, changes: vec![], new_numbers: AHashMap::new(), adds, most, has_calls: false }
+        Planned { feed, head, changes: vec![], new_numbers: AHashMap::new(), adds, most, has_calls: false }
     }
 
     /// Adds all of a call, or none of it.
@@ -86,7 +89,7 @@ impl<'a> Draft<'a> {
         outcome
     }
 
-    /// It returns the listeners who may now have too many memberships.
+    /// Appends a call's changes, and returns the listeners who may now have too many memberships.
     fn add(&mut self, call: &'a Write, opt_outs: &OptOuts) -> Result<Vec<Key>, Refused> {
         let (mut tags, id_types) = ([TypeTag::default(); MAX_ID_TYPES], &mut self.head.id_types);
         for (tag, id_type) in tags.iter_mut().zip(&call.id_types) {
@@ -122,6 +125,7 @@ impl<'a> Draft<'a> {
         Ok(crowded)
     }
 
+    /// The number of a segment id. An id that the feed lacks is given the next one.
     #[inline]
     fn number(&mut self, id: &'a str) -> Result<SegmentNo, Refused> {
         let known = self.feed.and_then(|feed| feed.catalog.ids.number(id));
@@ -137,11 +141,13 @@ impl<'a> Draft<'a> {
         Ok(number)
     }
 
-    /// Counts the memberships that these listeners would have after the call whose changes start at `start`.
+    /// Refuses the call whose changes begin at `start`, if it takes one of the `crowded` listeners past the limit.
     fn check(&self, crowded: &[Key], start: usize) -> Result<(), Refused> {
         let (mut held, mut listener) = (AHashMap::new(), Memberships::default());
         for &key in crowded {
-            self.feed.iter().for_each(|feed| feed.read(key, &mut listener));
+            if let Some(feed) = self.feed {
+                feed.read(key, &mut listener);
+            }
             let served = || listener.served(self.head.written).map(|segment| segment.0);
             if served().count() as u64 + self.adds[key.top(COUNTER_BITS) as usize] > MAX_MEMBERSHIPS {
                 held.insert(key, RoaringBitmap::from_iter(served()));
@@ -155,12 +161,15 @@ impl<'a> Draft<'a> {
             Change::for_each(changes, |change| {
                 if let Some(segments) = held.get_mut(&change.key) {
                     segments.extend(change.adds.iter().map(|segment| segment.0));
-                    change.removals.iter().for_each(|segment| _ = segments.remove(segment.0));
+                    for segment in change.removals {
+                        segments.remove(segment.0);
+                    }
                     is_over |= segments.len() > MAX_MEMBERSHIPS;
                 }
             });
             is_over
         };
+        // The earlier calls have been accepted. They are played only to bring the listeners up to date.
         play(&self.changes[..start]);
         if play(&self.changes[start..]) { Err(Refused::TooManyMemberships) } else { Ok(()) }
     }

@@ -15,7 +15,7 @@ use crate::store::pack::{KeyRange, Pack};
 pub(super) struct Reading {
     maps: Vec<Sorted>,
     packs: Vec<Arc<Pack>>,
-    /// A listener counts once for each map and table that has it.
+    /// How many entries it has. A listener counts once for each map and table that has it.
     pub entries: u64,
     pub bytes: u64,
 }
@@ -47,7 +47,8 @@ pub struct Census {
 }
 
 impl Reading {
-    /// It may then be asked only about keys `within` this range.
+    /// Copies what the maps have `within` a range, and may then be asked only about keys in it. The maps come newest
+    /// first, and the tables oldest first, as a feed has them.
     pub fn new<'a>(maps: impl Iterator<Item = &'a Map>, tables: &[Table], within: KeyRange) -> Reading {
         let maps = Vec::from_iter(maps.map(|map| Sorted::new(map, within)));
         let entries =
@@ -126,7 +127,8 @@ impl EventsFeed {
         self.id_types.iter().zip((0..).map(counted))
     }
 
-    /// It is exact if the feed has at most `most_entries`, and otherwise comes from a sample of about that many.
+    /// Counts its listeners. The count is exact if the feed has at most `most_entries`, and otherwise comes from a
+    /// sample of about that many.
     pub fn census(&self, now: Second, most_entries: u64) -> Census {
         let in_tables = self.tables.iter().map(|table| table.files.keys());
         let entries: u64 = in_tables.chain(self.maps().map(Map::len)).sum();

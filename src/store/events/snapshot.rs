@@ -27,12 +27,12 @@ const SAMPLE_LISTENERS: u64 = 1024;
 /// What a snapshot may leave out.
 #[derive(Clone, Copy)]
 pub(super) struct Cleaning<'a> {
-    /// Memberships that had expired by this time.
+    /// Memberships that had expired by this time may be left out.
     pub horizon: Second,
     pub opt_outs: &'a OptOuts,
-    /// Whether to leave out all of them, however few they are.
+    /// Whether to rewrite the tables for any membership that has expired or opted out, however few there are.
     pub is_daily: bool,
-    /// Without this only small tables are merged, since the disk has no room for a second copy of a large one.
+    /// False when the disk has no room for a second copy of a large table. Only small tables are then merged.
     pub has_room: bool,
 }
 
@@ -104,6 +104,8 @@ impl EventsFeed {
         self.written = self.frozen.take().and_then(|map| map.written()).unwrap_or(self.written);
     }
 
+    /// How many of the oldest tables stay as they are, while the others are merged with the frozen map. It is `None` if
+    /// no table is to be written.
     fn tables_kept(&self, Cleaning { horizon, opt_outs, is_daily, has_room }: Cleaning) -> Option<usize> {
         let keys = |table: &Table| table.files.keys();
         let is_unclean = |table: &Table| {

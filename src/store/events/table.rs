@@ -30,7 +30,7 @@ pub struct TableFiles {
 #[derive(Clone)]
 pub struct Table {
     pub files: TableFiles,
-    /// Or why it is not open.
+    /// The open pack, or why it is not open.
     pub pack: Result<Arc<Pack>, String>,
     /// Whether the feed's catalog has its segment ids.
     pub has_ids: bool,
@@ -69,7 +69,8 @@ impl Table {
         ids.into_iter().chain(self.files.pack.as_ref().filter(|_| with_pack && self.pack.is_err()))
     }
 
-    /// Opens those files. Only a lack of memory is an error.
+    /// Opens the files that [`Table::lacking_files`] lists. A file that cannot be read is recorded in `pack`, and only
+    /// a lack of memory is an error.
     pub fn opened(mut self, folder: &Folder, with_pack: bool) -> Result<Opened> {
         let mut ids = None;
         let mut open = || {

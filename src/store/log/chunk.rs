@@ -1,4 +1,4 @@
-//! One numbered piece of the log. Its bytes are the same in a data folder and where it is published.
+//! One numbered addition to the log. Its bytes are the same in a data folder and where it is published.
 
 use std::path::Path;
 
@@ -13,9 +13,9 @@ use crate::store::error::{Result, StoreError};
 use crate::store::events::{EventsBase, Record};
 use crate::store::part::Part;
 
-/// The kinds of record whose content is the marks of listeners who opt out, and entries of the audit. [`Record`] has
-/// the other kinds.
+/// The kind of record that holds the marks of listeners who opt out. [`Record`] has the kinds 2 to 4.
 const ERASE: u8 = 1;
+/// The kind of record that holds entries of the audit.
 const AUDIT: u8 = 5;
 
 /// Where a log stands after a chunk.
@@ -37,7 +37,7 @@ pub struct Place {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Base {
     pub place: Place,
-    /// Those of the opt-outs. They may also hold some later ones.
+    /// The tables of opt-outs. They may also hold some opt-outs that came after `place`.
     pub tables: Vec<Stored>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lifts: Option<Stored>,

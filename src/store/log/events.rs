@@ -41,18 +41,23 @@ impl Log {
 
     /// The chunks up to this number are published, so their writes may be shown.
     pub fn show_published(&self, number: u64) {
-        if self.state().withheld.as_ref().is_some_and(|withheld| withheld.chunk.place.number <= number) {
-            let mut tail = self.tail.lock();
-            let mut state = LogState::clone(&self.state());
-            if let Some(withheld) = state.withheld.clone().filter(|withheld| withheld.chunk.place.number <= number) {
-                self.apply_events(&mut state, &mut tail, std::slice::from_ref(&withheld.chunk));
-                state.withheld = None;
-                self.show(&state, &tail);
-            }
+        let published =
+            |state: &LogState| state.withheld.clone().filter(|withheld| withheld.chunk.place.number <= number);
+        // With nothing to show there is no need to wait for the tail.
+        if published(&self.state()).is_none() {
+            return;
+        }
+        let mut tail = self.tail.lock();
+        let mut state = LogState::clone(&self.state());
+        if let Some(withheld) = published(&state) {
+            self.apply_events(&mut state, &mut tail, std::slice::from_ref(&withheld.chunk));
+            state.withheld = None;
+            self.show(&state, &tail);
         }
     }
 
-    /// It has been read to the published end since its last jump, so its events feeds are no older than they were.
+    /// Records that the log has been read to its published end since the last jump. The events feeds are then no older
+    /// than they were before it, and may be served again.
     pub fn mark_caught_up(&self) {
         if self.state().events.is_behind() {
             let tail = self.tail.lock();
@@ -64,9 +69,10 @@ impl Log {
 
     /// See [`crate::store::Store::set_scope`].
     pub(in crate::store) fn set_scope(&self, scope: Scope) {
-        let (_snapshotting, mut tail) = (self.snapshotting.lock(), self.tail.lock());
+        let _snapshotting = self.snapshotting.lock();
+        let mut tail = self.tail.lock();
         let mut state = LogState::clone(&self.state());
-        // The next snapshot takes the tables of such a feed off the disk.
+        // The next snapshot takes the tables of a feed that is out of scope off the disk.
         tail.has_dropped |= state.events.feeds.values().any(|feed| !scope.has(&feed.name) && feed.table_bytes() > 0);
         state.events.set_scope(scope);
         self.show(&state, &tail);
@@ -83,7 +89,8 @@ impl Log {
         with_tables: bool,
         fetch: &dyn Fn(Vec<Part>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (_fetching, folder) = (self.fetching.lock(), Folder::new(self.data.join(EVENTS)));
+        let _fetching = self.fetching.lock();
+        let folder = Folder::new(self.data.join(EVENTS));
         let fetch_table = |(name, table): (String, Table)| {
             let parts = Vec::from_iter(table.lacking_files(with_tables).map(Part::of_events));
             if parts.is_empty() {
@@ -99,6 +106,7 @@ impl Log {
             Ok(())
         };
         let lacking = self.state().events.lacking_tables();
+        // Every table is tried before the first error is returned.
         let outcomes = Vec::from_iter(lacking.into_iter().map(fetch_table));
         outcomes.into_iter().collect()
     }
@@ -115,6 +123,8 @@ impl Log {
         }
     }
 
+    /// Appends records as one chunk, durably, and returns its version. A loader that publishes withholds the chunk from
+    /// answers, and any other log shows it at once.
     pub(super) fn append_events(&self, records: &[Record], may_use_reserve: bool) -> Result<u64> {
         if self.tail.lock().needs_snapshot {
             self.snapshot()?;
@@ -125,13 +135,8 @@ impl Log {
             return Err(StoreError::Unpublished);
         }
         let version = self.version(&tail) + 1;
-        let chunks = vec![Chunk::new(
-            &state.place,
-            self.writer(),
-            version,
-            tail.last_commit(),
-            Content { events: records, ..Content::default() },
-        )];
+        let content = Content { events: records, ..Content::default() };
+        let chunks = vec![Chunk::new(&state.place, self.writer(), version, tail.last_commit(), content)];
         let mut append = || tail.append(&self.data, &chunks).and_then(|()| tail.sync());
         if may_use_reserve { self.reserve.backing(append) } else { append() }?;
         if tail.sent.is_some() {

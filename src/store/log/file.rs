@@ -62,7 +62,8 @@ impl Contents {
 
         let (first, mut at) = frame(&bytes, FILE_HEADER_BYTES, &path)?;
         envelope::check(&first, &path)?;
-        let (start, mut chunks): (Start, Vec<Chunk>) = (envelope::from_json(envelope::body(&first), &path)?, vec![]);
+        let start: Start = envelope::from_json(envelope::body(&first), &path)?;
+        let mut chunks: Vec<Chunk> = vec![];
         loop {
             let last = chunks.last().map_or(&start.base.place, |chunk| &chunk.place);
             let next = frame(&bytes, at, &path).and_then(|(frame, end)| match Chunk::read(frame, &path)? {
@@ -131,8 +132,7 @@ impl LogFile {
         Ok(LogFile { path: data.join(LOG), file, bytes, synced_bytes: bytes })
     }
 
-    /// After a failure here or in `sync`, the file's end is unknown. This value must then not be used again, but for
-    /// `take_back` after a failure here.
+    /// Appends chunks, without a sync. If that fails, the file's end is unknown until [`LogFile::take_back`] succeeds.
     pub fn append(&mut self, chunks: &[Chunk]) -> Result<()> {
         let frames = frames(chunks.iter().map(|chunk| &chunk.bytes[..]));
         disk::append(&self.file, &frames, &self.path).at("write", &self.path)?;
@@ -147,6 +147,8 @@ impl LogFile {
         self.file.seek(SeekFrom::End(0)).map(drop)
     }
 
+    /// Makes what has been appended durable. If that fails, the file's end is unknown, and this value must not be used
+    /// again.
     pub fn sync(&mut self) -> Result<()> {
         if self.synced_bytes == self.bytes {
             return Ok(());

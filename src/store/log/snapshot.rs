@@ -16,7 +16,8 @@ use crate::system;
 /// copies the keys that are in no table.
 const SNAPSHOT_CHUNKS: u64 = 256;
 const SNAPSHOT_KEYS: u64 = 16 << 10;
-/// Writes come in very many chunks, so they go by time and by memory.
+/// A snapshot is due once a write has been in no table for this long. Writes come in very many chunks, so they go by
+/// time and by memory, and not by `SNAPSHOT_CHUNKS`.
 const WRITES_WAIT: Duration = Duration::from_secs(60);
 /// Expiry alone calls for a snapshot at most this often.
 const CLEANING_REST: Duration = Duration::from_secs(10);
@@ -24,7 +25,8 @@ const CLEANING_REST: Duration = Duration::from_secs(10);
 impl Log {
     /// Takes a snapshot if much has come or expired since the last, or if the disk lacks some of the log.
     pub fn tidy(&self) -> Result<()> {
-        let (tail, state) = (self.tail.lock(), self.state());
+        let tail = self.tail.lock();
+        let state = self.state();
         let has_waited = match tail.unwritten_since {
             Some(since) => since.elapsed() >= WRITES_WAIT,
             None => state.place.number >= tail.start.base.place.number + SNAPSHOT_CHUNKS && !state.withholds(),
@@ -39,7 +41,7 @@ impl Log {
         if is_due { self.snapshot() } else { Ok(()) }
     }
 
-    /// Folds the chunks into the tables, and trims the file. Changes go on while the tables are written.
+    /// Merges the chunks into the tables, and trims the file. Changes go on while the tables are written.
     pub fn snapshot(&self) -> Result<()> {
         let _snapshotting = self.snapshotting.lock();
         self.snapshot_held()
@@ -59,9 +61,11 @@ impl Log {
         tail.write_bytes + self.state().events.map_bytes()
     }
 
+    /// Takes a snapshot, unless it would change nothing. The caller holds `snapshotting`.
     fn snapshot_held(&self) -> Result<()> {
         let mut tail = self.tail.lock();
         let mut earlier = LogState::clone(&self.state());
+        // A withheld chunk is not in the maps yet, so the base must end before it.
         let (place, versions) = match &earlier.withheld {
             Some(withheld) => (withheld.place.clone(), withheld.versions.clone()),
             None => (earlier.place.clone(), earlier.versions.clone()),
@@ -72,7 +76,8 @@ impl Log {
         }
         earlier.events.freeze();
         self.show(&earlier, &tail);
-        let (unwritten_since, has_dropped) = (tail.unwritten_since.take(), std::mem::take(&mut tail.has_dropped));
+        let unwritten_since = tail.unwritten_since.take();
+        let has_dropped = std::mem::take(&mut tail.has_dropped);
         let may_use_reserve = tail.needs_snapshot || has_dropped;
         drop(tail);
 
@@ -97,8 +102,10 @@ impl Log {
             let write_events = || earlier.events.write(&events_folder, &earlier.opt_outs, &self.clock);
             let events =
                 if earlier.events.feeds.is_empty() { write_events() } else { system::in_background(write_events) };
-            let written = (events?, earlier.opt_outs.write(&folder)?);
-            self.audit().file().map(|()| written)
+            let events = events?;
+            let opt_outs = earlier.opt_outs.write(&folder)?;
+            self.audit().file()?;
+            Ok((events, opt_outs))
         };
         let (events, opt_outs) = if may_use_reserve { self.reserve.backing(write) } else { write() }?;
         start.base.tables = opt_outs.table_files().cloned().collect();
@@ -106,10 +113,12 @@ impl Log {
         start.base.events = events.base.clone();
         folder.sync(start.base.opt_out_files())?;
 
-        let (mut tail, reached) = (self.tail.lock(), start.base.place.number);
+        let mut tail = self.tail.lock();
+        let reached = start.base.place.number;
         let later = || tail.chunks.iter().filter(|chunk| chunk.place.number > reached);
         let file = self.reserve.backing(|| LogFile::write(&self.data, &start, later()));
-        // The file may have been replaced though that failed, so the new tables must stay too.
+        // A write that failed may have replaced the file all the same. The file is then in doubt, and the new tables must
+        // stay as well as the old.
         tail.file = None;
         tail.doubtful_files.extend(start.base.events.files().cloned());
         tail.file = Some(file?);
@@ -127,6 +136,7 @@ impl Log {
         Ok(())
     }
 
+    /// Removes the events feeds' files that no base names. It does nothing while some are being fetched.
     fn sweep_events(&self) {
         let Some(_fetching) = self.fetching.try_lock() else { return };
         let tail = self.tail.lock();

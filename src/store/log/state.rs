@@ -10,7 +10,7 @@ use crate::store::events::{Events, Record};
 use crate::store::opt_outs::OptOuts;
 
 /// How many commits a server may be behind and still count each chunk in its version. Past that it counts too few.
-const MARKS_KEPT: usize = 64;
+const PAIRS_KEPT: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct LogState {
@@ -30,16 +30,16 @@ pub(super) struct Withheld {
     pub versions: Versions,
 }
 
-/// Commits and chunks share one counter. For each commit that chunks have followed, this has the commit's version and
-/// that of the last such chunk. Both rise from one mark to the next.
+/// Commits and chunks share one counter. For each commit that chunks have followed, this has a pair: the commit's
+/// version, and that of the last such chunk. Both rise from one pair to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Versions(Vec<(u64, u64)>);
 
 impl LogState {
     /// The highest version up to which a server has everything, if it has this log and the commit of that version.
     pub fn version_with(&self, commit: u64) -> u64 {
-        let mark = self.versions.0.iter().rfind(|(needed, _)| *needed <= commit);
-        mark.map_or(commit, |(_, version)| commit.max(*version))
+        let pair = self.versions.0.iter().rfind(|(needed, _)| *needed <= commit);
+        pair.map_or(commit, |(_, version)| commit.max(*version))
     }
 
     /// The same for answers, which lack any write that is not yet published.
@@ -58,7 +58,7 @@ impl LogState {
         self.versions.0.last().map_or(0, |(_, version)| *version)
     }
 
-    /// Takes the chunks' opt-outs, and moves past them. Their writes are applied apart.
+    /// Takes the chunks' opt-outs, and moves past them. Their other records go through [`LogState::apply_record`].
     pub(super) fn apply(&mut self, chunks: &[Chunk]) {
         self.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
         chunks.iter().for_each(|chunk| self.move_to(chunk.place.clone()));
@@ -87,12 +87,12 @@ impl LogState {
 
     pub(super) fn move_to(&mut self, place: Place) {
         let version = self.version().max(place.version);
-        let marks = &mut self.versions.0;
-        marks.retain(|(commit, _)| *commit < place.commit);
-        marks.push((place.commit, version));
-        if marks.len() > MARKS_KEPT {
-            // The oldest mark stays, so that the version of a server that is far behind does not go back.
-            marks.remove(MARKS_KEPT / 2);
+        let pairs = &mut self.versions.0;
+        pairs.retain(|(commit, _)| *commit < place.commit);
+        pairs.push((place.commit, version));
+        if pairs.len() > PAIRS_KEPT {
+            // The oldest pair stays, so that the version of a server that is far behind does not go back.
+            pairs.remove(PAIRS_KEPT / 2);
         }
         self.place = place;
     }

@@ -27,8 +27,9 @@ pub(in crate::store) struct Tail {
     pub(super) file: Option<LogFile>,
     /// The log has moved to another place, so `start` and `chunks` no longer add up to it.
     pub(super) needs_snapshot: bool,
-    /// Since when some write has been in no table, and whether a feed has been dropped since the last snapshot.
+    /// Since when some write has been in no table.
     pub(super) unwritten_since: Option<Instant>,
+    /// An events feed has been dropped, or has left the scope, since the last snapshot. The next one frees its files.
     pub(super) has_dropped: bool,
     pub(super) last_snapshot: Instant,
     /// Events' files that the file on the disk may name, though `start` does not.
@@ -54,10 +55,12 @@ impl Tail {
         }
     }
 
+    /// The version of the commit that a new chunk follows.
     pub(super) fn last_commit(&self) -> u64 {
         self.adopting.unwrap_or(self.commit)
     }
 
+    /// Whether the file on the disk has all of the log.
     pub(super) fn is_saved(&self) -> bool {
         self.file.is_some() && !self.needs_snapshot
     }
@@ -67,14 +70,14 @@ impl Tail {
         self.chunks.extend(chunks);
     }
 
-    /// Gives up the chunks up to this number.
+    /// Gives up the chunks up to this number. They are returned, so that the caller can free them outside the lock.
     pub(super) fn let_go_through(&mut self, number: u64) -> Vec<Chunk> {
         let later = self.chunks.split_off(self.chunks.partition_point(|chunk| chunk.place.number <= number));
         self.write_bytes = later.iter().map(write_bytes).sum();
         std::mem::replace(&mut self.chunks, later)
     }
 
-    /// If it fails, the file lacks the new chunks.
+    /// Adds chunks to the file, or writes the whole file again if it is in doubt. If that fails, the file lacks them.
     pub(super) fn append(&mut self, data: &Path, new: &[Chunk]) -> Result<()> {
         let Some(file) = &mut self.file else {
             let later = self.chunks.iter().filter(|chunk| chunk.place.number > self.start.base.place.number);

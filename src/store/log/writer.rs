@@ -78,7 +78,8 @@ impl Log {
     pub fn take(&self, chunks: Vec<Chunk>) {
         let mut tail = self.tail.lock();
         let mut state = LogState::clone(&self.state());
-        if tail.needs_snapshot || self.reserve.backing(|| tail.append(&self.data, &chunks)).is_err() {
+        let is_appended = !tail.needs_snapshot && self.reserve.backing(|| tail.append(&self.data, &chunks)).is_ok();
+        if !is_appended {
             tail.file = None;
             self.forget_confirmation();
         }
@@ -93,14 +94,15 @@ impl Log {
         }
         let is_loader = tail.sent.is_some();
         if is_loader && tail.write_bytes >= self.events_bytes / 4 {
-            // The bucket has them, and a loader that is far behind cannot hold them all.
+            // A loader that is far behind cannot hold all the chunks. The bucket has them, so a snapshot may let go.
             tail.sent = Some(state.place.number);
         }
         drop((tail, state));
-        // While it waits it reads no opt-out, so it waits later than writers do. A loader publishes its events feeds, and
-        // must give up none.
-        if self.make_room(2 * self.events_bytes).is_err() && !is_loader {
-            self.move_to(|state, tail| {
+        // A follower that waits for a snapshot reads no opt-outs meanwhile, so it has twice the room that writers have.
+        let made_room = self.make_room(2 * self.events_bytes);
+        // A replica that can write no table gives up its maps. A loader publishes its events feeds, and must keep them.
+        if made_room.is_err() && !is_loader {
+            self.change_out_of_order(|state, tail| {
                 state.events.abandon_maps();
                 tail.unwritten_since = None;
                 state.place.clone()
@@ -111,7 +113,7 @@ impl Log {
     /// Moves to another server's base, whose tables of opt-outs and lifts are given. It keeps all the opt-outs that it
     /// had, but its lifts and events feeds become those of the base. If the disk fails, this is done in memory.
     pub fn jump(&self, tables: Vec<OptOutTable>, lifts: Lifts, base: &Base) {
-        self.move_to(|state, _| {
+        self.change_out_of_order(|state, _| {
             state.opt_outs.add_tables(tables);
             state.opt_outs.lifts = lifts;
             state.events = state.events.behind_at(&base.events, &self.clock);
@@ -121,7 +123,7 @@ impl Log {
 
     /// Adds opt-outs and entries of the audit that did not come in order, and stays where it is.
     pub fn absorb(&self, tables: Vec<OptOutTable>, chunks: &[Chunk]) {
-        self.move_to(|state, _| {
+        self.change_out_of_order(|state, _| {
             state.opt_outs.add_tables(tables);
             state.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
             self.add_to_audit(chunks);
@@ -140,7 +142,7 @@ impl Log {
         from: Option<(&EventsBase, Lifts)>,
         strays: &[Chunk],
     ) {
-        self.move_to(|state, tail| {
+        self.change_out_of_order(|state, tail| {
             if let Some((events, lifts)) = from {
                 state.opt_outs.lifts = lifts;
                 state.events = state.events.behind_at(events, &self.clock);
@@ -174,7 +176,8 @@ impl Log {
         tail.chunks[tail.chunks.partition_point(|chunk| chunk.place.number <= number)..].to_vec()
     }
 
-    /// From now on a snapshot lets go only of the chunks up to this number.
+    /// Records that the chunks up to this number are in the bucket. From the first call on, a snapshot keeps later
+    /// chunks in memory to be sent, and writes are withheld until they are published.
     pub fn mark_sent(&self, number: u64) {
         self.tail.lock().sent = Some(number);
     }
@@ -255,6 +258,7 @@ impl Log {
         }
     }
 
+    /// The highest version that any chunk or commit has had.
     pub(super) fn version(&self, tail: &Tail) -> u64 {
         self.state.load().version().max(tail.commit).max(tail.last_commit())
     }
@@ -263,7 +267,9 @@ impl Log {
         self.audit.add(chunks.iter().flat_map(|chunk| &chunk.audit));
     }
 
-    fn move_to(&self, change: impl FnOnce(&mut LogState, &mut Tail) -> Place) {
+    /// Makes a change that no chunk records, and moves the log to the place that `change` returns. The base and chunks
+    /// then no longer add up to the log, so a snapshot follows. If that fails, the change holds in memory alone.
+    fn change_out_of_order(&self, change: impl FnOnce(&mut LogState, &mut Tail) -> Place) {
         let snapshotting = self.snapshotting.lock();
         let mut tail = self.tail.lock();
         let mut state = LogState::clone(&self.state());
@@ -279,7 +285,7 @@ impl Log {
         }
     }
 
-    /// The tail must be held, so that readers have one state before a change is made to the maps of the next.
+    /// Gives readers a new state. The tail must be held, so that they have it before another caller changes the maps.
     pub(super) fn show(&self, state: &LogState, _held: &Tail) {
         self.state.store(Arc::new(state.clone()));
         self.watchers.tell();
