@@ -16,9 +16,9 @@ use crate::store::{Dataset, Feed, LogState, OptOuts, Residence, View};
 #[derive(Clone, Default)]
 pub struct Directory {
     pub view: Arc<View>,
-    /// It is never older than the view.
+    /// The log as it was when the view was taken, or later.
     pub log: Arc<LogState>,
-    /// The log's events feeds.
+    /// The log's events feeds, by name.
     pub events: RedBlackTreeMapSync<String, Arc<Feed>>,
     accounts: HashTrieMapSync<String, Holdings, ahash::RandomState>,
     /// By feed, for the feeds that some account sees.
@@ -29,7 +29,7 @@ pub struct Directory {
 #[derive(Clone)]
 pub struct Holdings {
     pub name: String,
-    /// By name.
+    /// The feeds that can be served, sorted by name. A feed's place is its index here.
     pub feeds: Vec<ServedFeed>,
     /// The names of its feeds that are damaged, in order.
     pub unavailable: Vec<String>,
@@ -64,9 +64,10 @@ impl Directory {
     pub fn take_log(&mut self, log: Arc<LogState>, settings: &Settings, metrics: &Metrics) -> Vec<String> {
         let changed = log.events.changes_since(&self.log.events);
         for name in &changed {
-            match log.events.feeds.get(name) {
-                Some(events) => self.events.insert_mut(name.clone(), Arc::new(Feed::of_events(events))),
-                None => _ = self.events.remove_mut(name),
+            if let Some(events) = log.events.feeds.get(name) {
+                self.events.insert_mut(name.clone(), Arc::new(Feed::of_events(events)));
+            } else {
+                self.events.remove_mut(name);
             }
         }
         self.log = log;
@@ -92,27 +93,23 @@ impl Directory {
     ) -> BTreeSet<&'a str> {
         let mut changed = BTreeSet::new();
         for name in feeds {
-            let (feed, accounts) = (self.feed(name).filter(|feed| feed.state.exists).cloned(), settings.viewers(name));
-            let feed = feed.as_ref();
-            let is_damaged = feed.is_some_and(|feed| feed.damage.is_some());
-            let served = feed.filter(|_| !is_damaged && !accounts.is_empty());
-            let served = served.map(|feed| ServedFeed::new(feed, settings.feed(name).pricing, self.served.get(name)));
-            match &served {
-                Some(feed) => self.served.insert_mut(name.clone(), feed.served.clone()),
-                None => _ = self.served.remove_mut(name),
-            }
+            let feed = self.feed(name).filter(|feed| feed.state.exists).cloned();
+            let accounts = settings.viewers(name);
+            let is_damaged = feed.as_ref().is_some_and(|feed| feed.damage.is_some());
+            let served = if let Some(feed) = &feed
+                && !is_damaged
+                && !accounts.is_empty()
+            {
+                let served = ServedFeed::new(feed, settings.feed(name).pricing, self.served.get(name));
+                self.served.insert_mut(name.clone(), served.served.clone());
+                Some(served)
+            } else {
+                self.served.remove_mut(name);
+                None
+            };
             for &account in &accounts {
                 if !self.accounts.contains_key(account) && feed.is_some() {
-                    let (name, hits) = (account.to_owned(), metrics.hits(account));
-                    let holdings = Holdings {
-                        name,
-                        feeds: vec![],
-                        unavailable: vec![],
-                        hits,
-                        sieve: Arc::default(),
-                        events: 0..0,
-                    };
-                    self.accounts.insert_mut(account.to_owned(), holdings);
+                    self.accounts.insert_mut(account.to_owned(), Holdings::empty(account, metrics));
                 }
                 let Some(holdings) = self.accounts.get_mut(account) else { continue };
                 holdings.set(name, served.clone(), is_damaged);
@@ -135,7 +132,9 @@ impl Directory {
         let served = feeds.into_iter().filter(|name| self.served.contains_key(*name));
         for feed in served.filter_map(|name| self.feed(name)) {
             feed.datasets.iter().for_each(|dataset| dataset.keep_resident(lock));
-            feed.events.iter().for_each(|events| events.keep_resident(lock));
+            if let Some(events) = &feed.events {
+                events.keep_resident(lock);
+            }
         }
     }
 
@@ -144,7 +143,9 @@ impl Directory {
         let mut sum = Residence::default();
         for feed in self.served.keys().filter_map(|name| self.feed(name)) {
             feed.datasets.iter().for_each(|dataset| dataset.add_residence(&mut sum));
-            feed.events.iter().for_each(|events| events.add_residence(&mut sum));
+            if let Some(events) = &feed.events {
+                events.add_residence(&mut sum);
+            }
         }
         self.log.opt_outs.add_residence(&mut sum);
         sum
@@ -181,6 +182,18 @@ impl Holdings {
         }
     }
 
+    fn empty(account: &str, metrics: &Metrics) -> Holdings {
+        Holdings {
+            name: account.to_owned(),
+            feeds: vec![],
+            unavailable: vec![],
+            hits: metrics.hits(account),
+            sieve: Arc::default(),
+            events: 0..0,
+        }
+    }
+
+    /// Adds or replaces the feed of this name, or removes it if `feed` is `None`.
     fn set(&mut self, name: &str, feed: Option<ServedFeed>, is_damaged: bool) {
         self.sieve = Arc::default();
         let at = self.feeds.partition_point(|own| own.name() < name);

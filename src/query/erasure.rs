@@ -38,14 +38,17 @@ pub struct Erasure {
     pub ids: u64,
     /// How many of them some feed has an entry for.
     pub found: u64,
-    /// The same for each feed that has any.
+    /// By feed, how many of the ids it has an entry for. A feed that has none is left out.
     pub found_by_feed: BTreeMap<String, u64>,
+    /// How many of the ids are IP addresses.
     pub ip_addresses: u64,
     /// Each id that is recorded but may have missed its listener, by index, with why.
     pub doubts: Vec<(usize, &'static str)>,
 }
 
-struct Asked<'a> {
+/// One of an erase's ids that could be read.
+struct GivenId<'a> {
+    /// Its index among all of the ids, unreadable ones included.
     index: usize,
     id: Id,
     /// Without any quotes around it.
@@ -57,7 +60,8 @@ struct Asked<'a> {
 impl<'a> TypesInUse<'a> {
     /// `delivered` are the types that any delivery is named for, applied or not.
     pub fn new(feeds: &[Arc<Feed>], delivered: BTreeSet<IdType>, settings: &'a Settings) -> TypesInUse<'a> {
-        let (mut types, meanings) = (delivered, settings.id_type_meanings());
+        let meanings = settings.id_type_meanings();
+        let mut types = delivered;
         types.extend(feeds.iter().flat_map(|feed| feed.state.stored_id_types()).cloned());
         types.extend(feeds.iter().flat_map(|feed| &feed.events).flat_map(|events| &events.id_types).cloned());
         types.extend(meanings.iter().flat_map(|&(name, meaning)| [name.clone(), meaning.clone()]));
@@ -66,85 +70,110 @@ impl<'a> TypesInUse<'a> {
 
     /// The index of each id that can be read, with the keys that an erase of it takes.
     pub fn keys_by_id(&self, ids: &[String]) -> Vec<(usize, Vec<Key>)> {
-        Asked::read_all(ids).iter().map(|asked| (asked.index, asked.keys(self))).collect()
+        GivenId::read_all(ids).iter().map(|id| (id.index, id.keys(self))).collect()
     }
 }
 
 impl Erasure {
     /// Ids that cannot be read are left out.
     pub fn of(ids: &[String], feeds: &[Arc<Feed>], in_use: &TypesInUse) -> Erasure {
-        let (asked, mut owners) = (Asked::read_all(ids), AHashMap::<Key, SmallVec<[usize; 1]>>::new());
-        for (place, asked) in asked.iter().enumerate() {
-            for key in asked.keys(in_use) {
+        let given = GivenId::read_all(ids);
+        // For each key, the places in `given` of the ids that have it.
+        let mut owners = AHashMap::<Key, SmallVec<[usize; 1]>>::new();
+        for (place, id) in given.iter().enumerate() {
+            for key in id.keys(in_use) {
                 owners.entry(key).or_default().push(place);
             }
         }
-        let (keys, mut are_found) = (owners.keys().copied().collect(), vec![false; asked.len()]);
-        let mut erasure = Erasure { keys, ids: asked.len() as u64, ..Erasure::default() };
+        let keys = owners.keys().copied().collect();
+        let mut erasure = Erasure { keys, ids: given.len() as u64, ..Erasure::default() };
+        let mut are_found = vec![false; given.len()];
         for feed in feeds {
-            let places = BTreeSet::from_iter(stored(&owners, feed).iter().flat_map(|key| &owners[key]));
-            places.iter().for_each(|place| are_found[**place] = true);
+            let places = BTreeSet::from_iter(stored(&owners, feed).iter().flat_map(|key| &owners[key]).copied());
+            for &place in &places {
+                are_found[place] = true;
+            }
             if !places.is_empty() {
                 erasure.found_by_feed.insert(feed.name().to_owned(), places.len() as u64);
             }
         }
-        for (asked, is_found) in asked.iter().zip(are_found) {
-            erasure.ip_addresses += u64::from(asked.id.id_type == IdType::Ip);
-            let doubt = match asked.is_of_known_type(&in_use.types) {
-                _ if asked.id.id_type.is_named(ADDRESS_TYPE) && !is_found => Some(WRONG_SHAPE),
-                true => asked.oddity().filter(|_| !is_found),
-                false => Some(UNKNOWN_TYPE),
-            };
+        for (given, is_found) in given.iter().zip(are_found) {
+            erasure.ip_addresses += u64::from(given.id.id_type == IdType::Ip);
             erasure.found += u64::from(is_found);
-            erasure.doubts.extend(doubt.map(|cause| (asked.index, cause)));
+            if let Some(cause) = given.doubt(is_found, &in_use.types) {
+                erasure.doubts.push((given.index, cause));
+            }
         }
         erasure
     }
 }
 
-impl Asked<'_> {
-    fn read_all(ids: &[String]) -> Vec<Asked<'_>> {
-        ids.iter().enumerate().filter_map(|(index, text)| Asked::read(index, text)).collect()
+impl GivenId<'_> {
+    fn read_all(ids: &[String]) -> Vec<GivenId<'_>> {
+        ids.iter().enumerate().filter_map(|(index, text)| GivenId::read(index, text)).collect()
     }
 
-    fn read(index: usize, text: &str) -> Option<Asked<'_>> {
-        let (named, value) = (Id::split(text.as_bytes()).ok()?.0, unquoted(text.split_once(':')?.1));
+    fn read(index: usize, text: &str) -> Option<GivenId<'_>> {
+        let (named, _) = Id::split(text.as_bytes()).ok()?;
+        let value = unquoted(text.split_once(':')?.1);
         let hashed = named.hash_of(value.as_bytes()).and_then(|_| Id::new(named.clone(), value.as_bytes()).ok());
-        Some(Asked { index, id: hashed.or_else(|| Id::parse(text.as_bytes()).ok())?, value, named })
+        Some(GivenId { index, id: hashed.or_else(|| Id::parse(text.as_bytes()).ok())?, value, named })
     }
 
     fn is_of_known_type(&self, in_use: &BTreeSet<IdType>) -> bool {
         self.id.id_type.is_well_known() || in_use.contains(&self.id.id_type)
     }
 
-    /// Each spelling costs memory for good, so the rare ones are only for types that are in use.
+    /// Every key that its listener may be stored under. Each one costs memory for good, so rare spellings are taken
+    /// only for types that are in use.
     fn keys(&self, TypesInUse { types: in_use, meanings }: &TypesInUse) -> Vec<Key> {
         let (own_type, value) = (&self.id.id_type, self.value);
         let mut keys = vec![self.id.key];
         let mut add = |id_type: &IdType, spelling: &str| {
-            keys.extend(id_type.key(spelling.as_bytes()));
+            if let Ok(key) = id_type.key(spelling.as_bytes()) {
+                keys.push(key);
+            }
             let former = id_type.former_ids(spelling.as_bytes()).into_iter();
             keys.extend(former.filter(|id| in_use.contains(&id.id_type)).map(|id| id.key));
         };
         add(&self.named, value);
-        meanings.iter().filter(|(name, _)| **name == self.named).for_each(|(_, meaning)| add(meaning, value));
+        for (_, meaning) in meanings.iter().filter(|(name, _)| **name == self.named) {
+            add(meaning, value);
+        }
+        // From here on, an email address is spelled as its hash.
         let hex = self.named.hash_of(value.as_bytes()).map(EmailHash::hex);
         let value = hex.as_ref().and_then(|hex| str::from_utf8(hex).ok()).unwrap_or(value);
         if is_uuid_or_hash(value.as_bytes()) {
             let (lower, upper) = (value.to_ascii_lowercase(), value.to_ascii_uppercase());
             // A type that is unknown, or of unknown platform, may be a TV's.
             let is_vague = *own_type == IdType::Maid || !self.is_of_known_type(in_use);
-            let guessed = Vec::from_iter(IdType::other_well_known().filter(|_| is_vague));
+            let guessed = if is_vague { Vec::from_iter(IdType::other_well_known()) } else { vec![] };
             for id_type in BUILT_IN.iter().chain(in_use).chain(&guessed).chain([own_type]) {
-                [value, &lower, &upper].iter().for_each(|spelling| add(id_type, spelling));
+                for spelling in [value, &lower, &upper] {
+                    add(id_type, spelling);
+                }
             }
             for id_type in in_use.iter().filter(|id_type| !id_type.is_mobile()) {
-                [&lower, &upper].iter().for_each(|spelling| add(id_type, &with_or_without_dashes(spelling)));
+                for spelling in [&lower, &upper] {
+                    add(id_type, &with_or_without_dashes(spelling));
+                }
             }
         }
         keys.sort_unstable();
         keys.dedup();
         keys
+    }
+
+    /// Why its opt-out may have missed the listener who was meant. `is_found` says whether some feed has the id.
+    fn doubt(&self, is_found: bool, in_use: &BTreeSet<IdType>) -> Option<&'static str> {
+        // An email address that can be hashed takes the hash's type, so one that still has its own is malformed.
+        if self.id.id_type.is_named(ADDRESS_TYPE) && !is_found {
+            return Some(WRONG_SHAPE);
+        }
+        if !self.is_of_known_type(in_use) {
+            return Some(UNKNOWN_TYPE);
+        }
+        if is_found { None } else { self.oddity() }
     }
 
     /// Why the id is unlikely to be what a device has.
@@ -180,22 +209,29 @@ fn with_or_without_dashes(value: &str) -> String {
     }
 }
 
-/// Those of the keys that a feed has an entry for. One may come more than once.
+/// Those of the keys that a feed has an entry for. A key is listed once for each of the feed's datasets that has it.
 fn stored<T>(keys: &AHashMap<Key, T>, feed: &Arc<Feed>) -> Vec<Key> {
-    let (scanned_bytes, mut found) = (ENTRY_BYTES * keys.len() as u64, vec![]);
-    if let Some(events) =
-        feed.events.as_ref().filter(|events| events.table_bytes() + events.map_bytes() >= scanned_bytes)
+    let scanned_bytes = ENTRY_BYTES * keys.len() as u64;
+    let mut found = vec![];
+    if let Some(events) = &feed.events
+        && events.table_bytes() + events.map_bytes() >= scanned_bytes
     {
         let mut listener = Memberships::default();
         for key in keys.keys() {
             events.read(*key, &mut listener);
-            found.extend((!listener.all().is_empty()).then_some(*key));
+            if !listener.all().is_empty() {
+                found.push(*key);
+            }
         }
         return found;
     }
     for dataset in &feed.for_counting(Second(0)).datasets {
         if dataset.table_bytes() + dataset.live_bytes() < scanned_bytes {
-            dataset.scan(KeyRange::ALL, |key, _| found.extend(keys.contains_key(&key).then_some(key)));
+            dataset.scan(KeyRange::ALL, |key, _| {
+                if keys.contains_key(&key) {
+                    found.push(key);
+                }
+            });
         } else {
             found.extend(keys.keys().filter(|key| dataset.find(**key).is_some()));
         }

@@ -11,6 +11,7 @@ use crate::settings::Pricing;
 use crate::store::{Catalog, Feed};
 
 const SLOT_BYTES: usize = 16;
+/// The last byte of a slot whose id is too long for it.
 const LONG: u8 = u8::MAX;
 
 /// A feed as accounts see it.
@@ -22,11 +23,14 @@ pub struct ServedFeed {
     pub(super) witnesses: Arc<Witnesses>,
 }
 
+/// Which of a feed's segments are served. It outlasts a commit that leaves the feed's catalog as it was.
 #[derive(Clone)]
 pub struct Served {
     pub catalog: Arc<Catalog>,
+    /// A segment is served even if the taxonomy has no record of it.
     serves_unlisted: bool,
     serves_all: bool,
+    /// Made when a dictionary first needs it.
     listing: OnceLock<Listing>,
     /// By number: a zero, the length of a segment's id as a varint, and the id. The slot's last byte counts those
     /// bytes, and is 0 if the segment is not served. Bytes that do not fit are in `long`, and the slot then has their
@@ -116,28 +120,26 @@ impl Deref for ServedFeed {
 
 impl Served {
     fn empty(feed: &Feed) -> Served {
-        let (catalog, listing, slots, long) = Default::default();
-        Served { catalog, serves_unlisted: serves_unlisted(feed), serves_all: true, listing, slots, long }
+        Served {
+            catalog: Arc::default(),
+            serves_unlisted: serves_unlisted(feed),
+            serves_all: true,
+            listing: OnceLock::new(),
+            slots: vec![],
+            long: vec![],
+        }
     }
 
     /// Adds the feed's segments that it lacks.
     fn grown(mut self, feed: &Feed) -> Served {
         self.catalog = feed.catalog.clone();
-        let (Served { catalog, serves_unlisted, slots, long, .. }, count) = (&mut self, feed.catalog.ids.count());
-        let first = slots.len();
-        slots.resize(count, [0; SLOT_BYTES]);
-        let new = (first as u32..count as u32).map(SegmentNo).map(|number| (number, catalog.ids.id(number)));
-        for (number, id) in new.filter(|(_, id)| is_served(catalog, *serves_unlisted, id)) {
-            let (slot, start) = (&mut slots[number.index()], long.len());
-            long.push(0);
-            write_varint(long, id.len());
-            long.extend_from_slice(id.as_bytes());
-            let len = long.len() - start;
-            if len < SLOT_BYTES {
-                slot[..len].copy_from_slice(&long.split_off(start));
-                slot[SLOT_BYTES - 1] = len as u8;
-            } else {
-                *slot = (start as u128 | (long.len() as u128) << 32 | u128::from(LONG) << 120).to_le_bytes();
+        let first = self.slots.len();
+        let count = feed.catalog.ids.count();
+        self.slots.resize(count, [0; SLOT_BYTES]);
+        for number in (first as u32..count as u32).map(SegmentNo) {
+            let id = feed.catalog.ids.id(number);
+            if self.serves_id(id) {
+                self.fill_slot(number, id);
             }
         }
         self.serves_all &= self.slots[first..].iter().all(|slot| slot[SLOT_BYTES - 1] != 0);
@@ -146,6 +148,23 @@ impl Served {
             self.listing = listing.into();
         }
         self
+    }
+
+    /// Marks a segment as served. Its bytes are put together at the end of `long`, and move to the slot if they fit.
+    fn fill_slot(&mut self, number: SegmentNo, id: &str) {
+        let Served { slots, long, .. } = self;
+        let slot = &mut slots[number.index()];
+        let start = long.len();
+        long.push(0);
+        write_varint(long, id.len());
+        long.extend_from_slice(id.as_bytes());
+        let len = long.len() - start;
+        if len < SLOT_BYTES {
+            slot[..len].copy_from_slice(&long.split_off(start));
+            slot[SLOT_BYTES - 1] = len as u8;
+        } else {
+            *slot = (start as u128 | (long.len() as u128) << 32 | u128::from(LONG) << 120).to_le_bytes();
+        }
     }
 
     #[inline]
@@ -189,6 +208,7 @@ impl Served {
         // Copying whole slots, eight at a time, takes no branch for an id's length and few for their count.
         let (count, slots, start) = (numbers.len(), &self.slots[..], out.len());
         let len_of = |slot: u128| (slot >> 120) as usize % SLOT_BYTES;
+        // Segment 0 pads the last block, and its bytes are cut off again at the end.
         numbers.extend_from_slice(&[SegmentNo(0); 7]);
         out.resize(start + (count + 7).max(32) * SLOT_BYTES, 0);
         let (room, mut end) = (&mut out[..], start);

@@ -48,7 +48,8 @@ pub enum Unavailable {
 pub struct Supply {
     /// For each id type that the feed has had: the first day on which none of its listeners is known to be served.
     pub(super) expiries: Vec<(IdType, Day)>,
-    /// The same for each excluded segment. One that may be empty never expires.
+    /// For each excluded segment: the first day on which none of its listeners is known to be served. That is [`NEVER`]
+    /// for a segment that the settings allow to be empty.
     pub(super) exclusions: BTreeMap<TermNo, Day>,
     served: Result<Arc<Served>, Unavailable>,
     pricing: Pricing,
@@ -59,7 +60,8 @@ pub struct Supply {
 }
 
 impl Supply {
-    /// One for each of [`Terms::feeds`]. `excluded` are the terms under a NOT. An account that sees no feed is `None`.
+    /// A supply for each of [`Terms::feeds`]. `excluded` are the terms under a NOT, and `account` is `None` for an
+    /// account that sees no feed.
     pub fn of(
         terms: &Terms,
         excluded: &BTreeSet<TermNo>,
@@ -70,7 +72,7 @@ impl Supply {
         Supply::of_some(terms, excluded, account, settings, today, |_| None)
     }
 
-    /// The same, but it takes whatever supply `kept` gives for a feed's place.
+    /// Like [`Supply::of`], but where `kept` gives a supply for a feed's place, that one is not worked out again.
     pub(super) fn of_some(
         terms: &Terms,
         excluded: &BTreeSet<TermNo>,
@@ -104,7 +106,7 @@ impl Supply {
             .collect()
     }
 
-    /// Whether a listener that it rests on has opted out since.
+    /// Whether one of its witnesses has opted out since it was made.
     pub fn is_undermined(&self, opt_outs: &OptOuts) -> bool {
         self.witnesses.iter().any(|key| opt_outs.contains(*key))
     }
@@ -131,27 +133,19 @@ impl Supply {
         today: Day,
     ) -> Supply {
         if feed.events.is_some() {
-            // Writers empty a segment in the ordinary course, so it is enough that one has named it.
-            let lasts = |id| if feed.served.serves_id(id) || may_be_empty.contains(id) { NEVER } else { Day(0) };
-            let exclusions = excluded.into_iter().map(|(term, id)| (term, lasts(id))).collect();
-            let (served, feed_expires) = (Ok(feed.served.clone()), NEVER);
-            return Supply {
-                expiries: vec![],
-                exclusions,
-                served,
-                pricing: feed.pricing,
-                feed_expires,
-                witnesses: vec![],
-            };
+            return Supply::of_events(feed, excluded, may_be_empty);
         }
         let (mut exclusions, mut searched, mut numbers) = (BTreeMap::new(), vec![], vec![]);
         for (term, id) in excluded {
-            exclusions.insert(term, if may_be_empty.contains(id) { NEVER } else { Day(0) });
-            if let Some(number) = feed.catalog.ids.number(id).filter(|number| feed.served.serves(*number))
-                && !may_be_empty.contains(id)
+            if may_be_empty.contains(id) {
+                exclusions.insert(term, NEVER);
+            } else if let Some(number) = feed.catalog.ids.number(id)
+                && feed.served.serves(number)
             {
                 searched.push(term);
                 numbers.push(number);
+            } else {
+                exclusions.insert(term, Day(0));
             }
         }
         let expires = |witness: &Option<Witness>| witness.map_or(Day(0), |witness| witness.expires);
@@ -164,6 +158,20 @@ impl Supply {
         let feed_expires = of_types.iter().map(expires).max().unwrap_or(Day(0));
         let witnesses = of_segments.iter().chain(&of_types).flatten().map(|witness| witness.key).collect();
         Supply { expiries, exclusions, served: Ok(feed.served.clone()), pricing: feed.pricing, feed_expires, witnesses }
+    }
+
+    /// Writers empty a segment in the ordinary course, so an exclusion needs no witness. It is enough that some write
+    /// has named the segment.
+    fn of_events(feed: &ServedFeed, excluded: Vec<(TermNo, &str)>, may_be_empty: &BTreeSet<String>) -> Supply {
+        let expires = |id| if feed.served.serves_id(id) || may_be_empty.contains(id) { NEVER } else { Day(0) };
+        Supply {
+            expiries: vec![],
+            exclusions: excluded.into_iter().map(|(term, id)| (term, expires(id))).collect(),
+            served: Ok(feed.served.clone()),
+            pricing: feed.pricing,
+            feed_expires: NEVER,
+            witnesses: vec![],
+        }
     }
 
     fn none(why: Unavailable) -> Supply {

@@ -28,7 +28,7 @@ struct Found {
 }
 
 impl Witnesses {
-    /// One for each of `segments`, which must all differ.
+    /// A witness for each of `segments`, or `None` for one that is empty. The segments must all differ.
     pub fn of_segments(
         &self,
         feed: &Feed,
@@ -39,9 +39,12 @@ impl Witnesses {
         let found = &mut self.found_on(today, opt_outs).of_segments;
         let wanted = Vec::from_iter(segments.iter().copied().filter(|number| !holds(found.get(number), opt_outs)));
         let mut places = vec![None; wanted.iter().max().map_or(0, |last| last.index() + 1)];
-        wanted.iter().enumerate().for_each(|(place, number)| places[number.index()] = Some(place));
+        for (place, number) in wanted.iter().enumerate() {
+            places[number.index()] = Some(place);
+        }
         let place_of = |number: SegmentNo| places.get(number.index()).copied().flatten();
-        found.extend(wanted.iter().copied().zip(search(feed, &feed.datasets, wanted.len(), place_of, opt_outs, today)));
+        let witnesses = search(feed, &feed.datasets, wanted.len(), place_of, opt_outs, today);
+        found.extend(wanted.into_iter().zip(witnesses));
         segments.iter().map(|number| found[number]).collect()
     }
 
@@ -53,8 +56,10 @@ impl Witnesses {
         found[id_type]
     }
 
+    /// Locks what has been found, and forgets it if it is from another day or from before an unerase.
     fn found_on(&self, today: Day, opt_outs: &OptOuts) -> MutexGuard<'_, Found> {
-        let (mut found, lifts) = (self.0.lock(), opt_outs.lifts.fingerprint());
+        let mut found = self.0.lock();
+        let lifts = opt_outs.lifts.fingerprint();
         if (found.day, found.lifts) != (today, lifts) {
             *found = Found { day: today, lifts, ..Found::default() };
         }
@@ -62,7 +67,7 @@ impl Witnesses {
     }
 }
 
-/// Whether an earlier search's result still stands.
+/// Whether there has been a search, and its result still stands: it found nobody, or a witness who has not opted out.
 fn holds(result: Option<&Option<Witness>>, opt_outs: &OptOuts) -> bool {
     result.is_some_and(|result| result.is_none_or(|witness| !opt_outs.contains(witness.key)))
 }
@@ -76,7 +81,11 @@ fn search<'a>(
     opt_outs: &OptOuts,
     today: Day,
 ) -> Vec<Option<Witness>> {
-    let (mut witnesses, mut open, mut numbers) = (vec![None::<Witness>; count], count, vec![]);
+    let mut witnesses = vec![None::<Witness>; count];
+    // A question is open until it has a witness who is still served tomorrow. One who expires tonight is kept
+    // meanwhile.
+    let mut open = count;
+    let mut numbers = vec![];
     for dataset in datasets.into_iter().filter(|dataset| feed.last_day_of(dataset) >= Some(today)) {
         for range in KeyRange::split(range_bits(dataset.table_bytes())) {
             if open == 0 {
@@ -86,6 +95,8 @@ fn search<'a>(
                 for day in [today, today.plus(1)] {
                     numbers.clear();
                     listener.read_since(feed.cutoff(day), &mut numbers);
+                    // Whether the listener answers a question that is still open. If not, there is no need to read
+                    // their segments again for tomorrow, when they can only be fewer.
                     let mut is_of_use = false;
                     for place in numbers.iter().filter_map(|number| place_of(*number)) {
                         let known = witnesses[place].map(|witness| witness.expires);

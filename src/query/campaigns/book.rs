@@ -16,7 +16,8 @@ use crate::query::binding::Supply;
 use crate::settings::Settings;
 use crate::store::{OptOuts, Store, StoreError};
 
-/// An account's main list and the changes to it are layers of the store, named these and then the account.
+/// An account's main list and the changes to it are two layers of the store. A layer's name is one of these prefixes,
+/// followed by the account.
 const MAIN_PREFIX: &str = "campaigns/";
 const CHANGES_PREFIX: &str = "campaign-changes/";
 
@@ -25,7 +26,7 @@ const CHANGES_PREFIX: &str = "campaign-changes/";
 pub struct Book {
     /// An error says why an account's campaigns are damaged.
     rosters: RedBlackTreeMapSync<String, Result<Roster, String>>,
-    /// The day on which all of it was last made.
+    /// The day on which every roster was last bound.
     day: Day,
 }
 
@@ -51,7 +52,7 @@ impl Book {
         layer.strip_prefix(MAIN_PREFIX).or(layer.strip_prefix(CHANGES_PREFIX))
     }
 
-    /// It must be made again on each new day.
+    /// The day that the book was made for. On any other, it must be made again with [`Book::with_all`].
     pub fn day(&self) -> Day {
         self.day
     }
@@ -73,7 +74,8 @@ impl Book {
         layers: impl IntoIterator<Item = &'a String>,
     ) -> Book {
         let resupplied = BTreeSet::from_iter(accounts);
-        for &account in resupplied.union(&layers.into_iter().filter_map(|layer| Book::account_of(layer)).collect()) {
+        let edited = BTreeSet::from_iter(layers.into_iter().filter_map(|layer| Book::account_of(layer)));
+        for &account in resupplied.union(&edited) {
             let supplies =
                 |set: &CampaignSet| Supply::of(set.terms(), &set.excluded, directory.account(account), settings, today);
             let kept = |page: &Arc<Page>| match resupplied.contains(account) {
@@ -81,9 +83,10 @@ impl Book {
                 false => page.clone(),
             };
             let damaged = |why| format!("the account's campaigns are damaged, so set them again: {why}");
-            match self.read(directory, account, kept, supplies).map_err(damaged).transpose() {
-                Some(roster) => self.rosters.insert_mut(account.to_owned(), roster),
-                None => _ = self.rosters.remove_mut(account),
+            if let Some(roster) = self.read(directory, account, kept, supplies).map_err(damaged).transpose() {
+                self.rosters.insert_mut(account.to_owned(), roster);
+            } else {
+                self.rosters.remove_mut(account);
             }
         }
         self
@@ -100,14 +103,8 @@ impl Book {
                 }
                 let kept =
                     |place: usize| (!is_events_feed(&terms.feeds()[place])).then(|| page.supplies[place].clone());
-                page.with_supplies(Supply::of_some(
-                    terms,
-                    excluded,
-                    directory.account(account),
-                    settings,
-                    self.day,
-                    kept,
-                ))
+                let supplies = Supply::of_some(terms, excluded, directory.account(account), settings, self.day, kept);
+                page.with_supplies(supplies)
             });
             self.rosters.insert_mut(account.to_owned(), Ok(roster));
         }
