@@ -20,15 +20,16 @@ use crate::settings::TokenHash;
 use crate::store::OptOuts;
 use crate::system::{cores, lower_priority};
 
-/// The process's turns for sampled counts and for exact ones, apart so that a quick count never waits for a long one.
-static TURNS: LazyLock<[Semaphore; 2]> = LazyLock::new(|| [(); 2].map(|()| Semaphore::new(cores().div_ceil(2))));
+/// Each count that runs holds a permit. Sampled counts have the first semaphore and exact ones the second, so that a
+/// quick count never waits for a long one.
+static PERMITS: LazyLock<[Semaphore; 2]> = LazyLock::new(|| [(); 2].map(|()| Semaphore::new(cores().div_ceil(2))));
 
 pub struct Audiences {
     node: Arc<Node>,
 }
 
 /// What a count holds on to. It is one account's part of a view, so that others' replaced tables are free to go.
-struct Scope {
+struct Pinned {
     holdings: Holdings,
     opt_outs: OptOuts,
     setup: Arc<Setup>,
@@ -67,7 +68,7 @@ impl Audiences {
         expression: String,
         exact: bool,
     ) -> Result<AudienceSize, Unanswered> {
-        self.scan(token, account, exact, move |scope, budget| reach(scope, &expression, budget)).await
+        self.scan(token, account, exact, move |pinned, budget| reach(pinned, &expression, budget)).await
     }
 
     /// `describe` is given each segment's feed and id, with the sizes in that feed.
@@ -78,7 +79,7 @@ impl Audiences {
         exact: bool,
         describe: fn(&ServedFeed, &str, &Sizes) -> T,
     ) -> Result<Listing<T>, Unanswered> {
-        self.scan(token, account, exact, move |scope, budget| list(scope, describe, budget)).await
+        self.scan(token, account, exact, move |pinned, budget| list(pinned, describe, budget)).await
     }
 
     async fn scan<A: Send + 'static>(
@@ -86,23 +87,26 @@ impl Audiences {
         token: Option<TokenHash>,
         account: String,
         exact: bool,
-        work: impl FnOnce(&Scope, Budget) -> Result<A, Unanswered> + Send + 'static,
+        work: impl FnOnce(&Pinned, Budget) -> Result<A, Unanswered> + Send + 'static,
     ) -> Result<A, Unanswered> {
         // Checked before the wait too, so that a refusal is quick.
         Round::new(&self.node.serving(), &self.node.clock, 0).account_in_full(token, &account)?;
-        let turn = TURNS[usize::from(exact)].acquire().await;
-        let (node, (sender, receiver)) = (self.node.clone(), oneshot::channel());
+        let permit = PERMITS[usize::from(exact)].acquire().await;
+        let node = self.node.clone();
+        let (sender, receiver) = oneshot::channel();
         // A thread cannot raise its priority again, so none is borrowed from the runtime's pool.
         let thread = std::thread::Builder::new().name("audience".into()).spawn(move || {
             lower_priority();
-            let _turn = turn;
+            let _permit = permit;
             let (started, yielded) = (Instant::now(), Cell::new(Duration::ZERO));
             let go_on = || {
-                exact.then(|| give_way(started, &yielded));
+                if exact {
+                    give_way(started, &yielded);
+                }
                 !sender.is_closed()
             };
             let budget = Budget { go_on: &go_on, ..Budget::new(exact) };
-            let answer = Scope::new(&node, token, &account).and_then(|scope| work(&scope, budget));
+            let answer = Pinned::new(&node, token, &account).and_then(|pinned| work(&pinned, budget));
             let _ = sender.send(answer);
         });
         thread.map_err(|error| Unanswered::NoThread(error.to_string()))?;
@@ -110,13 +114,14 @@ impl Audiences {
     }
 }
 
-impl Scope {
-    fn new(node: &Node, token: Option<TokenHash>, account: &str) -> Result<Scope, Unanswered> {
+impl Pinned {
+    fn new(node: &Node, token: Option<TokenHash>, account: &str) -> Result<Pinned, Unanswered> {
         let serving = node.serving().clone();
         let round = Round::new(&serving, &node.clock, 0);
         let account = round.account_in_full(token, account)?;
-        let (holdings, opt_outs) = (account.holdings.for_counting(round.now), account.opt_outs.clone());
-        Ok(Scope { holdings, opt_outs, setup: serving.setup.clone(), version: serving.version, today: round.today })
+        let holdings = account.holdings.for_counting(round.now);
+        let opt_outs = account.opt_outs.clone();
+        Ok(Pinned { holdings, opt_outs, setup: serving.setup.clone(), version: serving.version, today: round.today })
     }
 
     fn account(&self) -> Account<'_> {
@@ -124,23 +129,25 @@ impl Scope {
     }
 }
 
-fn reach(scope: &Scope, text: &str, budget: Budget) -> Result<AudienceSize, Unanswered> {
-    let (mut terms, account, today) = (Terms::default(), scope.account(), scope.today);
+fn reach(pinned: &Pinned, text: &str, budget: Budget) -> Result<AudienceSize, Unanswered> {
+    let (account, settings, today) = (pinned.account(), &pinned.setup.config.settings, pinned.today);
+    let mut terms = Terms::default();
     let expression = Expression::parse(text, &mut terms);
     let expression = expression.map_err(|error| Unanswered::Invalid(error.to_string()))?;
-    if let Some(feed) = terms.feeds().iter().find(|feed| !scope.setup.config.settings.sees(&account.name, feed)) {
+    if let Some(feed) = terms.feeds().iter().find(|feed| !settings.sees(&account.name, feed)) {
         return Err(Unanswered::Invalid(format!("{feed:?} is not a feed that the account sees")));
     }
-    let (tree, settings) = (expression.tree(), &scope.setup.config.settings);
+    let tree = expression.tree();
     let supplies = Supply::of(&terms, &tree.negated().into_iter().collect(), Some(account), settings, today);
     let binding = Binding::to(&terms, &supplies);
     let counts =
         Audience { account, tree, terms: &terms, binding: &binding, today }.count(budget).ok_or(Unanswered::GivenUp)?;
-    let overlapping = terms.all().filter(|_| terms.all().len() <= MAX_OVERLAPPING).map(|term| terms.name(term).into());
+    let has_overlaps = terms.all().len() <= MAX_OVERLAPPING;
+    let overlapping = if has_overlaps { terms.all().map(|term| terms.name(term).into()).collect() } else { vec![] };
     Ok(AudienceSize {
         counts,
-        overlapping: overlapping.collect(),
-        version: scope.version,
+        overlapping,
+        version: pinned.version,
         unavailable_segments: binding.all_unavailable(tree, &terms, today),
         unavailable_feeds: account.unavailable.clone(),
         paused: binding.why_lapsed(tree, &terms, today),
@@ -148,19 +155,19 @@ fn reach(scope: &Scope, text: &str, budget: Budget) -> Result<AudienceSize, Unan
 }
 
 fn list<T>(
-    scope: &Scope,
+    pinned: &Pinned,
     describe: fn(&ServedFeed, &str, &Sizes) -> T,
     budget: Budget,
 ) -> Result<Listing<T>, Unanswered> {
-    let (mut segments, account) = (vec![], scope.account());
+    let (mut segments, account) = (vec![], pinned.account());
     for feed in &account.feeds {
-        let sizes = sizes_within(feed, account.opt_outs, scope.today, budget).ok_or(Unanswered::GivenUp)?;
+        let sizes = sizes_within(feed, account.opt_outs, pinned.today, budget).ok_or(Unanswered::GivenUp)?;
         let catalog = &feed.catalog;
         let ids: BTreeSet<_> =
             catalog.taxonomy.iter().map(|record| &*record.id).chain(catalog.ids.iter().map(|(_, id)| id)).collect();
         segments.extend(ids.into_iter().map(|id| describe(feed, id, &sizes)));
     }
-    Ok(Listing { segments, version: scope.version, unavailable_feeds: account.unavailable.clone() })
+    Ok(Listing { segments, version: pinned.version, unavailable_feeds: account.unavailable.clone() })
 }
 
 /// Low priority alone leaves a woken lookup waiting for the rest of this thread's time slice. At most three quarters
@@ -200,10 +207,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_count_takes_one_of_the_turns_that_the_page_and_grpc_share() {
+    async fn a_count_takes_one_of_the_permits_that_the_page_and_grpc_share() {
         let data = tempfile::tempdir().unwrap();
         let audiences = Audiences::new(node_of_two_accounts(data.path()));
-        let left = audiences.scan(None, "1".into(), false, |_, _| Ok(TURNS[0].available_permits())).await;
+        let left = audiences.scan(None, "1".into(), false, |_, _| Ok(PERMITS[0].available_permits())).await;
         assert_eq!(left, Ok(cores().div_ceil(2) - 1));
     }
 
@@ -212,7 +219,7 @@ mod tests {
         let data = tempfile::tempdir().unwrap();
         let node = node_of_two_accounts(data.path());
         let store = node.store().clone();
-        let replace = move |_: &Scope, _: Budget| {
+        let replace = move |_: &Pinned, _: Budget| {
             let old = Arc::downgrade(&store.view().feeds[OTHER]);
             commit(&store, OTHER, 2);
             Ok(old.strong_count())

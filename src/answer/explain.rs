@@ -24,7 +24,7 @@ pub struct Inquiry<'q> {
 }
 
 pub struct Explanation {
-    /// By feed and id. A listener who has opted out has none.
+    /// Sorted by feed and segment id. A listener who has opted out has none.
     pub segments: Vec<Explained>,
     pub is_erased: bool,
     pub restriction: Option<Restriction>,
@@ -40,7 +40,9 @@ impl Inquiry<'_> {
             let serving = node.serving().clone();
             let mut round = Round::new(&serving, &node.clock, 1);
             let mut asked = round.ask(round.account_in_full(self.token, self.account)?, self.ids)?;
-            self.signals.iter().for_each(|signals| round.heed(signals, &mut asked));
+            for signals in self.signals {
+                round.heed(signals, &mut asked);
+            }
             let is_erased = round.lookups.is_erased(&asked.listener);
             let segments = if is_erased { vec![] } else { round.stored(&asked, node.store()) };
             let verdict = (!self.campaign_id.is_empty()).then(|| round.judge(&asked, self.campaign_id, &segments));
@@ -60,28 +62,36 @@ impl Inquiry<'_> {
 }
 
 impl<'a> Round<'a> {
+    /// Each segment that the account's feeds hold for a listener, served or not, with its latest expiry and the
+    /// delivery that gave it.
     fn stored(&mut self, asked: &Asked<'a>, store: &Store) -> Vec<Explained> {
-        let (feeds, mut newest) = (&asked.account().holdings.feeds, BTreeMap::new());
+        let feeds = &asked.account().holdings.feeds;
+        // Both maps are keyed by a feed's place and a segment's id.
+        let mut expiries = BTreeMap::new();
+        let mut sources = BTreeMap::new();
         self.lookups.for_each_stored(&asked.listener, |place, number, expiry| {
-            let known = newest.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
+            let known = expiries.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
             *known = expiry.max(*known);
         });
-        let mut sources = BTreeMap::new();
         for (place, dataset, key) in self.lookups.probed(&asked.listener) {
-            let (Some(found), mut held) = (dataset.find(key), BTreeSet::new()) else { continue };
-            found.for_each(|number, _| _ = held.insert(number));
+            let Some(found) = dataset.find(key) else { continue };
+            let mut held = BTreeSet::new();
+            found.for_each(|number, _| {
+                held.insert(number);
+            });
             let mentions = store.past(&feeds[place], &dataset.id_type).mentions(key);
             for mention in mentions.iter().filter(|mention| held.contains(&mention.segment)) {
                 let known = sources.entry((place, feeds[place].catalog.ids.id(mention.segment))).or_insert(None);
                 *known = mention.as_source().max(*known);
             }
         }
-        let explained = newest.into_iter().map(|(of, expiry)| {
-            let delivery = sources.get(&of).and_then(|source| (*source)?.1).map_or("", |order| &order.path);
-            Explained {
-                delivery: delivery.into(),
-                ..Explained::new((&feeds[of.0], feeds[of.0].pricing), of.1, expiry, self.now)
-            }
+        let explained = expiries.into_iter().map(|((place, id), expiry)| {
+            let feed = &feeds[place];
+            let delivery = match sources.get(&(place, id)) {
+                Some(Some((_, Some(order)))) => order.path.clone(),
+                _ => String::new(),
+            };
+            Explained { delivery, ..Explained::new(feed, feed.pricing, id, expiry, self.now) }
         });
         explained.collect()
     }

@@ -11,7 +11,7 @@ pub struct Explained {
     /// Empty if the taxonomy lacks it.
     pub name: String,
     pub cpm_micros: u64,
-    /// It is served before this.
+    /// The first second at which the segment is no longer served.
     pub expiry: Second,
     pub hidden: Option<Hidden>,
     /// The path of the last delivery that gave it, or empty if this server's history does not have that.
@@ -37,8 +37,8 @@ pub enum Hidden {
 }
 
 impl Explained {
-    /// With no delivery.
-    pub(super) fn new((feed, pricing): (&Feed, Pricing), segment_id: &str, expiry: Second, now: Second) -> Explained {
+    /// The caller fills in `delivery`, which is left empty.
+    pub(super) fn new(feed: &Feed, pricing: Pricing, segment_id: &str, expiry: Second, now: Second) -> Explained {
         let record = feed.catalog.taxonomy.get(segment_id);
         let hidden = match record {
             _ if expiry <= now => Some(Hidden::Expired),

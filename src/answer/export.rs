@@ -13,19 +13,20 @@ use crate::store::{Dataset, Extent, Feed, Memberships, Mention, Past, Timed};
 
 #[derive(Default)]
 pub struct Export {
-    /// By feed, id type and segment id, each with its id type. Events feeds give none.
+    /// Each segment with the id type that it is stored under, which is empty for an events feed. They are sorted by
+    /// feed, id type and segment id.
     pub segments: Vec<(String, Explained)>,
     /// The places of the ids that have opted out.
     pub erased_ids: Vec<usize>,
     /// The feeds that are damaged, and so could not be searched, or not all of them.
     pub unavailable_feeds: Vec<String>,
-    /// This is a replica.
+    /// The server is a replica, which has no history to search.
     pub lacks_history: bool,
     pub version: u64,
 }
 
 /// One segment that is stored under one key.
-struct Holding {
+struct StoredSegment {
     segment: SegmentNo,
     expiry: Second,
     /// Why it is not the listener's now, if it is not.
@@ -61,7 +62,7 @@ impl Export {
                 return Err(Unanswered::Loading);
             }
             let export = Export::search(node, &serving, ids);
-            // A commit removes the files that it has replaced.
+            // A commit removes the files that it has replaced, so one that came during the search can look like damage.
             let was_outrun = node.store().view().manifest.version != serving.directory.view.manifest.version;
             if export.unavailable_feeds.is_empty() || !was_outrun {
                 return Ok(export);
@@ -70,18 +71,19 @@ impl Export {
     }
 
     fn search(node: &Node, serving: &Serving, ids: &[String]) -> Export {
-        let (keys_by_id, now) = (listener_keys(serving, ids), node.clock.now());
+        let keys_by_id = listener_keys(serving, ids);
+        let now = node.clock.now();
         let keys = BTreeSet::from_iter(keys_by_id.iter().flat_map(|(_, keys)| keys).copied());
         let is_erased = |key: &Key| serving.directory.log.opt_outs.contains(*key);
         let erased_ids = keys_by_id.iter().filter(|(_, keys)| keys.iter().any(is_erased)).map(|(at, _)| *at).collect();
         let lacks_history = Extent::of(node.store().data()) == Extent::Served;
         let mut export = Export { erased_ids, lacks_history, version: serving.version, ..Export::default() };
         for feed in serving.directory.feeds() {
-            let (mut is_damaged, pricing) =
-                (feed.damage.is_some(), serving.setup.config.settings.feed(feed.name()).pricing);
-            let mut add = |id_type: &str, key: &Key, held: Vec<Holding>| {
-                for Holding { segment, expiry, past, delivery } in held {
-                    let segment = Explained::new((feed, pricing), feed.catalog.ids.id(segment), expiry, now);
+            let mut is_damaged = feed.damage.is_some();
+            let pricing = serving.setup.config.settings.feed(feed.name()).pricing;
+            let mut add = |id_type: &str, key: &Key, held: Vec<StoredSegment>| {
+                for StoredSegment { segment, expiry, past, delivery } in held {
+                    let segment = Explained::new(feed, pricing, feed.catalog.ids.id(segment), expiry, now);
                     let hidden = past.or(is_erased(key).then_some(Hidden::Erased)).or(segment.hidden);
                     export.segments.push((id_type.into(), Explained { hidden, delivery, ..segment }));
                 }
@@ -89,9 +91,13 @@ impl Export {
             for dataset in &feed.datasets {
                 let past = node.store().past(feed, &dataset.id_type);
                 is_damaged |= past.lacks_files && !lacks_history;
-                keys.iter().for_each(|key| add(dataset.id_type.name(), key, in_files(feed, dataset, &past, *key)));
+                for key in &keys {
+                    add(dataset.id_type.name(), key, in_files(feed, dataset, &past, *key));
+                }
             }
-            keys.iter().for_each(|key| add("", key, in_events(feed, *key)));
+            for key in &keys {
+                add("", key, in_events(feed, *key));
+            }
             if is_damaged {
                 export.unavailable_feeds.push(feed.name().to_owned());
             }
@@ -104,10 +110,13 @@ impl Export {
 }
 
 /// Each segment once, with the last delivery that gave it, and once more for each withdrawn delivery that has it.
-fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<Holding> {
-    let (mentions, mut held, mut best) = (past.mentions(key), vec![], BTreeMap::<SegmentNo, &Mention>::new());
+fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<StoredSegment> {
+    let mentions = past.mentions(key);
+    let mut held = vec![];
+    // For each segment, the mention that it is from, or its removal if history has nothing else.
+    let mut best = BTreeMap::<SegmentNo, &Mention>::new();
     let path = |mention: &Mention| mention.run.map(|run| run.order.path.clone()).unwrap_or_default();
-    let of_history = |mention: &Mention, why| Holding {
+    let of_history = |mention: &Mention, why| StoredSegment {
         segment: mention.segment,
         expiry: feed.expiry(mention.day),
         past: Some(why),
@@ -123,24 +132,26 @@ fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<Holdin
     if let Some(found) = dataset.find(key) {
         found.for_each(|segment, day| {
             let delivery = best.remove(&segment).filter(|mention| !mention.is_removal).map(path).unwrap_or_default();
-            held.push(Holding { segment, expiry: feed.expiry(day), past: None, delivery });
+            held.push(StoredSegment { segment, expiry: feed.expiry(day), past: None, delivery });
         });
     }
-    held.extend(
-        best.into_values().map(|one| of_history(one, if one.is_removal { Hidden::Removed } else { Hidden::Replaced })),
-    );
+    // The listener no longer has the segments that are left.
+    for mention in best.into_values() {
+        let why = if mention.is_removal { Hidden::Removed } else { Hidden::Replaced };
+        held.push(of_history(mention, why));
+    }
     held
 }
 
-fn in_events(feed: &Feed, key: Key) -> Vec<Holding> {
+fn in_events(feed: &Feed, key: Key) -> Vec<StoredSegment> {
     let mut memberships = Memberships::default();
     if let Some(events) = &feed.events {
         events.read(key, &mut memberships);
     }
     memberships.keep_below(feed.catalog.ids.count());
-    let holding = |timed: &Timed| {
+    let stored = |timed: &Timed| {
         let past = timed.is_removal().then_some(Hidden::Removed);
-        Holding { segment: timed.segment, expiry: timed.expiry, past, delivery: String::new() }
+        StoredSegment { segment: timed.segment, expiry: timed.expiry, past, delivery: String::new() }
     };
-    memberships.all().iter().map(holding).collect()
+    memberships.all().iter().map(stored).collect()
 }

@@ -15,21 +15,21 @@ impl<'a> Round<'a> {
     /// Answers for each of `segments`, which are written `FEED:SEGMENT_ID`.
     pub fn memberships(&mut self, asked: &Asked<'a>, segments: &[&str]) -> Result<Vec<Membership>, Unanswered> {
         Limit::SEGMENTS.check(segments.len())?;
-        let (account, mut wanted) = (asked.account(), Vec::with_capacity(segments.len()));
-        let resolve = |(at, segment): (usize, &&str)| {
-            let Some(((place, feed), id)) =
-                segment.split_once(':').and_then(|(feed, id)| Some((account.feed(feed)?, id)))
-            else {
-                return Membership::Unavailable;
-            };
+        let account = asked.account();
+        let mut answers = vec![Membership::Unavailable; segments.len()];
+        // Each segment that the listener may be in, as its feed's place and its number, with its index in `answers`.
+        let mut wanted = Vec::with_capacity(segments.len());
+        for (at, segment) in segments.iter().enumerate() {
+            let Some((feed_name, id)) = segment.split_once(':') else { continue };
+            let Some((place, feed)) = account.feed(feed_name) else { continue };
             match feed.catalog.ids.number(id) {
                 Some(number) if feed.served.serves(number) => wanted.push(((place, number), at)),
+                // The taxonomy has it, but no listener has been in it.
                 None if feed.served.serves_id(id) => {}
-                _ => return Membership::Unavailable,
+                _ => continue,
             }
-            Membership::NotMember
-        };
-        let mut answers: Vec<_> = segments.iter().enumerate().map(resolve).collect();
+            answers[at] = Membership::NotMember;
+        }
         wanted.sort_unstable();
         self.read(asked, |place, _, numbers| {
             for held in numbers.iter().map(|number| (place, *number)) {

@@ -56,9 +56,12 @@ impl Signals<'_> {
 
     /// Checks every section that applies but the EU's, and returns that one.
     fn check_gpp(&self) -> Result<&[u8], Restriction> {
-        let (named, mut verdict, mut tcf_section) = (self.gpp_sid, Ok(()), &[][..]);
+        let named = self.gpp_sid;
+        let mut verdict = Ok(());
+        let mut tcf_section = &[][..];
         // The sections that are named, and have yet to be found. Those below Canada's need not be there.
         let mut missing = Sections(named.0 >> TCF_CANADA << TCF_CANADA);
+        // A string that cannot be read does no harm if none of the sections that apply would be looked for in it.
         let matters = named.is_empty() || !missing.is_empty() || named.has(TCF_EU);
         if !self.us_privacy.is_empty() {
             missing.remove(US_PRIVACY);
@@ -83,7 +86,8 @@ impl Signals<'_> {
 }
 
 impl Sections {
-    /// Platforms send 0 while they do not know which applies, and 3 and 4 are GPP's own parts. None of these is a law's.
+    /// Adds a section that applies. It passes over 0, which platforms send while they do not know which applies, and 3
+    /// and 4, which are GPP's own parts and no law's.
     pub fn insert(&mut self, id: u64) {
         match id {
             0 | 3 | 4 => {}

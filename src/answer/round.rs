@@ -12,8 +12,8 @@ use crate::query::campaigns::{Candidate, Targeting};
 use crate::query::{Account, Dictionary, Listener, Lookups, ServedFeed};
 use crate::settings::TokenHash;
 
-/// Ask about as many listeners as there are, or until it is full, and only then read their answers. Their cache
-/// misses then overlap.
+/// Some questions, and the one view that they are answered from. Ask about every listener, or until the round is full,
+/// and only then read their answers, so that their cache misses overlap.
 pub struct Round<'a> {
     pub serving: &'a Serving,
     pub today: Day,
@@ -24,15 +24,16 @@ pub struct Round<'a> {
     opened: Option<(Option<TokenHash>, Account<'a>)>,
     /// Hits that have yet to be added to an account's counters.
     tally: Option<(&'a Hits, HitTally)>,
+    /// Working space for the segments that a caller's dictionary lacks.
     unlisted: Vec<SegmentNo>,
 }
 
-/// A listener who has been asked about. It is good until its round is cleared.
+/// A listener who has been asked about. Their answer can be read until the round is cleared.
 pub struct Asked<'a> {
     pub(super) listener: Listener<'a>,
     /// How many of its ids could not be read.
     pub ignored_ids: u32,
-    /// What its request's signals say.
+    /// Why the request's privacy signals forbid targeting, if they do.
     restriction: Option<Restriction>,
 }
 
@@ -41,6 +42,7 @@ pub struct Asked<'a> {
 pub struct Numbering {
     /// With none, every segment is answered by its id.
     pub dictionary: Option<Dictionary>,
+    /// The named dictionary is unknown, or is not the account's latest.
     pub is_outdated: bool,
 }
 
@@ -119,7 +121,8 @@ impl<'a> Round<'a> {
         asked.restriction = asked.restriction.or_else(|| signals.restriction(tcf_vendor_id));
     }
 
-    /// Why a listener is not to be targeted, which it counts. It is quickest once the answer has been read.
+    /// Why a listener is not to be targeted. The cause is also counted in `metrics`. Call this after the answer has
+    /// been read, when it is quickest.
     #[inline(always)]
     pub fn restricted(&self, asked: &Asked, metrics: &Metrics) -> Option<Restriction> {
         let restriction = self.restriction(asked)?;
@@ -272,7 +275,7 @@ impl<'a> Round<'a> {
         self.serving.directory.account(name).ok_or(Unanswered::NoAccount)
     }
 
-    /// Keeps a person's question out of the counts of hits.
+    /// Drops the hits and misses that have not been counted yet, so that an explanation does not show in the metrics.
     pub(super) fn forget_hits(&mut self) {
         self.tally = None;
     }

@@ -25,7 +25,7 @@ pub enum Unanswered {
     GivenUp,
     #[error("cannot start a thread: {0}")]
     NoThread(String),
-    #[error("the count failed")]
+    #[error("the count failed, since its thread ended without an answer; see the log")]
     Uncounted,
     #[error("this call takes at most {} {}", .0.most, .0.what)]
     TooMany(Limit),

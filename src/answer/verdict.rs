@@ -17,7 +17,7 @@ pub struct Verdict {
     pub matches: bool,
     pub cpm_micros: u64,
     pub reason: String,
-    /// Each once, in the order written.
+    /// The target's terms, each once, in the order written.
     pub terms: Vec<TermValue>,
 }
 
@@ -37,7 +37,8 @@ impl<'a> Round<'a> {
             Matched::Segments(feed, numbers) => {
                 held.extend(numbers.iter().map(|number| format!("{}:{}", feed.name(), feed.catalog.ids.id(*number))));
             }
-            Matched::Campaign(found) => fee = fee.or((found.campaign_id() == id).then(|| found.cpm_micros())),
+            Matched::Campaign(found) if found.campaign_id() == id => fee = Some(found.cpm_micros()),
+            Matched::Campaign(_) => {}
         })?;
         let roster = self.serving.campaigns.roster(&asked.account().name).ok().flatten();
         let listed = roster.and_then(|roster| roster.get(id)).ok_or(Unanswered::NoCampaign)?;
@@ -45,7 +46,11 @@ impl<'a> Round<'a> {
         let is_member = |term| held.contains(terms.name(term));
 
         let mut seen = BTreeSet::new();
-        let values = tree.terms().filter(|term| seen.insert(*term)).map(|term| {
+        let mut values = vec![];
+        for term in tree.terms() {
+            if !seen.insert(term) {
+                continue;
+            }
             let wanted = (&*terms.feeds()[terms.feed(term)], terms.segment_id(term));
             let place = stored.binary_search_by(|one| (&*one.feed, &*one.segment_id).cmp(&wanted));
             let note = match (place.map(|at| stored[at].hidden), listed.why_unavailable(term, self.today)) {
@@ -54,14 +59,14 @@ impl<'a> Round<'a> {
                 (Ok(None), _) => "the listener has it, but is restricted".into(),
                 (_, why) => why.unwrap_or_default(),
             };
-            TermValue { segment: terms.name(term).into(), is_member: is_member(term), note }
-        });
+            values.push(TermValue { segment: terms.name(term).into(), is_member: is_member(term), note });
+        }
         Ok(Verdict {
             campaign_id: id.into(),
             target: listed.campaign().target.clone(),
             matches: fee.is_some(),
             cpm_micros: fee.unwrap_or(0),
-            terms: values.collect(),
+            terms: values,
             reason: self.reason(asked, listed, fee.is_some(), &is_member),
         })
     }
@@ -71,11 +76,14 @@ impl<'a> Round<'a> {
             Some(cause) => Some(format!("the listener is restricted ({})", cause.name())),
             None => self.lookups.ids(&asked.listener).is_empty().then(|| "the listener has no usable id".into()),
         };
-        let ((tree, terms), mut deciding) = (listed.target(), vec![]);
+        let (tree, terms) = listed.target();
+        let mut deciding = vec![];
         let holds = decide(tree, is_member, &mut deciding);
         let fact = |term: &TermNo| format!("is {}in {}", if is_member(*term) { "" } else { "not " }, terms.name(*term));
         let mut facts = Vec::from_iter(deciding.iter().take(TERMS_NAMED).map(fact));
-        facts.extend((deciding.len() > TERMS_NAMED).then(|| "so on".into()));
+        if deciding.len() > TERMS_NAMED {
+            facts.push("so on".into());
+        }
         match anonymity {
             Some(why) if !listed.campaign().match_anonymous => format!("{why}, and the campaign lacks match_anonymous"),
             _ if holds && !matches => format!("it is paused: {}", listed.why_paused(self.today).unwrap_or_default()),

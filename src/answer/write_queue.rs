@@ -17,16 +17,18 @@ const MAX_WAITING_BYTES: usize = 64 << 20;
 /// Past this, the other calls wait for the next chunk, so that an erase never waits long behind one.
 const CHUNK_BYTES: usize = 8 << 20;
 
-/// After a commit of several calls, the next waits as long as that one took, but at most this. Their writers then come
-/// back to one sync, where the first of them would otherwise have one to itself.
+/// After a commit of several calls, the next commit waits as long as that one took, but at most this. The writers who
+/// were just answered then have time to send again and share one sync. Otherwise the first would have a sync to itself.
 const MAX_GATHERING: Duration = Duration::from_millis(1);
 
 type Outcome = Result<u64, Unanswered>;
+/// A write, and where its outcome is sent.
+type Waiting = (Write, oneshot::Sender<Outcome>);
 
 /// Its thread starts with the first write, and ends when this is dropped.
 pub struct WriteQueue {
     node: Arc<Node>,
-    sender: OnceLock<Sender<(Write, oneshot::Sender<Outcome>)>>,
+    sender: OnceLock<Sender<Waiting>>,
     waiting_bytes: Arc<AtomicUsize>,
 }
 
@@ -37,20 +39,23 @@ impl WriteQueue {
 
     /// Returns the version from which answers have the write, once it would survive the loss of this server.
     pub async fn submit(&self, write: Write) -> Outcome {
-        let (bytes, (reply, outcome)) = (write.bytes(), oneshot::channel());
+        let bytes = write.bytes();
         if self.waiting_bytes.fetch_add(bytes, Relaxed) + bytes > MAX_WAITING_BYTES {
             self.waiting_bytes.fetch_sub(bytes, Relaxed);
             return Err(Unanswered::Busy);
         }
+        let (reply, outcome) = oneshot::channel();
+        // If the thread has ended, `reply` is dropped here, and `outcome` fails.
         let _ = self.sender.get_or_init(|| self.start()).send((write, reply));
         outcome
             .await
             .unwrap_or_else(|_| Err(Refusal::Failed("the thread for writes has ended; see the log".into()).into()))
     }
 
-    fn start(&self) -> Sender<(Write, oneshot::Sender<Outcome>)> {
-        let ((sender, queue), node, counted) =
-            (crossbeam_channel::unbounded(), self.node.clone(), self.waiting_bytes.clone());
+    fn start(&self) -> Sender<Waiting> {
+        let (sender, queue) = crossbeam_channel::unbounded();
+        let node = self.node.clone();
+        let counted = self.waiting_bytes.clone();
         let thread =
             std::thread::Builder::new().name("writes".into()).spawn(move || keep_committing(&node, &queue, &counted));
         if let Err(error) = thread {
@@ -60,7 +65,7 @@ impl WriteQueue {
     }
 }
 
-fn keep_committing(node: &Node, queue: &Receiver<(Write, oneshot::Sender<Outcome>)>, waiting_bytes: &AtomicUsize) {
+fn keep_committing(node: &Node, queue: &Receiver<Waiting>, waiting_bytes: &AtomicUsize) {
     let (mut calls, mut replies, mut next_chunk) = (vec![], vec![], Instant::now());
     while let Ok(first) = queue.recv() {
         std::thread::sleep(next_chunk.saturating_duration_since(Instant::now()));

@@ -31,7 +31,8 @@ impl<'a> Writing<'a> {
             )));
         }
         admit(serving, token, Need::Write(feed))?;
-        let (settings, opt_outs) = (serving.setup.config.settings.feed(feed), &serving.directory.log.opt_outs);
+        let settings = serving.setup.config.settings.feed(feed);
+        let opt_outs = &serving.directory.log.opt_outs;
         Ok(Writing { write: Write::to(feed), ignored: vec![], settings, opt_outs })
     }
 
@@ -65,7 +66,8 @@ impl<'a> Writing<'a> {
     fn id(&self, text: &[u8]) -> Result<Id, IdError> {
         let (named, value) = Id::split(text)?;
         let id_type = self.settings.id_type(&named);
-        // The log leaves out a change to an erased key, so a listener who was erased under a former key is given that.
+        // A listener may have opted out under a key of release 0.1.0. The change then gets that key, so that the log
+        // leaves it out as it does any change to an erased key.
         let erased = self.opt_outs.former_id(id_type, value);
         erased.map_or_else(|| Id::new(id_type.clone(), value), Ok)
     }
