@@ -17,7 +17,8 @@ const CHUNKS_AT_ONCE: usize = 16;
 impl Link {
     /// Applies chunks until the next number is free.
     pub fn read_on(&self) -> Result<()> {
-        let (log, mut batch) = (self.store.log(), Vec::<Chunk>::new());
+        let log = self.store.log();
+        let mut batch = Vec::<Chunk>::new();
         let mut place = log.state().place.clone();
         let mut batch_size = 1;
         let outcome = loop {
@@ -34,7 +35,8 @@ impl Link {
                 Ok(Slot::Free) => break Ok(()),
                 Ok(Slot::Spoiled(_, error)) | Err(error) => break Err(error),
             }
-            // The first chunk does not wait for the answer about the next.
+            // Batches start at one chunk and double, so that a lone opt-out is applied before the next number is asked
+            // for.
             if batch.len() == batch_size {
                 log.take(std::mem::take(&mut batch));
                 batch_size = CHUNKS_AT_ONCE.min(2 * batch_size);
@@ -48,7 +50,8 @@ impl Link {
 
     /// Whether the store's log stands on the chain that a pointer describes, and not before its base.
     pub fn is_on_chain(&self, head: &Head) -> Result<bool> {
-        let (Head { base, end, .. }, place) = (head, self.store.log().state().place.clone());
+        let Head { base, end, .. } = head;
+        let place = self.store.log().state().place.clone();
         if place.number <= base.place.number || !head.has_chunks() {
             return Ok(place.is(&base.place));
         }
@@ -75,11 +78,13 @@ impl Link {
         self.store.log().fetch_events(with_tables, &|parts| self.fetch(parts))
     }
 
-    /// Takes in a base's tables of opt-outs, and stands at its place.
+    /// Jumps to a published base: takes in its tables of opt-outs, and goes on from its place in the log.
     pub fn move_to(&self, base: &Base) -> Result<()> {
-        let (own, mut taken, mut tables) = (self.store.log().state(), self.tables_taken.lock(), vec![]);
-        for file in base.tables.iter().filter(|file| !own.opt_outs.has_table(&file.name) && !taken.contains(&file.name))
-        {
+        let own = self.store.log().state();
+        let mut taken = self.tables_taken.lock();
+        let is_new = |name: &str| !own.opt_outs.has_table(name) && !taken.contains(name);
+        let mut tables = vec![];
+        for file in base.tables.iter().filter(|file| is_new(&file.name)) {
             tables.push(self.opt_out_table(&file.name, &self.find(&Part::of_opt_outs(file))?)?);
         }
         self.store.log().jump(tables, self.lifts_of(base)?, base);

@@ -60,7 +60,7 @@ impl Claim {
         let asked_unix_s = link.store.clock().unix_s();
         self.send_chunks(link)?;
         let found = self.own_pointer(link)?;
-        let is_as_left = found.is_some() && found.as_ref() == self.written.as_ref().map(|(pointer, _)| pointer);
+        let is_as_left = found.as_ref().is_some_and(|found| self.is_as_left(found));
         if !is_as_left {
             self.restore(link)?;
         }
@@ -102,9 +102,12 @@ impl Claim {
     /// Remembers which of the log's chunks the bucket was found to have.
     pub fn note_whole(&mut self, listed: &[Object], own: &[Chunk], slots: &HashMap<u64, Slot>) {
         let listed = chunks::among(listed);
-        for (own, number) in own.iter().map(|own| (own, own.place.number)) {
-            if matches!(&slots[&number], Slot::Taken(found) if found == own) {
-                self.checked.extend(listed.get(&number).map(|object| (number, object.stamp.clone())));
+        for own in own {
+            let number = own.place.number;
+            if matches!(&slots[&number], Slot::Taken(found) if found == own)
+                && let Some(object) = listed.get(&number)
+            {
+                self.checked.insert(number, object.stamp.clone());
             }
         }
     }
@@ -118,8 +121,8 @@ impl Claim {
         if unchecked.iter().any(|own| matches!(&slots[&own.place.number], Slot::Taken(found) if found != own)) {
             return Ok(false);
         }
-        for (own, number) in unchecked.iter().map(|own| (own, own.place.number)) {
-            let is_there = match &slots[&number] {
+        for own in &unchecked {
+            let is_there = match &slots[&own.place.number] {
                 Slot::Free => link.put_chunk(own, None)?,
                 Slot::Spoiled(spoiled, _) => link.put_chunk(own, Some(spoiled))?,
                 Slot::Taken(_) => true,
@@ -137,7 +140,8 @@ impl Claim {
         self.head.written_unix_s = link.store.clock().unix_s();
         self.written = None;
         let Some(pointer) = link.bucket.swap(POINTER, found, &self.head.encode())? else {
-            // This stops the loader, unless the write that came first was an earlier one of its own.
+            // Another write came first. If it was another loader's, `own_pointer` fails and this loader stops. It may
+            // also have been an earlier write of this loader's, whose answer was lost.
             self.own_pointer(link)?;
             return Err(FleetError::NotYet(format!("the pointer of {} changed while it was written", link.bucket)));
         };
@@ -148,14 +152,19 @@ impl Claim {
     /// Reads the pointer, which may be missing or damaged. It fails if another loader wrote it.
     pub fn own_pointer(&self, link: &Link) -> Result<Option<Pointer>> {
         let found = link.bucket.pointer(POINTER)?;
-        let is_as_left = |found: &&Pointer| self.written.as_ref().is_some_and(|(pointer, _)| pointer == *found);
-        match found.as_ref().filter(|found| !is_as_left(found)).map(|found| Head::decode(link, found)) {
-            Some(Ok(head)) if head.loader != self.head.loader => {
+        let Some(changed) = found.as_ref().filter(|found| !self.is_as_left(found)) else { return Ok(found) };
+        match Head::decode(link, changed) {
+            Ok(head) if head.loader != self.head.loader => {
                 Err(taken_over(link, head.manifest.version.max(head.end.version)))
             }
-            None | Some(Ok(_) | Err(FleetError::Damaged { .. })) => Ok(found),
-            Some(Err(error)) => Err(error),
+            Ok(_) | Err(FleetError::Damaged { .. }) => Ok(found),
+            Err(error) => Err(error),
         }
+    }
+
+    /// Whether a pointer is the one that this loader last wrote.
+    fn is_as_left(&self, found: &Pointer) -> bool {
+        self.written.as_ref().is_some_and(|(pointer, _)| pointer == found)
     }
 
     fn send_chunks(&mut self, link: &Link) -> Result<()> {

@@ -21,7 +21,8 @@ impl Confirmation {
         Confirmation { unix_s: AtomicI64::new(0), max_lag_s: None }
     }
 
-    /// A clock that has gone back counts as one that has gone on, so that it cannot put the limit off.
+    /// Whether the last confirmation is within `--max-lag`. A clock that has gone back counts as one that has gone on,
+    /// so that it cannot put the limit off.
     #[inline]
     pub fn holds(&self, now_unix_s: i64) -> bool {
         let unix_s = self.unix_s.load(Ordering::Relaxed);
@@ -49,7 +50,7 @@ impl Confirmation {
         self.max_lag_s.map_or(wanted, |max_lag_s| wanted.min(Duration::from_secs(max_lag_s) / 4))
     }
 
-    /// The store has all that was published at `unix_s`.
+    /// Notes that the store has every opt-out that was published at `unix_s`.
     pub(super) fn renew(&self, store: &Store, unix_s: i64) {
         self.unix_s.store(unix_s, Ordering::Relaxed);
         let every_s = self.interval(Duration::from_secs(NOTE_EVERY_S)).as_secs().max(1);

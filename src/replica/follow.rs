@@ -22,7 +22,7 @@ const LOG_INTERVAL: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// How often one poll starts over because the loader has moved on under it.
-const ROUNDS: usize = 3;
+const TRIES_A_POLL: usize = 3;
 
 pub struct Follower {
     link: Link,
@@ -34,10 +34,11 @@ pub struct Follower {
     loader_seen_unix_s: Mutex<Option<i64>>,
     /// Held while feeds are fetched.
     fetching: Mutex<()>,
-    /// Has a message when `wanted` has been looked at anew.
+    /// Gets a message after each poll of the log, which wakes the thread that fetches feeds.
     polled: (Sender<()>, Receiver<()>),
-    /// It has looked for opt-outs since it started, and knows of none that it lacks.
+    /// The log has been polled since the replica started, whether or not that worked.
     has_looked: AtomicBool,
+    /// The bucket is known to have more of the log than the store has, or a damaged file that may hide more.
     knows_of_more: AtomicBool,
 }
 
@@ -125,21 +126,26 @@ impl Follower {
         }
     }
 
+    /// Brings the store's log to the end of the published one, and confirms it.
+    ///
     /// A number whose chunk has been removed looks free. So the log is whole only if a pointer that was read after the
     /// last chunk was asked for has its base no further on.
     fn catch_up(&self, last_read: &mut Option<(Pointer, Head)>) -> Result<()> {
         let (link, started) = (&self.link, Instant::now());
-        for _ in 0..ROUNDS {
+        for _ in 0..TRIES_A_POLL {
             let asked_unix_s = link.store.clock().unix_s();
             let had_chunks = last_read.as_ref().is_none_or(|(_, head)| head.has_chunks());
-            let read_on = match self.read_on(last_read) {
+            let chunks_read = match self.read_on(last_read) {
                 Err(error @ FleetError::Bucket(_)) => return Err(error),
                 other => other,
             };
             let head = self.read_head(last_read)?;
             link.check_identity(&head.manifest)?;
             *self.loader_seen_unix_s.lock() = Some(head.written_unix_s).filter(|unix_s| *unix_s > 0);
-            if read_on.is_ok() && head.has_chunks() && link.store.log().state().place.number < head.base.place.number {
+            if chunks_read.is_ok()
+                && head.has_chunks()
+                && link.store.log().state().place.number < head.base.place.number
+            {
                 // The chunks up to a new base may have come just now. Reading them is far cheaper than a jump.
                 if let Err(error @ FleetError::Bucket(_)) = link.read_on() {
                     return Err(error);
@@ -151,7 +157,7 @@ impl Follower {
                 link.move_to(&head.base)?;
                 continue;
             }
-            let must_look_again = read_on.is_err() || (head.has_chunks() && !had_chunks);
+            let must_look_again = chunks_read.is_err() || (head.has_chunks() && !had_chunks);
             if must_look_again || link.store.log().state().place.number < head.end.number {
                 self.knows_of_more.store(true, Ordering::SeqCst);
                 link.read_to_end(head)?;
@@ -168,6 +174,7 @@ impl Follower {
         Err(FleetError::NotYet(format!("the log at {} moves on faster than it can be read", link.bucket)))
     }
 
+    /// Applies the next chunks, unless the pointer was last seen to be of a format that has none.
     fn read_on(&self, last_read: &Option<(Pointer, Head)>) -> Result<()> {
         if last_read.as_ref().is_none_or(|(_, head)| head.has_chunks()) { self.link.read_on() } else { Ok(()) }
     }
@@ -208,7 +215,8 @@ impl Follower {
     }
 
     fn fetch(&self, published: &Manifest) -> Result<()> {
-        let (link, started, view) = (&self.link, Instant::now(), self.link.store.view());
+        let (link, started) = (&self.link, Instant::now());
+        let view = link.store.view();
         if *published != view.manifest || view.has_damage() {
             self.check_version(&view.manifest, published)?;
             drop(view);
@@ -219,7 +227,7 @@ impl Follower {
         Ok(())
     }
 
-    /// A version never goes back, and stands for one content.
+    /// Refuses a manifest that would take this replica's version back, or give the same version other contents.
     fn check_version(&self, own: &Manifest, published: &Manifest) -> Result<()> {
         let (bucket, version) = (&self.link.bucket, published.version);
         if !published.scanned {

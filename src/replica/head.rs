@@ -22,8 +22,9 @@ pub(super) struct Head {
     pub manifest: Manifest,
     /// The manifest is a blank one that stands in for feeds which the loader has yet to publish.
     pub is_placeholder: bool,
-    /// The process that may publish here, and the time by its clock when it wrote this.
+    /// The process that may publish here. It is empty in a pointer of format 1.
     pub loader: String,
+    /// When that process wrote the pointer, by its own clock.
     pub written_unix_s: i64,
     /// The chunks before this may have been removed.
     pub base: Base,

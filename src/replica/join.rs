@@ -12,16 +12,16 @@ use crate::bucket::{Object, Pointer};
 use crate::store::{Base, Chunk, EVENTS, Extent, Lifts, MANIFEST, Manifest, Place};
 
 /// How the store's log stands to the bucket's, once it has taken in all that is there.
-struct Taken {
-    /// The highest number that either has used.
+struct Intake {
+    /// The highest chunk number that either log has used.
     highest: u64,
     /// The highest version that the bucket's log can have reached.
     version: u64,
     /// The bucket has chunks or tables that the store's log did not reach in order.
     has_strays: bool,
-    /// The chunks among those whose writes are still to be applied, and whether to the published base's events feeds
-    /// in place of the store's.
+    /// The stray chunks whose writes are still to be applied.
     unapplied: Vec<Chunk>,
+    /// Those writes are applied to the published base's events feeds, and not to the store's.
     starts_from_base: bool,
 }
 
@@ -41,7 +41,7 @@ impl Link {
         Ok(head)
     }
 
-    /// `found` is the pointer that [`Link::look`] was given, with the head that it returned.
+    /// Takes the location over. `found` is the pointer that [`Link::look`] was given, with the head that it returned.
     pub fn join(&self, found: Option<(Pointer, Head)>) -> Result<Claim> {
         let (log, has_pointer) = (self.store.log(), found.is_some());
         let mut claim = match found {
@@ -51,7 +51,7 @@ impl Link {
         // No change that is missing from this listing can have been acknowledged.
         let listed = self.list_log()?;
         let is_forked = has_pointer && !self.send_own_chain(&mut claim, &listed)?;
-        let Taken { highest, version, has_strays, unapplied, starts_from_base } =
+        let Intake { highest, version, has_strays, unapplied, starts_from_base } =
             self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
         let place = log.state().place.clone();
@@ -90,6 +90,11 @@ impl Link {
         Extent::of(self.store.data()) == Extent::Served || !self.store.view().manifest.descends_from(published)
     }
 
+    /// Whether a replica has filled the data folder, which then has tables but no history.
+    fn has_replica_data(&self) -> bool {
+        Extent::of(self.store.data()) == Extent::Served && !self.store.is_blank()
+    }
+
     /// Publishing removes the files that it does not know, so it must not begin among another store's.
     fn check_location(&self, has_pointer: bool) -> Result<()> {
         let location = self.bucket.to_string();
@@ -97,7 +102,7 @@ impl Link {
             "is a data folder; publish to a place of its own"
         } else if has_pointer {
             return Ok(());
-        } else if Extent::of(self.store.data()) == Extent::Served && !self.store.is_blank() {
+        } else if self.has_replica_data() {
             "has no store to fetch the history from, and this is a replica's data folder, which has none; give the \
              location that it followed"
         } else if self.store.location().as_ref() != Some(&location)
@@ -120,8 +125,9 @@ impl Link {
             )),
             error => error,
         })?;
-        // Whoever published feeds of its own here would have them adopted by the store that has the real ones.
-        let is_replica = Extent::of(self.store.data()) == Extent::Served && !self.store.is_blank();
+        // A placeholder stands for feeds that another store has. If this one published its own instead, that store
+        // would adopt them and lose the real ones.
+        let is_replica = self.has_replica_data();
         let is_stranger = self.store.location() != Some(self.bucket.to_string());
         if head.is_placeholder && (is_replica || (is_stranger && !self.is_given_up(FEEDS)?)) {
             let own = self.store.location().map(|own| format!(" This data folder last published to {own}."));
@@ -136,7 +142,7 @@ impl Link {
         self.check_identity(&head.manifest).map(|()| head)
     }
 
-    /// From here on, an earlier loader can acknowledge nothing.
+    /// Writes this loader's name in the pointer. From then on, an earlier loader can acknowledge nothing.
     fn claim_pointer(&self, found: &Pointer, head: Head) -> Result<Claim> {
         self.store.log().count_from(self.must_adopt(&head.manifest).then_some(head.manifest.version));
         let head = Head { loader: self.store.log().writer().to_owned(), ..head };
@@ -151,46 +157,56 @@ impl Link {
         self.store.note_location(&self.bucket.to_string())?;
         self.store.log().count_from(None);
         let is_placeholder = self.store.view().manifest.version > 0;
-        let (manifest, loader) = (self.store.view().manifest.blank(), self.store.log().writer().to_owned());
-        Ok(Claim::new(
-            Head { manifest, is_placeholder, loader, written_unix_s: 0, base: Base::default(), end: Place::default() },
-            None,
-        ))
+        let head = Head {
+            manifest: self.store.view().manifest.blank(),
+            is_placeholder,
+            loader: self.store.log().writer().to_owned(),
+            written_unix_s: 0,
+            base: Base::default(),
+            end: Place::default(),
+        };
+        Ok(Claim::new(head, None))
     }
 
     /// Brings the store's log to the end of the published one, if there is a pointer, and salvages what that leaves.
-    fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Taken> {
+    fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Intake> {
         let base_fault = head.map(|head| self.follow_chain(head, is_forked)).transpose()?.flatten();
         let reached = self.store.log().state().place.number;
         let end = head.map(|head| head.end.clone()).unwrap_or_default();
         let highest = chunks::among(listed).into_keys().fold(reached.max(end.number), u64::max);
         let has_strays = if head.is_some() { highest > reached || base_fault.is_some() } else { !listed.is_empty() };
         if !has_strays {
-            return Ok(Taken { highest, version: end.version, has_strays, unapplied: vec![], starts_from_base: false });
+            return Ok(Intake {
+                highest,
+                version: end.version,
+                has_strays,
+                unapplied: vec![],
+                starts_from_base: false,
+            });
         }
-        let (Salvaged { fault, mut chunks }, starts_from_base) = (self.salvage(listed, head)?, base_fault.is_some());
+        let Salvaged { fault, mut chunks } = self.salvage(listed, head)?;
+        let starts_from_base = base_fault.is_some();
         if let Some(fault) = base_fault.or(fault) {
             self.excuse(&fault)?;
         }
         // Each chunk after the last that could be read took at least one version.
         let last = chunks.last().map(|chunk| &chunk.place).filter(|last| last.number > end.number).unwrap_or(&end);
         let version = last.version + (highest - last.number);
-        let mut place = head
-            .filter(|_| starts_from_base)
-            .map_or(self.store.log().state().place.clone(), |head| head.base.place.clone());
+        let place = match head {
+            Some(head) if starts_from_base => head.base.place.clone(),
+            _ => self.store.log().state().place.clone(),
+        };
         chunks.retain(|chunk| chunk.place.number > place.number);
         if head.is_none() {
             // With no pointer, only its checksum shows that a chunk numbers the segments as this store does.
-            let following =
-                chunks.iter().take_while(|chunk| chunk.follows(&std::mem::replace(&mut place, chunk.place.clone())));
-            let strays = chunks.split_off(following.count());
+            let strays = chunks.split_off(count_following(&place, &chunks));
             let has_writes =
                 strays.iter().any(Chunk::has_writes) || listed.iter().any(|object| object.path.starts_with(EVENTS));
-            if let Some(first) = strays.first().filter(|_| has_writes) {
+            if has_writes && let Some(first) = strays.first() {
                 self.excuse(&self.damaged(&chunks::path(first.place.number), "it does not follow this loader's log"))?;
             }
         }
-        Ok(Taken { highest, version, has_strays, unapplied: chunks, starts_from_base })
+        Ok(Intake { highest, version, has_strays, unapplied: chunks, starts_from_base })
     }
 
     /// Reads as far as the published chain leads in order. It returns the damage that kept it from that chain's base.
@@ -217,7 +233,9 @@ impl Link {
         if place.writer.is_empty() || place.writer != claim.head.end.writer {
             return Ok(true);
         }
-        if let Some(base) = self.send_base_if_needed(listed, &claim.head.base)?.filter(|base| *base != claim.head.base)
+        let base = self.send_base_if_needed(listed, &claim.head.base)?;
+        if let Some(base) = base
+            && base != claim.head.base
         {
             if base.place.number > claim.sent.number {
                 claim.sent = base.place.clone();
@@ -228,7 +246,7 @@ impl Link {
         claim.resend(self, listed, log.state().place.number)
     }
 
-    /// Lifts that are lost leave their listeners opted out.
+    /// A base's lifts, or none if their file is damaged. The listeners who were unerased then stay opted out.
     fn readable_lifts(&self, base: &Base) -> Result<Lifts> {
         match self.lifts_of(base) {
             Err(FleetError::Damaged { .. }) => Ok(Lifts::default()),
@@ -245,7 +263,13 @@ impl Link {
     }
 }
 
-/// Tells damage from the errors that end a join.
+/// How many of the first chunks form a chain that goes on from `start`.
+fn count_following(start: &Place, chunks: &[Chunk]) -> usize {
+    let places_before = std::iter::once(start).chain(chunks.iter().map(|chunk| &chunk.place));
+    chunks.iter().zip(places_before).take_while(|(chunk, before)| chunk.follows(before)).count()
+}
+
+/// Returns damage to a published file as a value, since a join may get past that. Any other error stays an error.
 fn damage_in(outcome: Result<()>) -> Result<Option<FleetError>> {
     match outcome {
         Err(damage @ FleetError::Damaged { .. }) => Ok(Some(damage)),

@@ -63,9 +63,11 @@ impl Link {
         }
     }
 
-    /// Refuses another store. One that has never had a change has nothing to mix up, and takes the published id.
+    /// Fails if what is published belongs to another store. A store that has never had a change has nothing to mix up,
+    /// and takes the published id.
     pub fn check_identity(&self, published: &Manifest) -> Result<()> {
-        let (Link { store, bucket, .. }, own) = (self, self.store.view());
+        let Link { store, bucket, .. } = self;
+        let own = store.view();
         if own.manifest.environment != published.environment {
             let (theirs, ours) = (published.environment.name(), own.manifest.environment.name());
             return Err(FleetError::Foreign(format!("{bucket} holds {theirs} data, but the settings say {ours}")));
@@ -90,7 +92,8 @@ impl Link {
             if self.store.holds(&part)? {
                 return Ok(());
             }
-            let (object, source) = (self.find(&part)?, self.source(&part.path()));
+            let object = self.find(&part)?;
+            let source = self.source(&part.path());
             let bytes = self.bucket.read(&object).map_err(|cause| unread(&source, cause))?;
             self.store.take_part(&part, bytes, &source).map_err(FleetError::of_published)
         })

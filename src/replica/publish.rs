@@ -29,19 +29,21 @@ pub struct Publisher {
     /// How long a file stays after the pointer has stopped naming it.
     grace: Duration,
     /// The pointer has been read, or found not to be there.
-    reached: AtomicBool,
+    has_reached_bucket: AtomicBool,
     has_log: AtomicBool,
     has_feeds: AtomicBool,
-    /// It has looked at what is published and found nothing more, though it may be unable to claim it.
+    /// The loader has looked at what is published and found nothing that the store lacks. It may still be unable to
+    /// claim the location.
     lacks_nothing: AtomicBool,
-    /// It is never held while a feed's files are sent. There is none until the loader has joined.
+    /// `None` until the loader has joined. This lock is never held while a feed's files are sent.
     claim: Mutex<Option<Claim>>,
-    /// Held through a round of publishing the feeds. It is taken before `claim`.
+    /// Held while the feeds are published. It is taken before `claim`.
     sent: Mutex<SentFeeds>,
     /// Held while the log is tidied. It is taken before `claim`.
     log_files: Mutex<Inventory>,
     log_tidied: Mutex<Instant>,
-    /// Each has a message while its lane is owed a round.
+    /// Each has a message while its lane has something to publish, or to try again. The message wakes the lane's
+    /// thread.
     log_owed: (Sender<()>, Receiver<()>),
     feeds_owed: (Sender<()>, Receiver<()>),
 }
@@ -51,7 +53,8 @@ impl Publisher {
         let link = Arc::new(Link::new(store.clone(), bucket, max_lag));
         // Until it knows what the bucket has, a snapshot must let go of no chunk.
         store.log().mark_sent(0);
-        let (log_owed, feeds_owed) = (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
+        let log_owed = crossbeam_channel::bounded(1);
+        let feeds_owed = crossbeam_channel::bounded(1);
         let (weak, owe) = (Arc::downgrade(&link), feeds_owed.0.clone());
         store.watch(move || {
             if let Some(link) = weak.upgrade() {
@@ -66,17 +69,16 @@ impl Publisher {
             }
             let _ = owe.try_send(());
         });
-        let (reached, has_log, has_feeds, lacks_nothing, claim, sent, log_files) = Default::default();
         Publisher {
             link,
             grace,
-            reached,
-            has_log,
-            has_feeds,
-            lacks_nothing,
-            claim,
-            sent,
-            log_files,
+            has_reached_bucket: AtomicBool::new(false),
+            has_log: AtomicBool::new(false),
+            has_feeds: AtomicBool::new(false),
+            lacks_nothing: AtomicBool::new(false),
+            claim: Mutex::default(),
+            sent: Mutex::default(),
+            log_files: Mutex::default(),
             log_tidied: Mutex::new(Instant::now()),
             log_owed,
             feeds_owed,
@@ -105,10 +107,10 @@ impl Publisher {
         self.has_feeds.load(Ordering::SeqCst)
     }
 
-    /// While the bucket is away, the stored data is the best there is. Once it answers, it may have what the store
-    /// lacks.
+    /// Whether a loader that is starting may answer from what it has. While the bucket is away, the stored data is the
+    /// best there is. Once the bucket answers, the store must be known to lack nothing that is there.
     pub fn may_serve(&self) -> bool {
-        !self.reached.load(Ordering::SeqCst) || self.has_feeds() || self.lacks_nothing.load(Ordering::SeqCst)
+        !self.has_reached_bucket.load(Ordering::SeqCst) || self.has_feeds() || self.lacks_nothing.load(Ordering::SeqCst)
     }
 
     /// Claims the location, and adopts the feeds that are published there unless the store has grown from them.
@@ -122,7 +124,8 @@ impl Publisher {
         self.note_feeds(self.adopt())
     }
 
-    /// A loader that lacks nothing is ready a moment before it has joined. This spares a caller a refusal in between.
+    /// Joins now, if the store lacks nothing. Such a loader is ready a moment before it has joined, and a change that
+    /// came in between would otherwise be refused.
     pub fn finish_joining(&self) {
         if self.lacks_nothing.load(Ordering::SeqCst) {
             // A failure shows in the status, and in the refusal.
@@ -139,7 +142,7 @@ impl Publisher {
     /// Returns once every earlier change is published.
     pub fn publish(&self) -> Result<()> {
         self.join()?;
-        self.note_feeds(self.round(&mut self.sent.lock(), false))
+        self.note_feeds(self.publish_feeds(&mut self.sent.lock(), false))
     }
 
     /// Like `publish`, but it starts from a listing of the bucket: it sends again what is missing or spoiled there, and
@@ -147,7 +150,7 @@ impl Publisher {
     pub fn publish_and_tidy(&self) -> Result<()> {
         self.tidy_log()?;
         self.join()?;
-        self.note_feeds(self.round(&mut self.sent.lock(), true))
+        self.note_feeds(self.publish_feeds(&mut self.sent.lock(), true))
     }
 
     /// Fetches a feed's missing and damaged files from the bucket, which has them if they were published.
@@ -198,7 +201,9 @@ impl Publisher {
 
     /// Does something with the claim, and first makes it if need be.
     fn with_claim<T>(&self, work: impl FnOnce(&mut Claim) -> Result<T>) -> Result<T> {
-        let (link, mut claim, started) = (&*self.link, self.claim.lock(), Instant::now());
+        let link = &*self.link;
+        let mut claim = self.claim.lock();
+        let started = Instant::now();
         let outcome = self.claimed(&mut claim).and_then(|claim| {
             let result = work(claim)?;
             let log = link.store.log();
@@ -223,19 +228,21 @@ impl Publisher {
             return Ok(claim);
         }
         let found = self.link.bucket.pointer(POINTER)?;
-        self.reached.store(true, Ordering::SeqCst);
+        self.has_reached_bucket.store(true, Ordering::SeqCst);
         let head = self.link.look(found.as_ref())?;
         let lacks_events = self.link.store.log().state().events.lacks_tables();
         let lacks_nothing = head.as_ref().is_none_or(|head| !self.link.must_adopt(&head.manifest) && !lacks_events);
         self.lacks_nothing.store(lacks_nothing, Ordering::SeqCst);
         let claim = claim.insert(self.link.join(found.zip(head))?);
-        // Writers need only these. A failure is met again, and reported, when the tables are fetched.
+        // Writers need only the events feeds' segment ids. A failure is met again, and reported, when the tables are
+        // fetched.
         let _ = self.link.fetch_events(false);
         self.has_log.store(true, Ordering::SeqCst);
         let _ = self.feeds_owed.0.try_send(());
         Ok(claim)
     }
 
+    /// Notes how a try at the feeds ended, and has a failed one tried again.
     fn note_feeds(&self, outcome: Result<()>) -> Result<()> {
         if outcome.is_err() {
             let _ = self.feeds_owed.0.try_send(());
@@ -243,9 +250,11 @@ impl Publisher {
         self.link.feeds_lane.note(outcome)
     }
 
-    /// Deliveries that were never published are still in the inbox, and no other change of feeds was acknowledged.
+    /// Takes the published feeds in place of the store's, unless the store has grown from them. That loses nothing:
+    /// deliveries that were never published are still in the inbox, and no other unpublished change was acknowledged.
     fn adopt(&self) -> Result<()> {
-        let (link, published) = (&*self.link, self.with_claim(|claim| Ok(claim.head.manifest.clone()))?);
+        let link = &*self.link;
+        let published = self.with_claim(|claim| Ok(claim.head.manifest.clone()))?;
         // An events feed that stays unavailable shows in the status, and each scan tries again.
         let _ = self.mend_events();
         if !self.has_feeds() && link.must_adopt(&published) {
@@ -262,7 +271,8 @@ impl Publisher {
     /// Publishes the log's last snapshot, sends again any chunk that is missing or spoiled, and removes what has been
     /// unused for the grace. Erases go on while a table is sent.
     fn tidy_log(&self) -> Result<()> {
-        let (link, mut inventory) = (&*self.link, self.log_files.lock());
+        let link = &*self.link;
+        let mut inventory = self.log_files.lock();
         let published = self.with_claim(|claim| Ok(claim.head.base.clone()))?;
         let (listed, base) = link.log_lane.note(link.list_log().and_then(|listed| {
             inventory.take_listing(&listed);
@@ -274,7 +284,11 @@ impl Publisher {
         let published = self.with_claim(|claim| {
             claim.note_whole(&listed, &unchecked, &slots);
             let base = base.filter(|base| base.place.number >= claim.head.base.place.number);
-            claim.publish(link, |head| head.base = base.unwrap_or_else(|| head.base.clone()))?;
+            claim.publish(link, |head| {
+                if let Some(base) = base {
+                    head.base = base;
+                }
+            })?;
             if !claim.resend(link, &listed, claim.sent.number)? {
                 return Err(taken_over(link, claim.sent.version));
             }
@@ -293,7 +307,9 @@ impl Publisher {
         Ok(())
     }
 
-    fn round(&self, sent: &mut SentFeeds, tidies: bool) -> Result<()> {
+    /// Sends what the bucket lacks of the current view, and names that view in the pointer. If it `tidies`, it starts
+    /// from a new listing and ends by removing unused files.
+    fn publish_feeds(&self, sent: &mut SentFeeds, tidies: bool) -> Result<()> {
         let (link, started) = (&*self.link, Instant::now());
         if tidies || !sent.is_listed {
             sent.list(link)?;
@@ -312,7 +328,7 @@ impl Publisher {
         })?;
         if is_in_doubt {
             sent.is_listed = false;
-            return self.round(sent, tidies);
+            return self.publish_feeds(sent, tidies);
         }
         if is_new {
             tracing::info!(version = manifest.version, "published");
@@ -325,10 +341,11 @@ impl Publisher {
     }
 }
 
-fn keep_trying(mut round: impl FnMut() -> Result<()>) -> FleetError {
+/// Repeats `attempt`, with a rest after each failure, until it fails in a way that must stop the loader.
+fn keep_trying(mut attempt: impl FnMut() -> Result<()>) -> FleetError {
     let mut rest = RETRY_AFTER;
     loop {
-        match round() {
+        match attempt() {
             Ok(()) => rest = RETRY_AFTER,
             Err(error @ FleetError::Foreign(_)) => return error,
             Err(FleetError::Bucket(_)) => std::thread::sleep(RETRY_AFTER),

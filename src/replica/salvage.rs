@@ -24,7 +24,8 @@ pub(super) struct Salvaged {
 impl Link {
     /// Takes in the opt-outs of every listed chunk and table that can be read. If there is a pointer, no chunk may be missing.
     pub fn salvage(&self, listed: &[Object], head: Option<&Head>) -> Result<Salvaged> {
-        let (own, listed_chunks) = (self.store.log().state(), chunks::among(listed));
+        let own = self.store.log().state();
+        let listed_chunks = chunks::among(listed);
         let (mut found, mut tables, mut faults) = (vec![], vec![], vec![]);
         for number in listed_chunks.keys().copied() {
             match self.slot(number)? {
@@ -35,12 +36,15 @@ impl Link {
         }
         let highest = head.map_or(0, |head| listed_chunks.keys().copied().fold(head.end.number, u64::max));
         let missing = (own.place.number + 1..=highest).find(|number| !listed_chunks.contains_key(number));
-        faults.extend(missing.map(|number| self.damaged(&chunks::path(number), "it is missing")));
+        if let Some(number) = missing {
+            faults.push(self.damaged(&chunks::path(number), "it is missing"));
+        }
         for object in listed {
             if let Some(name) = Part::opt_out_table_at(&object.path).filter(|name| !own.opt_outs.has_table(name)) {
                 match self.opt_out_table(name, object) {
                     // With a pointer, the tables that matter are those of its base, and they have been tried.
-                    Err(error @ FleetError::Damaged { .. }) => faults.extend(head.is_none().then_some(error)),
+                    Err(FleetError::Damaged { .. }) if head.is_some() => {}
+                    Err(error @ FleetError::Damaged { .. }) => faults.push(error),
                     table => tables.push(table?),
                 }
             }

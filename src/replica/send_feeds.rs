@@ -12,7 +12,7 @@ use crate::store::{Extent, Manifest, View, feed_folder};
 
 #[derive(Default)]
 pub(super) struct SentFeeds {
-    /// Without this, nothing is known of the bucket until it has been listed.
+    /// Whether `inventory` and `roots` can be trusted. If not, the bucket must be listed before anything is sent.
     pub is_listed: bool,
     inventory: Inventory,
     /// The roots of the feeds that the bucket is known to have whole.
@@ -56,7 +56,8 @@ impl SentFeeds {
             };
             let root_paths: HashSet<_> = changed.iter().map(|feed| feed.root().path()).collect();
             let root_names = Vec::from_iter(changed.iter().map(|feed| feed.root_name().to_owned()));
-            let (manifest, used) = (view.manifest.clone(), with_used.then(|| Used::by(&view)));
+            let manifest = view.manifest.clone();
+            let used = with_used.then(|| Used::by(&view));
             // The old tables must be free to go while these files are sent.
             drop(view);
 

@@ -37,7 +37,8 @@ impl Lane {
         self.0.lock().behind_since.get_or_insert_with(Instant::now);
     }
 
-    /// `is_level` is asked under the lock, so a change that it misses is still to call `fall_behind`.
+    /// Notes that all that came before `started` has travelled. The lane is still behind, as of then, unless
+    /// `is_level`. That is asked under the lock, so a change which it misses calls `fall_behind` afterwards.
     pub fn catch_up(&self, started: Instant, is_level: impl FnOnce() -> bool) {
         let mut known = self.0.lock();
         known.behind_since = (!is_level()).then_some(started);

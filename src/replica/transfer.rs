@@ -9,9 +9,11 @@ const AT_ONCE: usize = 4;
 
 /// Does `work` for each item, on threads that give way to lookups. It stops at the first failure.
 pub(super) fn transfer<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
-    let (threads, queue) = (items.len().min(AT_ONCE), Mutex::new(items));
+    let threads = items.len().min(AT_ONCE);
+    let queue = Mutex::new(items);
     let worker = || {
         crate::system::lower_priority();
+        // The braces let go of the lock before the work begins.
         while let Some(item) = { queue.lock().pop() } {
             if let Err(error) = work(item) {
                 queue.lock().clear();

@@ -13,7 +13,8 @@ use super::transfer::transfer;
 use crate::bucket::Object;
 use crate::store::{AUDIT, Base, EVENTS, OPT_OUTS, Part};
 
-/// What a loader knows the bucket to have, so that a commit costs what it changed. A listing puts it right.
+/// What a loader knows the bucket to have, so that a commit sends only what it changed. It goes stale if someone else
+/// changes the bucket, until the next listing.
 #[derive(Default)]
 pub(super) struct Inventory {
     objects: HashMap<String, Object>,
@@ -78,8 +79,18 @@ impl Inventory {
     /// Opens those of `parts` that the bucket lacks. The handles outlast a commit that removes their files.
     pub fn open_lacking(&self, link: &Link, parts: impl Iterator<Item = Part>) -> Result<Vec<(Part, File)>> {
         let mut seen = HashSet::new();
-        let lacking = parts.filter(|part| !self.has(part) && seen.insert(part.path()));
-        lacking.map(|part| Ok((part.clone(), link.store.open_part(&part)?))).collect()
+        let mut files = vec![];
+        for part in parts {
+            if self.has(&part) {
+                continue;
+            }
+            let is_first = seen.insert(part.path());
+            if is_first {
+                let file = link.store.open_part(&part)?;
+                files.push((part, file));
+            }
+        }
+        Ok(files)
     }
 
     pub fn send(&mut self, link: &Link, files: Vec<(Part, File)>) -> Result<()> {
@@ -87,22 +98,24 @@ impl Inventory {
         transfer(files, |(part, file)| {
             link.store.check_part(&part, &file)?;
             link.bucket.upload(&part.path(), &file)?;
-            let (object, mut inventory) = (link.find(&part)?, inventory.lock());
+            let object = link.find(&part)?;
+            let mut inventory = inventory.lock();
             inventory.overwritten.remove(&object.path);
             inventory.objects.insert(object.path.clone(), object);
             Ok(())
         })
     }
 
-    /// Sends the tables of the log's last snapshot, and returns it. There is none if it is older than `published`.
+    /// Sends the tables of the log's own base, and returns that base. It returns `None` if the log has no base, or one
+    /// that is older than `published`.
     pub fn send_base(&mut self, link: &Link, published: &Base) -> Result<Option<Base>> {
         loop {
             let Some(base) = link.store.log().base().filter(|base| base.place.number >= published.place.number) else {
                 return Ok(None);
             };
             // A table that this loader has yet to fetch came from the bucket, and a damaged one must not hold up the rest.
-            let (state, mut parts) =
-                (link.store.log().state(), Vec::from_iter(base.opt_out_files().map(Part::of_opt_outs)));
+            let state = link.store.log().state();
+            let mut parts = Vec::from_iter(base.opt_out_files().map(Part::of_opt_outs));
             for (feed, files) in &base.events.feeds {
                 parts.extend(files.all().filter(|file| !state.events.lacks_file(feed, file)).map(Part::of_events));
             }
@@ -121,14 +134,15 @@ impl Inventory {
         }
     }
 
-    /// Removes what has not been `is_used` for `grace`. What cannot be removed now is tried again next time.
+    /// Removes what has not been `is_used` for `grace`. What cannot be removed now is tried again after the next
+    /// listing.
     pub fn remove_unused(&mut self, link: &Link, grace: Duration, is_used: impl Fn(&str) -> bool) {
         let since = |path: &String| self.unused_since.get(path).copied().unwrap_or_else(Instant::now);
         let unused = self.objects.keys().filter(|path| !is_used(path));
         self.unused_since = unused.map(|path| (path.clone(), since(path))).collect();
         let due =
             Vec::from_iter(self.unused_since.iter().filter(|(_, since)| since.elapsed() >= grace).map(|due| due.0));
-        // A removal whose answer is lost may have happened.
+        // They are forgotten first, since a removal that seems to fail may have happened all the same.
         for path in &due {
             self.objects.remove(*path);
         }
