@@ -118,7 +118,8 @@ impl Match {
 }
 
 fn set(file: &Path, why: Reason, ForAccount { account, output, target }: ForAccount) -> Result<()> {
-    let (request, client) = (read_request(file, account, why)?, target.connect()?);
+    let request = read_request(file, account, why)?;
+    let client = target.connect()?;
     let answer = client.wait(client.admin().set_campaigns(client.request(request)))?;
     output.print(&answer, |SetCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
         let summary = format!("The account has {}, {paused} paused.", counted((*count).into(), "campaign"));
@@ -127,14 +128,11 @@ fn set(file: &Path, why: Reason, ForAccount { account, output, target }: ForAcco
 }
 
 fn put(file: &Path, why: Reason, ForAccount { account, output, target }: ForAccount) -> Result<()> {
-    let (SetCampaignsRequest { account, campaigns, reason }, client) =
-        (read_request(file, account, why)?, target.connect()?);
+    let SetCampaignsRequest { account, campaigns, reason } = read_request(file, account, why)?;
+    let client = target.connect()?;
     let put = counted(campaigns.len() as u64, "campaign");
-    let answer = client.wait(client.admin().put_campaigns(client.request(PutCampaignsRequest {
-        account,
-        campaigns,
-        reason,
-    })))?;
+    let request = PutCampaignsRequest { account, campaigns, reason };
+    let answer = client.wait(client.admin().put_campaigns(client.request(request)))?;
     output.print(&answer, |PutCampaignsResponse { count, paused, hindered, first_hindered, .. }| {
         with_hindered(format!("Put {put}, {paused} paused. The account has {count}."), *hindered, first_hindered)
     })
@@ -147,11 +145,8 @@ fn delete(
     ForAccount { account, output, target }: ForAccount,
 ) -> Result<ExitCode> {
     let client = target.connect()?;
-    let answer = client.wait(client.admin().delete_campaigns(client.request(DeleteCampaignsRequest {
-        account,
-        ids,
-        reason,
-    })))?;
+    let request = DeleteCampaignsRequest { account, ids, reason };
+    let answer = client.wait(client.admin().delete_campaigns(client.request(request)))?;
     output.print(&answer, |DeleteCampaignsResponse { count, deleted, unknown_ids, .. }| {
         let summary = format!("Deleted {}. The account has {count}.", counted((*deleted).into(), "campaign"));
         [summary].into_iter().chain(unknown_ids.iter().map(|id| format!("It has no campaign {id}."))).collect()
@@ -174,6 +169,7 @@ fn read_request(file: &Path, account: String, Reason { reason }: Reason) -> Resu
     Ok(request)
 }
 
+/// A summary, and under it the first few of the `hindered` campaigns: those that name an unavailable segment.
 fn with_hindered(summary: String, hindered: u32, first_hindered: &[CampaignState]) -> Vec<String> {
     let mut lines = vec![summary];
     lines.extend(first_hindered.iter().map(|campaign| format!("{}: {}", campaign.id, state(campaign))));

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 
 use super::logging::PROGRESS;
 use super::options::Configured;
-use super::output::{Output, counted, exit};
+use super::output::{Output, counted, error_line, exit};
 use crate::check::{Checked, Effect, Remark, Review, check};
 use crate::ingest::FileColumns;
 use crate::model::DeliveryState;
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn text(review: &Review) -> Vec<String> {
     let mut lines: Vec<_> = review.deliveries.iter().flat_map(delivery).collect();
-    lines.extend(review.errors.iter().map(|error| format!("{:<13}{error}", "ERROR")));
+    lines.extend(review.errors.iter().map(|error| error_line(error)));
     lines.extend(review.notes.iter().cloned());
     let count = |holds: fn(&&Checked) -> bool| review.deliveries.iter().filter(holds).count();
     let (all, on_spec, failing) = (review.deliveries.len(), count(|one| one.on_spec), count(|one| one.fails));
@@ -61,13 +61,19 @@ fn delivery(checked: &Checked) -> Vec<String> {
         DeliveryState::Applied => "TOLERATED",
         state => state.name(),
     };
-    let mut details = Vec::from_iter(Some(checked.reason.clone()).filter(|reason| !reason.is_empty()));
+    let mut details = vec![];
+    if !checked.reason.is_empty() {
+        details.push(checked.reason.clone());
+    }
     if checked.rows > 0 || checked.state == DeliveryState::Applied {
-        let bad = (checked.bad_rows > 0).then(|| format!("{} bad", HumanCount(checked.bad_rows)));
-        let listeners = checked.listeners.map(|listeners| counted(listeners, "distinct listener"));
-        details.push(
-            [Some(counted(checked.rows, "row")), bad, listeners].into_iter().flatten().collect::<Vec<_>>().join(", "),
-        );
+        let mut counts = counted(checked.rows, "row");
+        if checked.bad_rows > 0 {
+            counts += &format!(", {} bad", HumanCount(checked.bad_rows));
+        }
+        if let Some(listeners) = checked.listeners {
+            counts += &format!(", {}", counted(listeners, "distinct listener"));
+        }
+        details.push(counts);
     }
     for FileColumns { file, alike, columns } in &checked.files {
         let others = if *alike > 0 { format!(", and {} like it", counted(*alike, "file")) } else { String::new() };
@@ -77,7 +83,9 @@ fn delivery(checked: &Checked) -> Vec<String> {
     let largest = checked.largest_segments.iter().take(SEGMENTS_SHOWN);
     let largest: Vec<_> =
         largest.map(|segment| format!("{} ({})", segment.id, HumanCount(segment.listeners))).collect();
-    details.extend((!largest.is_empty()).then(|| format!("Largest segments: {}", largest.join(", "))));
+    if !largest.is_empty() {
+        details.push(format!("Largest segments: {}", largest.join(", ")));
+    }
     for alike in checked.findings.chunk_by(|a, b| a.effect == b.effect) {
         details.push(String::from(match alike[0].effect {
             Effect::LosesData => "Loses data:",
@@ -103,9 +111,11 @@ fn remark(remark: &Remark) -> Vec<String> {
         }
     }
     let more = if remark.count > names.len() as u64 { ", …" } else { "" };
-    lines.extend((!names.is_empty()).then(|| format!("      {}{more}", names.join(", "))));
-    lines.extend(
-        (remark.effect != Effect::LeftOut).then(|| format!("      To mend: {}.", remark.remedy.trim_end_matches('.'))),
-    );
+    if !names.is_empty() {
+        lines.push(format!("      {}{more}", names.join(", ")));
+    }
+    if remark.effect != Effect::LeftOut {
+        lines.push(format!("      To mend: {}.", remark.remedy.trim_end_matches('.')));
+    }
     lines
 }

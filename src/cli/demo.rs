@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::options::Configured;
@@ -47,7 +47,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let inbox = folder.path().join("inbox");
     let configured = Configured { config: Some(folder.path().join("segmentd.toml")), now: None };
     let workload = Workload::new(Shape { listeners: LISTENERS, segment_ids: 200, ..Shape::default() })?;
-    write_files(folder.path(), &inbox, &workload, configured.clock().today())?;
+    write_files(folder.path(), &inbox, &workload, configured.clock().today())
+        .with_context(|| format!("cannot write the demo's files in {}", folder.path().display()))?;
 
     let exposure = Exposure { public: args.listening.is_public(), allow_anonymous: false };
     let setup = Setup::new(configured.read()?, exposure)?;
@@ -159,7 +160,7 @@ impl Tour {
     fn text(&self) -> Vec<String> {
         let heading = format!(
             "Serving {LISTENERS} made-up listeners from Triton, LiveRamp, GroundTruth and a customer list. In another \
- terminal, try:"
+             terminal, try:"
         );
         let ending = [
             String::new(),

@@ -31,9 +31,9 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Outcome {
     erased: u64,
-    /// How many of those some feed had. A server of release 0.1.0 does not say.
+    /// How many of the erased ids some feed had. A server of release 0.1.0 does not say.
     found: Option<u64>,
-    /// How many of those may have missed their listener.
+    /// How many of the erased ids may have missed their listener.
     doubtful: u64,
     version: u64,
     unreadable: u64,
@@ -56,8 +56,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = Outcome { unreadable: tally.count(Kind::Bad), findings: tally.findings, ..outcome };
     args.output.print(&outcome, |outcome| {
         let mut lines = vec![format!("Erased {}.", counted(outcome.erased - outcome.doubtful, "id"))];
-        lines.extend(outcome.found.map(|found| format!("Found in some feed: {}.", counted(found, "id"))));
-        lines.extend(outcome.receipt.iter().flat_map(receipt));
+        if let Some(found) = outcome.found {
+            lines.push(format!("Found in some feed: {}.", counted(found, "id")));
+        }
+        if let Some(receipt) = &outcome.receipt {
+            lines.extend(receipt_lines(receipt));
+        }
         lines.extend(outcome.findings.iter().map(report::finding));
         if outcome.unreadable > 0 {
             lines.push(format!("The bad ones are NOT erased: {REMEDY}."));
@@ -71,7 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(exit(outcome.unreadable > 0 || outcome.doubtful > 0 || (outcome.erased == 0 && !outcome.findings.is_empty())))
 }
 
-fn receipt(EraseReceipt { time, caller, found, gone_by, ip_addresses }: &EraseReceipt) -> Vec<String> {
+fn receipt_lines(EraseReceipt { time, caller, found, gone_by, ip_addresses }: &EraseReceipt) -> Vec<String> {
     let mut lines = Vec::from_iter(found.iter().map(|(feed, count)| format!("  {feed}: {}", counted(*count, "id"))));
     let by = if caller.is_empty() { String::new() } else { format!(", for the client {caller}") };
     lines.push(format!("Recorded at {time}{by}. Their entries leave the disk by the end of {gone_by}, UTC."));

@@ -1,4 +1,4 @@
-//! `segmentd export`, and how it, `lookup --explain` and `match --explain` are put in words.
+//! `segmentd export`, and the text that it shares with `lookup --explain` and `match --explain`.
 
 use std::process::ExitCode;
 
@@ -23,7 +23,8 @@ pub struct Export {
 impl Export {
     /// It fails if the export may not be whole.
     pub fn run(self) -> Result<ExitCode> {
-        let (client, id_count) = (self.target.connect()?, self.ids.len() as u32);
+        let client = self.target.connect()?;
+        let id_count = self.ids.len() as u32;
         warn_of_ignored(&self.ids);
         let answer = client.wait(client.admin().export(client.request(ExportRequest { ids: self.ids })))?;
         self.output.print(&answer, |answer| {
@@ -36,9 +37,9 @@ impl Export {
                 |at: u32| if answer.erased_ids.contains(&at) { "has opted out" } else { "has not opted out" };
             let read = (0..id_count).filter(|at| answer.ignored.iter().all(|ignored| ignored.index != *at));
             lines.extend(read.map(|at| format!("Id {} {}.", at + 1, standing(at))));
-            lines.extend(
-                answer.lacks_history.then(|| "This is a replica, which has no history. Ask the loader for all.".into()),
-            );
+            if answer.lacks_history {
+                lines.push("This is a replica, which has no history. Ask the loader for all.".into());
+            }
             lines.extend(damaged_feeds(&answer.unavailable_feeds));
             lines
         })?;
@@ -60,13 +61,13 @@ pub fn damaged_feeds(feeds: &[String]) -> impl Iterator<Item = String> {
 pub fn segments(segments: &[ExplainedSegment]) -> Vec<String> {
     let rows = segments.iter().map(|segment| {
         let has_price = !segment.name.is_empty() || segment.cpm_micros > 0;
+        let ExplainedSegment { feed, id_type, .. } = segment;
         vec![
-            segment.feed.clone()
-                + &if segment.id_type.is_empty() { String::new() } else { format!(" ({})", segment.id_type) },
+            if id_type.is_empty() { feed.clone() } else { format!("{feed} ({id_type})") },
             segment.segment_id.clone(),
             segment.name.clone(),
             if has_price { dollars(segment.cpm_micros) } else { String::new() },
-            if is_events_feed(&segment.feed) { segment.expires.clone() } else { segment.served_through.clone() },
+            if is_events_feed(feed) { segment.expires.clone() } else { segment.served_through.clone() },
             if segment.hidden.is_empty() { "served".into() } else { format!("hidden: {}", segment.hidden) },
             segment.delivery.clone(),
         ]

@@ -101,14 +101,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let feeds = if args.feed.is_empty() { args.partner.feeds() } else { args.feed.clone() };
     let day = Day::of_unix_s(args.now.unwrap_or_else(Timestamp::now).as_second());
     let has_pings = feeds.iter().any(|feed| matches!(feed, Feed::GroundTruth { .. }));
-    let listed = feeds.iter().find(|feed| !matches!(feed, Feed::GroundTruth { .. }));
-    let id_type = &workload.shape().id_type;
-    let refuse = |wrong: bool, why: &str| if wrong { Err(SettingsError(why.into())) } else { Ok(()) };
-    feeds.iter().try_for_each(|feed| feed.takes(id_type)).map_err(SettingsError)?;
-    refuse(has_pings && args.incremental.is_some(), "GroundTruth has no incremental files")?;
+    let ghz_feed = feeds.iter().find(|feed| !matches!(feed, Feed::GroundTruth { .. }));
     let has_own = feeds.iter().any(|feed| matches!(feed, Feed::Own { .. }));
-    refuse(has_own && args.incremental.is_some(), "a team's own feed has no incremental files")?;
-    refuse(args.ghz.is_some() && listed.is_none(), "--ghz needs a feed that is not GroundTruth's")?;
+    let refuse_if = |wrong: bool, why: &str| if wrong { Err(SettingsError(why.into())) } else { Ok(()) };
+    for feed in &feeds {
+        feed.takes(&workload.shape().id_type).map_err(SettingsError)?;
+    }
+    refuse_if(has_pings && args.incremental.is_some(), "GroundTruth has no incremental files")?;
+    refuse_if(has_own && args.incremental.is_some(), "a team's own feed has no incremental files")?;
+    refuse_if(args.ghz.is_some() && ghz_feed.is_none(), "--ghz needs a feed that is not GroundTruth's")?;
 
     let mut written = Written {
         inbox: args.out.clone(),
@@ -128,7 +129,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(path) = &args.events {
         events::write_rows(path, &workload)?;
     }
-    if let (Some(folder), Some(feed)) = (&args.ghz, listed) {
+    if let (Some(folder), Some(feed)) = (&args.ghz, ghz_feed) {
         written.ghz =
             ghz::write(folder, &workload, feed, args.ghz_ids as usize, args.hit_ratio, args.ghz_campaigns as usize)?;
     }
@@ -207,9 +208,9 @@ impl Written {
         lines.push("Try:".into());
         lines.push(format!("  segmentd serve --inbox {} --data data{config}", self.inbox.display()));
         lines.push(format!("  segmentd lookup --account {} {}", self.feeds[0].account, self.feeds[0].id));
-        lines.extend(
-            self.events.iter().map(|path| format!("  segmentd write {} --file {}", events::FEED, path.display())),
-        );
+        if let Some(path) = &self.events {
+            lines.push(format!("  segmentd write {} --file {}", events::FEED, path.display()));
+        }
         lines
     }
 }

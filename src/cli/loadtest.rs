@@ -121,6 +121,10 @@ fn problems(plan: &Plan, outcome: &Outcome, max_p99: Option<Duration>) -> Vec<St
         problems.push(format!("every answer was empty; load what `generate` writes with these options{campaigns}"));
     }
     let p99 = Duration::from_micros(outcome.latency_us.p99);
-    problems.extend(max_p99.filter(|&max| p99 > max).map(|max| format!("p99 is {p99:?}, over {max:?}")));
+    if let Some(max) = max_p99
+        && p99 > max
+    {
+        problems.push(format!("p99 is {p99:?}, over {max:?}"));
+    }
     problems
 }

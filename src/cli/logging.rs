@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use indicatif::MultiProgress;
 use tracing_subscriber::EnvFilter;
 
-/// It draws nothing unless stderr is a terminal.
+/// The progress bars. They draw nothing unless stderr is a terminal.
 pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -26,6 +26,7 @@ pub fn start(format: Format, level: &str) {
     }
 }
 
+/// Writes to stderr with the progress bars out of the way.
 struct AboveBars;
 
 impl Write for AboveBars {

@@ -67,7 +67,8 @@ impl Configured {
         Ok(Loader::new(self.open_store(config, data)?, inboxes, PROGRESS.clone()))
     }
 
-    /// Following would replace what only a loader's folder has: its history, and opt-outs not yet published.
+    /// Refuses a loader's data folder. Following would replace what only that has: its history, and opt-outs not yet
+    /// published.
     pub fn open_replica(&self, config: &Config, data: &Path, accounts: &Accounts) -> Result<Arc<Store>> {
         let (settings, scope) = (&config.settings, accounts.scope(&config.settings));
         let store = Store::open_within(data, settings.environment, self.clock(), config.tuning(), &scope)?;
@@ -91,8 +92,11 @@ pub fn buckets(locations: &[String]) -> Result<Vec<Bucket>, SettingsError> {
 
 /// The place that a store is published to, or followed from.
 pub fn published(location: &str) -> Result<Bucket, SettingsError> {
-    let wrong = || SettingsError(format!("{location}: only an inbox takes the option at"));
-    Some(bucket(location)?).filter(|bucket| !bucket.is_inside_layout()).ok_or_else(wrong)
+    let bucket = bucket(location)?;
+    if bucket.is_inside_layout() {
+        return Err(SettingsError(format!("{location}: only an inbox takes the option at")));
+    }
+    Ok(bucket)
 }
 
 fn bucket(location: &str) -> Result<Bucket, SettingsError> {
@@ -106,5 +110,6 @@ pub fn open_text(path: &Path) -> Result<Text<'static>> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("the time must be above zero".into())
+    let time = parse_duration(text)?;
+    if time.is_zero() { Err("the time must be above zero".into()) } else { Ok(time) }
 }

@@ -44,6 +44,11 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
     table.lines().map(|line| line.trim_end().to_owned()).collect()
 }
 
+/// The line for an error, in a list whose first column has states.
+pub fn error_line(error: &str) -> String {
+    format!("{:<13}{error}", "ERROR")
+}
+
 /// `1 row`, `2,000 rows`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })

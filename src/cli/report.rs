@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use indicatif::HumanCount;
 
-use super::output::{Output, counted, exit};
+use super::output::{Output, counted, error_line, exit};
 use crate::model::{Delivery, DeliveryState, Finding, Report};
 
 /// How many of a day's segments have their visits listed. `--json` has them all.
@@ -14,7 +14,7 @@ const VISITS_SHOWN: usize = 10;
 pub fn print(report: &Report, output: Output) -> Result<ExitCode> {
     output.print(report, |report| {
         let mut lines: Vec<_> = report.deliveries.iter().flat_map(delivery).collect();
-        lines.extend(report.errors.iter().map(|error| format!("{:<13}{error}", "ERROR")));
+        lines.extend(report.errors.iter().map(|error| error_line(error)));
         let count = |state| report.deliveries.iter().filter(|delivery| delivery.state == state).count();
         let counts = DeliveryState::ALL.into_iter().map(|state| (count(state), state.name().to_lowercase()));
         let counts: Vec<_> =
@@ -40,7 +40,9 @@ pub fn delivery(delivery: &Delivery) -> Vec<String> {
         }
         details.push(counts);
     }
-    details.extend(Some(delivery.reason.clone()).filter(|reason| !reason.is_empty()));
+    if !delivery.reason.is_empty() {
+        details.push(delivery.reason.clone());
+    }
     details.extend(delivery.findings.iter().map(finding));
     if delivery.unknown_segments > 0 {
         let more = if delivery.unknown_segments as usize > delivery.unknown_segment_ids.len() { ", …" } else { "" };
@@ -61,12 +63,17 @@ pub fn delivery(delivery: &Delivery) -> Vec<String> {
 }
 
 pub fn finding(finding: &Finding) -> String {
-    let mut part = "";
-    let places = finding.places.iter().map(|place| match std::mem::replace(&mut part, &place.part) == place.part {
-        true => place.line.to_string(),
-        false => format!("{} of {}", place.line, place.part),
-    });
-    let places: Vec<_> = places.collect();
+    // A part is named only at the first of its lines.
+    let mut last_part = "";
+    let mut places = vec![];
+    for place in &finding.places {
+        if place.part == last_part {
+            places.push(place.line.to_string());
+        } else {
+            places.push(format!("{} of {}", place.line, place.part));
+        }
+        last_part = &place.part;
+    }
     let more = if finding.count as usize > places.len() { ", …" } else { "" };
     let lines = match places.len() {
         0 => String::new(),

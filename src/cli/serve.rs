@@ -103,7 +103,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 impl Args {
     fn role(&self, config: &Config) -> Result<Role> {
         if let Some(location) = &self.follow {
-            let (followed, accounts) = (published(location)?, Accounts::new(self.accounts.iter().cloned()));
+            let followed = published(location)?;
+            let accounts = Accounts::new(self.accounts.iter().cloned());
             let store = self.configured.open_replica(config, &self.data, &accounts)?;
             let follower = Follower::new(store, followed, self.poll_interval, self.max_lag.0)?;
             return Ok(Role::Replica(Box::new(follower), accounts));
@@ -111,7 +112,8 @@ impl Args {
         let Some(published) = self.publish.as_deref().map(published).transpose()? else {
             return Ok(Role::Alone(self.configured.open_loader(config, &self.inbox, &self.data)?));
         };
-        let (inboxes, store) = (buckets(&self.inbox)?, self.configured.open_store(config, &self.data)?);
+        let inboxes = buckets(&self.inbox)?;
+        let store = self.configured.open_store(config, &self.data)?;
         let publisher = Publisher::new(store.clone(), published, self.publish_grace, self.max_lag.0);
         Ok(Role::Publishing(Loader::new(store, inboxes, PROGRESS.clone()), Box::new(publisher)))
     }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanCount};
 
-use super::output::{Output, counted, table};
+use super::output::{Output, counted, error_line, table};
 use super::report;
 use crate::grpc::client::Target;
 use crate::grpc::proto::StatusRequest;
@@ -29,8 +29,8 @@ pub struct Args {
 /// It succeeds whenever the server answers, whatever the answer says.
 pub fn run(args: Args) -> Result<ExitCode> {
     let client = args.target.connect()?;
-    let json =
-        client.wait(client.admin().status(client.request(StatusRequest { search: args.search.join(" ") })))?.json;
+    let request = StatusRequest { search: args.search.join(" ") };
+    let json = client.wait(client.admin().status(client.request(request)))?.json;
     let status = serde_json::from_str(&json).context("the server's status cannot be read; is it another release?")?;
     args.output.print(&status, text)?;
     Ok(ExitCode::SUCCESS)
@@ -46,29 +46,32 @@ fn summary(summary: &Summary) -> Vec<String> {
     let (listeners, opt_outs) = (counted(summary.listeners, "listener"), counted(summary.opt_outs, "opt-out"));
     let mut lines =
         vec![format!("segmentd {release} is {phase}: version {version}, {listeners}, {opt_outs}, on {today}.")];
-    lines.extend(summary.residence().map(|residence| format!("{residence}.")));
-    lines.extend(summary.fleet.iter().map(|fleet| format!("{fleet}.")));
-    lines.extend(summary.headline().map(|headline| format!("Needs attention: {headline}.")));
-    lines.extend(
-        summary
-            .concern_counts
-            .is_empty()
-            .then(|| "That release lists no concerns: ask it with its own `segmentd status`.".into()),
-    );
+    if let Some(residence) = summary.residence() {
+        lines.push(format!("{residence}."));
+    }
+    if let Some(fleet) = &summary.fleet {
+        lines.push(format!("{fleet}."));
+    }
+    if let Some(headline) = summary.headline() {
+        lines.push(format!("Needs attention: {headline}."));
+    }
+    if summary.concern_counts.is_empty() {
+        lines.push("That release lists no concerns: ask it with its own `segmentd status`.".into());
+    }
     let (concerns, others) = summary.further_concerns(ROWS_SHOWN);
-    lines.extend(
-        concerns
-            .iter()
-            .map(|Concern { subject, problem, remedy, .. }| format!("  {subject}: {problem}. What to do: {remedy}")),
-    );
-    lines.extend((others > 0).then(|| format!("  … and {} more; --json lists them", HumanCount(others as u64))));
-    lines.extend(summary.errors.iter().map(|error| format!("{:<13}{error}", "ERROR")));
+    for Concern { subject, problem, remedy, .. } in concerns {
+        lines.push(format!("  {subject}: {problem}. What to do: {remedy}"));
+    }
+    if others > 0 {
+        lines.push(format!("  … and {} more; --json lists them", HumanCount(others as u64)));
+    }
+    lines.extend(summary.errors.iter().map(|error| error_line(error)));
     lines
 }
 
 fn feeds(status: &Status) -> Vec<String> {
     if status.feeds.is_empty() {
-        return status.search.is_empty().then(|| "No feed yet.".into()).into_iter().collect();
+        return if status.search.is_empty() { vec!["No feed yet.".into()] } else { vec![] };
     }
     let row = |feed: &FeedStatus| {
         vec![
@@ -91,6 +94,7 @@ fn feeds(status: &Status) -> Vec<String> {
 
 fn deliveries(status: &Status) -> Vec<String> {
     let (unapplied, applied, rest) = status.split_deliveries(ROWS_SHOWN);
+    // Without a search, an applied delivery shows only its heading and its counts.
     let applied_lines = if status.search.is_empty() { 2 } else { usize::MAX };
     let applied = applied.iter().flat_map(|delivery| report::delivery(delivery).into_iter().take(applied_lines));
     unapplied.iter().flat_map(report::delivery).chain(applied).chain(more(rest)).collect()

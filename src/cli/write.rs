@@ -18,7 +18,8 @@ use crate::grpc::client::{Client, Target};
 use crate::grpc::proto::{Change, IgnoredId};
 use crate::model::{Finding, IdType, Kind, Tally};
 
-/// With the longest row on top of this, a request is still within the server's limit.
+/// A call is sent once its changes have this many bytes. With the longest row on top, it is still within the server's
+/// limit.
 const CALL_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
@@ -51,8 +52,9 @@ pub struct Args {
 struct Outcome {
     changes: u64,
     version: u64,
-    /// What a file's good rows were read as: how many have each type of id, and the least and the greatest ttl that any gives.
+    /// How many of a file's good rows have each type of id.
     id_types: BTreeMap<IdType, u64>,
+    /// The least and the greatest ttl that any of those rows gives.
     ttl_s: Option<(u32, u32)>,
     /// How many of a file's rows could not be read.
     bad_rows: u64,
@@ -70,8 +72,8 @@ pub fn run(Args { feed, id, add, remove, ttl, file, output, target }: Args) -> R
     let mut writer =
         Writer { client: target.connect()?, feed: &feed, ttl_s: ttl.unwrap_or(0), outcome: Outcome::default() };
     if let Some(path) = &file {
-        let read = writer.read(path).with_context(|| path.display().to_string());
-        read.with_context(|| {
+        let sent = writer.send_file(path).with_context(|| path.display().to_string());
+        sent.with_context(|| {
             format!("stopped after {}; it is safe to run again", counted(writer.outcome.changes, "change"))
         })?;
     } else {
@@ -81,30 +83,37 @@ pub fn run(Args { feed, id, add, remove, ttl, file, output, target }: Args) -> R
             bail!("the listener is NOT written: {}", ignored.cause);
         }
     }
-    output.print(&writer.outcome, |Outcome { changes, version, id_types, ttl_s, bad_rows, findings }| {
-        let at_version = if *changes > 0 { format!(", at version {version}") } else { String::new() };
-        let mut lines = vec![format!("Wrote {} to {feed}{at_version}.", counted(*changes, "change"))];
-        if !id_types.is_empty() {
-            let types = Vec::from_iter(
-                id_types.iter().map(|(id_type, rows)| format!("{} of {id_type}", counted(*rows, "row"))),
-            );
-            let ttls = ttl_s.map_or("None gives a ttl".into(), |(least, most)| {
-                format!("Their ttls run from {least} to {most} seconds")
-            });
-            lines.push(format!("Read {}. {ttls}.", types.join(", ")));
-        }
-        lines.extend(findings.iter().map(report::finding));
-        lines.extend((*bad_rows > 0).then(|| "The bad rows are NOT written.".into()));
-        lines
-    })?;
+    output.print(&writer.outcome, |outcome| outcome.text(&feed))?;
     Ok(exit(writer.outcome.bad_rows > 0))
 }
 
+impl Outcome {
+    fn text(&self, feed: &str) -> Vec<String> {
+        let Outcome { changes, version, id_types, ttl_s, bad_rows, findings } = self;
+        let at_version = if *changes > 0 { format!(", at version {version}") } else { String::new() };
+        let mut lines = vec![format!("Wrote {} to {feed}{at_version}.", counted(*changes, "change"))];
+        if !id_types.is_empty() {
+            let types = id_types.iter().map(|(id_type, rows)| format!("{} of {id_type}", counted(*rows, "row")));
+            let ttls = match ttl_s {
+                Some((least, most)) => format!("Their ttls run from {least} to {most} seconds"),
+                None => "None gives a ttl".into(),
+            };
+            lines.push(format!("Read {}. {ttls}.", Vec::from_iter(types).join(", ")));
+        }
+        lines.extend(findings.iter().map(report::finding));
+        if *bad_rows > 0 {
+            lines.push("The bad rows are NOT written.".into());
+        }
+        lines
+    }
+}
+
 impl Writer<'_> {
-    /// One call follows another, so a later row for a membership wins.
-    fn read(&mut self, path: &Path) -> Result<()> {
-        let (mut text, mut chunk, mut rows) =
-            (open_text(path)?, Chunk::default(), Rows::new(MAX_TTL_S, self.ttl_s > 0));
+    /// Sends a file's rows. One call follows another, so a later row for a membership wins.
+    fn send_file(&mut self, path: &Path) -> Result<()> {
+        let mut text = open_text(path)?;
+        let mut chunk = Chunk::default();
+        let mut rows = Rows::new(MAX_TTL_S, self.ttl_s > 0);
         let (mut changes, mut bytes) = (vec![], 0);
         while text.next_chunk(&mut chunk)? {
             for row in rows.read(chunk.text())? {
@@ -131,7 +140,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// The server's settings may make it refuse an id that looked good here.
+    /// Sends changes, each with its line, and notes in `tally` those that the server left out. Its settings may make it
+    /// refuse an id that looked good here.
     fn send_rows(&mut self, rows: Vec<(u64, Change)>, tally: &mut Tally) -> Result<()> {
         let (lines, changes): (Vec<_>, _) = rows.into_iter().unzip();
         for IgnoredId { index, cause } in self.send(changes)? {
@@ -143,7 +153,8 @@ impl Writer<'_> {
 
     /// It returns the changes that the server left out.
     fn send(&mut self, changes: Vec<Change>) -> Result<Vec<IgnoredId>> {
-        let (count, answer) = (changes.len(), self.client.write(self.feed, changes)?);
+        let count = changes.len();
+        let answer = self.client.write(self.feed, changes)?;
         self.outcome.changes += count.saturating_sub(answer.ignored.len()) as u64;
         self.outcome.version = answer.version;
         Ok(answer.ignored)

@@ -1,4 +1,4 @@
-//! One running server's shared state, as both edges see it: what it serves now, and where its data comes from.
+//! One running server's shared state, as gRPC and HTTP see it: what it serves now, and where its data comes from.
 
 mod accounts;
 mod changes;

@@ -9,7 +9,7 @@ use crate::model::Report;
 use crate::replica::{Confirmation, FleetError, FleetStatus, Follower, Publisher};
 use crate::store::Store;
 
-/// Each chunk of writes is a put, and a get for each replica, which are paid for.
+/// A bucket charges for each request, and each chunk of writes costs one put, and one get for each replica.
 const TIME_BETWEEN_PUBLISHED_WRITES: Duration = Duration::from_millis(125);
 
 pub enum Role {
@@ -91,7 +91,8 @@ impl Role {
         }
     }
 
-    /// Does what must come before the first answer, and returns whether that worked.
+    /// Does what must come before the first answer. It returns `false` if a loader's upkeep failed. Trouble with the
+    /// bucket does not count, since [`Role::may_serve`] decides what follows from that.
     pub(super) fn start(&self, config: &Config) -> bool {
         match self {
             Role::Publishing(_, publisher) if publisher.join().is_err() => true,
@@ -118,8 +119,9 @@ impl Role {
                 self.mend();
                 let mut report = loader.scan_every(config, interval);
                 taken();
-                let published = self.publish(Publisher::publish_and_tidy);
-                report.errors.extend(published.err().map(|error| format!("not yet published: {error}")));
+                if let Err(error) = self.publish(Publisher::publish_and_tidy) {
+                    report.errors.push(format!("not yet published: {error}"));
+                }
                 return report;
             }
             Role::Replica(follower, _) => {

@@ -47,7 +47,7 @@ pub(super) struct Current {
     /// Held while a directory and its campaigns are made, which may take long. It has the revision of the opt-outs when
     /// the campaigns were last reviewed.
     building: Mutex<Revision>,
-    /// Held only for the swap, so that an opt-out or a write never waits for that.
+    /// Held only for the swap itself, so that an opt-out or a write never waits for `building`.
     swapping: Mutex<()>,
     /// `memory.lock`, as it was at the start.
     locks_tables: bool,
@@ -71,7 +71,8 @@ impl Current {
         let directory = Directory::new(store.view(), store.log().state(), &setup.config.settings, &metrics);
         let campaigns = Book::default().with_all(&directory, &setup.config.settings, store.clock().today());
         let locks_tables = setup.config.settings.memory.lock;
-        let (setup, version) = (Arc::new(setup), directory.version());
+        let setup = Arc::new(setup);
+        let version = directory.version();
         let building = Mutex::new(directory.log.opt_outs.revision());
         let serving = ArcSwap::from_pointee(Serving {
             directory,
@@ -87,7 +88,8 @@ impl Current {
         current
     }
 
-    /// Locks each table that is not locked yet. There may be room for it now.
+    /// Readies every table that answers are made from. One that could not be locked in memory before is tried again,
+    /// since there may be room for it now.
     pub fn keep_resident(&self) {
         let directory = &self.get().clone().directory;
         directory.keep_resident(directory.feeds().map(|feed| &feed.state.name), self.locks_tables);
@@ -99,10 +101,12 @@ impl Current {
         self.serving.load()
     }
 
+    /// Serves the store's newest log, which every swap takes.
     pub fn take_log(&self) {
         self.swap(|_| {});
     }
 
+    /// Serves the store's newest view.
     pub fn take_view(&self) {
         let building = self.building.lock();
         let Serving { mut directory, campaigns, setup, .. } = Serving::clone(&self.get());
@@ -140,8 +144,10 @@ impl Current {
     /// unerases that may have filled one.
     pub fn review_campaigns(&self) {
         let mut reviewed = self.building.lock();
-        let (serving, today) = (self.get().clone(), self.store.clock().today());
-        let (Serving { directory, campaigns, setup, .. }, opt_outs) = (&*serving, &serving.directory.log.opt_outs);
+        let serving = self.get().clone();
+        let today = self.store.clock().today();
+        let Serving { directory, campaigns, setup, .. } = &*serving;
+        let opt_outs = &directory.log.opt_outs;
         let before = std::mem::replace(&mut *reviewed, opt_outs.revision());
         let is_undermined = before.marks != reviewed.marks && campaigns.is_undermined(opt_outs);
         if campaigns.day() != today || before.lifts != reviewed.lifts || is_undermined {
@@ -158,7 +164,7 @@ impl Current {
         self.swap(|serving| serving.ready = true);
     }
 
-    /// Every new value gets the newest log. It returns the old value.
+    /// Serves a changed copy of the current value, and returns the old one. The copy also gets the store's newest log.
     fn swap(&self, change: impl FnOnce(&mut Serving)) -> Arc<Serving> {
         let _swapping = self.swapping.lock();
         let mut serving = Serving::clone(&self.get());

@@ -16,7 +16,7 @@ use crate::replica::FleetError;
 use crate::status::Monitor;
 use crate::{grpc, http};
 
-/// How often readiness is checked against `--max-lag`, and the log for whether it needs a snapshot.
+/// How often the phase and the campaigns are reviewed, and the log is checked for whether it needs a snapshot.
 const TICK: Duration = Duration::from_millis(250);
 const REST_AFTER_FAILED_SNAPSHOT: Duration = Duration::from_secs(5);
 
@@ -57,31 +57,32 @@ async fn serve(
     timing: Timing,
     bound: impl FnOnce(Addresses) -> Result<()>,
 ) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
     // With a handler, a write past the limit on file size fails its load and does not end the process.
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
     let bind = async |address, flag| {
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
     };
-    let (grpc_listener, http_listener) =
-        (bind(addresses.grpc, "--listen").await?, bind(addresses.http, "--http-listen").await?);
+    let grpc_listener = bind(addresses.grpc, "--listen").await?;
+    let http_listener = bind(addresses.http, "--http-listen").await?;
     let addresses = Addresses { grpc: grpc_listener.local_addr()?, http: http_listener.local_addr()? };
     tracing::info!(grpc = %addresses.grpc, http = %addresses.http, "listening");
     bound(addresses)?;
 
     node.scan_interval.get_or_init(|| timing.scan_interval);
-    let (monitor, grpc_address) = (Monitor::new(node.clone()), grpc_listener.local_addr()?);
+    let monitor = Monitor::new(node.clone());
     let mut grpc = tokio::spawn(grpc::serve(monitor.clone(), grpc_listener, timing.max_connection_age));
-    let http = tokio::spawn(http::serve(monitor, http_listener, grpc_address));
+    let http = tokio::spawn(http::serve(monitor, http_listener, addresses.grpc));
     let scans = tokio::spawn(keep_scanning(node.clone(), timing.scan_interval, hangup));
     let keep_in_step = |lane: fn(&Node) -> Result<(), FleetError>| {
         let node = node.clone();
         async move { anyhow::Ok(spawn_blocking(move || lane(&node)).await??) }
     };
-    tokio::spawn(keep_reviewing(node.clone()));
+    tokio::spawn(keep_reviewing_phase(node.clone()));
     tokio::spawn(keep_reviewing_campaigns(node.clone()));
-    tokio::spawn(keep_tidying(node.clone()));
+    tokio::spawn(keep_tidying_log(node.clone()));
     tokio::select! {
         Err(error) = keep_in_step(Node::keep_log_in_step) => return Err(error),
         Err(error) = keep_in_step(Node::keep_feeds_in_step) => return Err(error),
@@ -105,6 +106,7 @@ async fn serve(
 async fn keep_scanning(node: Arc<Node>, interval: Duration, mut hangup: Signal) -> Result<()> {
     let starting = node.clone();
     spawn_blocking(move || starting.start()).await?;
+    // The first scan, and one that SIGHUP asks for, do not wait for files that may still be being written.
     let mut is_timed = false;
     loop {
         let node = node.clone();
@@ -122,14 +124,14 @@ async fn keep_reviewing_campaigns(node: Arc<Node>) {
     }
 }
 
-async fn keep_reviewing(node: Arc<Node>) {
+async fn keep_reviewing_phase(node: Arc<Node>) {
     loop {
         sleep(TICK).await;
         node.review_phase();
     }
 }
 
-async fn keep_tidying(node: Arc<Node>) {
+async fn keep_tidying_log(node: Arc<Node>) {
     loop {
         let store = node.store().clone();
         let tidy = move || {
@@ -137,11 +139,12 @@ async fn keep_tidying(node: Arc<Node>) {
             mimalloc::collect(false);
             store.log().tidy()
         };
-        let failure = spawn_blocking(tidy).await.ok().and_then(Result::err);
-        if let Some(error) = &failure {
+        if let Ok(Err(error)) = spawn_blocking(tidy).await {
             tracing::warn!(%error, "the log has to wait for its snapshot");
+            sleep(REST_AFTER_FAILED_SNAPSHOT).await;
+        } else {
+            sleep(TICK).await;
         }
-        sleep(if failure.is_some() { REST_AFTER_FAILED_SNAPSHOT } else { TICK }).await;
     }
 }
 
