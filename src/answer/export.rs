@@ -40,9 +40,10 @@ pub fn erasure(serving: &Serving, ids: &[String]) -> Erasure {
     Erasure::of(ids, &feeds, &types_in_use(serving, &feeds))
 }
 
-/// The index of each of these ids that can be read, with the keys that an erase of it would opt out.
-pub fn listener_keys(serving: &Serving, ids: &[String]) -> Vec<(usize, Vec<Key>)> {
-    types_in_use(serving, &Vec::from_iter(serving.directory.feeds().cloned())).keys_by_id(ids)
+/// The index of each of these ids that can be read, with the keys that an erase of it may have opted out. A type that
+/// was in use at the time of that erase may have gone since, so all well-known types count.
+pub fn keys_ever_erased(serving: &Serving, ids: &[String]) -> Vec<(usize, Vec<Key>)> {
+    types_in_use(serving, &Vec::from_iter(serving.directory.feeds().cloned())).with_well_known().keys_by_id(ids)
 }
 
 /// A held delivery may be released later, so its id type counts as one that a feed has.
@@ -71,7 +72,7 @@ impl Export {
     }
 
     fn search(node: &Node, serving: &Serving, ids: &[String]) -> Export {
-        let keys_by_id = listener_keys(serving, ids);
+        let keys_by_id = types_in_use(serving, &Vec::from_iter(serving.directory.feeds().cloned())).keys_by_id(ids);
         let now = node.clock.now();
         let keys = BTreeSet::from_iter(keys_by_id.iter().flat_map(|(_, keys)| keys).copied());
         let is_erased = |key: &Key| serving.directory.log.opt_outs.contains(*key);

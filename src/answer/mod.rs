@@ -18,7 +18,7 @@ mod writing;
 pub use audiences::{AudienceSize, Audiences, Listing};
 pub use explain::{Explanation, Inquiry};
 pub use explained::{Explained, Hidden};
-pub use export::{Export, erasure, listener_keys};
+pub use export::{Export, erasure, keys_ever_erased};
 pub use membership::Membership;
 pub use privacy::Signals;
 pub use round::{Asked, Matched, Numbering, Round, Segments, admit};

@@ -46,7 +46,9 @@ impl WriteQueue {
         }
         let (reply, outcome) = oneshot::channel();
         // If the thread has ended, `reply` is dropped here, and `outcome` fails.
-        let _ = self.sender.get_or_init(|| self.start()).send((write, reply));
+        if self.sender.get_or_init(|| self.start()).send((write, reply)).is_err() {
+            self.waiting_bytes.fetch_sub(bytes, Relaxed);
+        }
         outcome
             .await
             .unwrap_or_else(|_| Err(Refusal::Failed("the thread for writes has ended; see the log".into()).into()))

@@ -29,7 +29,8 @@ struct Listed {
 
 /// It fails if the list may not be whole.
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (client, mut listed) = (args.target.connect()?, Listed::default());
+    let client = args.target.connect()?;
+    let mut listed = Listed::default();
     let mut request =
         AuditRequest { since: args.since.map(|day| day.to_string()).unwrap_or_default(), ..Default::default() };
     loop {

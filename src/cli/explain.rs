@@ -38,7 +38,8 @@ impl Export {
             let read = (0..id_count).filter(|at| answer.ignored.iter().all(|ignored| ignored.index != *at));
             lines.extend(read.map(|at| format!("Id {} {}.", at + 1, standing(at))));
             if answer.lacks_history {
-                lines.push("This is a replica, which has no history. Ask the loader for all.".into());
+                lines
+                    .push("This is a replica, which has no history and may lack feeds. Ask the loader for all.".into());
             }
             lines.extend(damaged_feeds(&answer.unavailable_feeds));
             lines

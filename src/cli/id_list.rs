@@ -52,7 +52,8 @@ impl IdList {
             Some(path) => for_each_line(path, take).with_context(|| path.display().to_string()),
             None => Ok(()),
         };
-        read.and(call(ids, numbers, tally))
+        let sent = call(ids, numbers, tally);
+        read.and(sent)
     }
 }
 

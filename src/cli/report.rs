@@ -28,13 +28,14 @@ pub fn print(report: &Report, output: Output) -> Result<ExitCode> {
 
 /// A delivery's state and path, and under them all that there is to say.
 pub fn delivery(delivery: &Delivery) -> Vec<String> {
-    let mut details = vec![];
+    let name = delivery.path.rsplit('/').next().unwrap_or_default();
+    let (is_taxonomy, mut details) = (name.to_ascii_lowercase().contains("taxonomy"), vec![]);
     if delivery.rows > 0 || delivery.state == DeliveryState::Applied {
         let mut counts = counted(delivery.rows, "row");
         if delivery.bad_rows > 0 {
             counts += &format!(", {} bad", HumanCount(delivery.bad_rows));
         }
-        if delivery.state == DeliveryState::Applied && !delivery.path.to_ascii_lowercase().contains("taxonomy") {
+        if delivery.state == DeliveryState::Applied && !is_taxonomy {
             let added = counted(delivery.listeners_added, "listener");
             counts += &format!("; {added} added, {} changed", HumanCount(delivery.listeners_changed));
         }

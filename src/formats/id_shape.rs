@@ -41,7 +41,7 @@ pub fn is_uuid_or_hash(value: &[u8]) -> bool {
 }
 
 /// Whether a text has a name, an `@`, and a host with a dot in it.
-pub(super) fn looks_like_email(text: &str) -> bool {
+pub fn looks_like_email(text: &str) -> bool {
     text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && host.contains('.'))
 }
 

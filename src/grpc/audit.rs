@@ -1,11 +1,14 @@
 //! How an admin's call gets its entry in the audit, and the call that lists the entries. All of it blocks.
 
+use std::net::IpAddr;
+
 use prost::Message;
 use tonic::{Code, Request, Status};
 
 use super::proto::{AuditRecord, AuditRequest, AuditResponse};
 use crate::formats::exported::unquoted;
-use crate::model::{Day, Second};
+use crate::formats::id_shape::{is_uuid_or_hash, looks_like_email};
+use crate::model::{Day, IdType, Second};
 use crate::node::Node;
 use crate::store::{Act, AuditId};
 
@@ -26,7 +29,7 @@ pub fn act<T>(node: &Node, request: &Request<T>, action: &str, subject: &str, re
         caller: node.setup().policy.identify(request.extensions().get().copied()).name().into(),
         action: action.into(),
         subject: subject.chars().take(SUBJECT_CHARS).collect(),
-        reason: reason.trim().into(),
+        reason: without_id_shapes(reason.trim()),
     })
 }
 
@@ -36,9 +39,27 @@ pub fn audited<T>(node: &Node, act: Act, change: impl FnOnce() -> Result<T, Stat
     let entry = node.record(act)?;
     let outcome = change();
     if outcome.as_ref().is_err_and(|status| status.code() != Code::Unavailable) {
-        node.retract(&entry);
+        node.retract(entry);
     }
     outcome
+}
+
+/// A reason without the words that look like a listener's id, whether or not they are among its call's.
+fn without_id_shapes(reason: &str) -> String {
+    let is_id = |word: &str| {
+        let has_type = word.split_once(':').is_some_and(|(name, value)| {
+            !value.is_empty() && IdType::parse(name.as_bytes()).is_some_and(|id_type| id_type.is_well_known())
+        });
+        let has_hash = word.split([':', '.', '_']).any(|part| is_uuid_or_hash(part.as_bytes()));
+        has_type || has_hash || looks_like_email(word) || word.parse::<IpAddr>().is_ok()
+    };
+    let mut cleaned = String::with_capacity(reason.len());
+    for piece in reason.split_inclusive(|c: char| !c.is_alphanumeric() && !"-_.:@+".contains(c)) {
+        let word = piece.trim_end_matches(|c: char| !c.is_alphanumeric());
+        cleaned += if is_id(word) { "[id]" } else { word };
+        cleaned += &piece[word.len()..];
+    }
+    cleaned
 }
 
 /// A reason without any of these ids, which the audit must not hold.
@@ -64,14 +85,17 @@ pub fn list(node: &Node, AuditRequest { since, page_token }: AuditRequest) -> Re
     } else if !since.is_empty() {
         let day = since.parse::<jiff::civil::Date>().ok().and_then(|date| Day::try_from(date).ok());
         let day = day.ok_or_else(|| Status::invalid_argument("since must be a day, written YYYY-MM-DD"))?;
-        AuditId(Second::of_unix_s(day.start_unix_s()), String::new(), 0)
+        AuditId { time: Second::of_unix_s(day.start_unix_s()), ..AuditId::default() }
     } else {
         AuditId::default()
     };
-    let mut answer = AuditResponse { faults: node.gather_audit()?, ..AuditResponse::default() };
+    let mut answer = AuditResponse::default();
+    if page_token.is_empty() {
+        answer.faults = node.gather_audit()?;
+    }
     let mut bytes = 0;
     let faults = node.store().log().audit().list(&after, |id, Act { caller, action, subject, reason }| {
-        let record = AuditRecord { time: id.0.to_string(), caller, action, subject, reason };
+        let record = AuditRecord { time: id.time.to_string(), caller, action, subject, reason };
         bytes += record.encoded_len();
         answer.records.push(record);
         if bytes >= PAGE_BYTES {
@@ -81,4 +105,17 @@ pub fn list(node: &Node, AuditRequest { since, page_token }: AuditRequest) -> Re
     });
     answer.faults.extend(faults);
     Ok(answer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_keeps_its_words_and_loses_whatever_may_be_an_id() {
+        let reason = "Ticket 4711: (90468516-427e-453b-b8f7-fee93c539f76), id=90468516427E453BB8F7FEE93C539F76 \
+                      cookie:aB3 of ann@example.com at 10.1.2.3. See 1.2, é.";
+        assert_eq!(without_id_shapes(reason), "Ticket 4711: ([id]), id=[id] [id] of [id] at [id]. See 1.2, é.");
+        assert_eq!(without_ids("X9-plain, or a", &["sid:x9-PLAIN".into(), "sid:a".into()]), "[id], or a");
+    }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use tonic::{Request, Status};
 
-use super::audit::{act, audited, without_ids};
+use super::audit::{act, without_ids};
 use super::explain::ignored;
 use super::proto::{EraseReceipt, EraseRequest, EraseResponse, IgnoredId, UneraseRequest, UneraseResponse};
-use crate::answer::{erasure, listener_keys};
+use crate::answer::{erasure, keys_ever_erased};
 use crate::node::Node;
 use crate::query::erasure::Erasure;
 use crate::store::Act;
@@ -44,10 +44,10 @@ pub fn unerase(node: &Node, request: &Request<UneraseRequest>) -> Result<Unerase
     if act.reason.is_empty() {
         return Err(Status::invalid_argument("the reason is missing; say why these listeners may be served again"));
     }
-    let keys_by_id = listener_keys(&node.serving().clone(), ids);
+    let keys_by_id = keys_ever_erased(&node.serving().clone(), ids);
     let keys = Vec::from_iter(BTreeSet::from_iter(keys_by_id.iter().flat_map(|(_, keys)| keys).copied()));
-    let act = about_ids(act, keys_by_id.len() as u64, ids);
-    let (lifted, version) = audited(node, act, || Ok(node.unerase(&keys)?))?;
+    let act = (!keys_by_id.is_empty()).then(|| about_ids(act, keys_by_id.len() as u64, ids));
+    let (lifted, version) = node.unerase(&keys, act)?;
     let lifted = BTreeSet::from_iter(lifted);
     let (unerased, others): (Vec<_>, Vec<_>) =
         keys_by_id.iter().partition(|(_, keys)| keys.iter().any(|key| lifted.contains(key)));

@@ -15,7 +15,7 @@ use crate::formats::own::ColumnUse;
 use crate::formats::text::{Fetched, TextError};
 use crate::model::{IdType, Kind, Op, SegmentIds, Tally, TooManySegments, printable};
 use crate::settings::{FeedSettings, Full};
-use crate::store::{Folder, OptOuts, Pack, Payload, StoreError};
+use crate::store::{Feed, Folder, OptOuts, Pack, Payload, StoreError};
 
 /// A smaller delivery is read before a bar could be seen.
 const BAR_FROM_BYTES: u64 = 1 << 20;
@@ -24,6 +24,8 @@ const BAR_FROM_BYTES: u64 = 1 << 20;
 pub struct Reader<'a> {
     pub folder: &'a Folder,
     pub opt_outs: &'a OptOuts,
+    /// The feed as it is served.
+    pub served: &'a Feed,
     /// New ids are added as they come. If the delivery is not applied, the caller takes them back.
     pub segment_ids: &'a Mutex<SegmentIds>,
     /// The segment ids in the feed's taxonomy.

@@ -21,6 +21,10 @@ impl Accounts {
         self.0.is_empty() || self.0.contains(account)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.0.iter()
+    }
+
     /// The feeds that these accounts see, and their campaigns.
     pub fn scope(&self, settings: &Arc<Settings>) -> Scope {
         if self.0.is_empty() {

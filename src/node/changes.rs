@@ -5,7 +5,7 @@ use super::running::Node;
 use crate::ingest::{Config, Loader, Refusal};
 use crate::model::{Day, DeliveryState, Key, Report};
 use crate::replica::{FleetError, Publisher};
-use crate::store::{Act, AuditEntry, Log, StoreError, Write, Wrote};
+use crate::store::{Act, AuditId, Log, StoreError, Write, Wrote};
 
 impl Node {
     /// Makes an operator's change, and returns once it would survive the loss of this server's disk.
@@ -34,16 +34,13 @@ impl Node {
     }
 
     /// Adds an entry to the audit. It is published with the next change, or sooner.
-    pub fn record(&self, act: Act) -> Result<AuditEntry, Refusal> {
-        let log = self.own_log()?;
-        let entry = log.audit().entry(act);
-        log.record(entry.clone()).map_err(|error| Refusal::Failed(error.to_string()))?;
-        Ok(entry)
+    pub fn record(&self, act: Act) -> Result<AuditId, Refusal> {
+        self.own_log()?.record(act).map_err(failed)
     }
 
     /// Takes back the entry of a change that was refused.
-    pub fn retract(&self, entry: &AuditEntry) {
-        if let Err(error) = self.store().log().record(entry.retraction()) {
+    pub fn retract(&self, entry: AuditId) {
+        if let Err(error) = self.store().log().retract(entry) {
             tracing::warn!(%error, "the audit lists a change that was refused");
         }
     }
@@ -57,17 +54,19 @@ impl Node {
 
     /// Opts listeners out, without waiting for any feed. It returns the version from which that holds.
     pub fn erase(&self, keys: &[Key], act: Option<Act>) -> Result<u64, Refusal> {
-        let (log, store) = (self.own_log()?, self.store());
-        let entry = act.map(|act| log.audit().entry(act));
-        log.erase(keys, entry).map_err(|error| Refusal::Failed(error.to_string()))?;
-        let version = store.version().max(store.log().state().version());
+        let log = self.own_log()?;
+        if self.left_location.is_some() && !keys.is_empty() {
+            log.note_erased_alone(keys).map_err(failed)?;
+        }
+        log.erase(keys, act).map_err(failed)?;
+        let version = self.store().version().max(log.state().version());
         self.role.publish(Publisher::publish_log).map_err(|error| unpublished("erased", error))?;
         Ok(version)
     }
 
     /// Lifts the opt-outs among these keys, in the way that a write is made. It returns those keys, and the version.
-    pub fn unerase(&self, keys: &[Key]) -> Result<(Vec<Key>, u64), Refusal> {
-        let unerased = self.change_events(|log| log.unerase(keys))?;
+    pub fn unerase(&self, keys: &[Key], act: Option<Act>) -> Result<(Vec<Key>, u64), Refusal> {
+        let unerased = self.change_events(|log| log.unerase(keys, act))?;
         self.review_campaigns();
         Ok(unerased)
     }
@@ -88,8 +87,9 @@ impl Node {
 
     /// Deletes an events feed in the same way, and returns the version.
     pub fn drop_events_feed(&self, name: &str) -> Result<u64, Refusal> {
-        let dropped = self
-            .change_events(|log| log.state().events.feeds.contains_key(name).then(|| log.drop_feed(name)).transpose());
+        let dropped = self.change_events(|log| {
+            if log.state().events.feeds.contains_key(name) { log.drop_feed(name).map(Some) } else { Ok(None) }
+        });
         dropped?.ok_or_else(|| Refusal::Unknown(format!("there is no feed {name}; `segmentd status` lists them")))
     }
 
@@ -113,11 +113,15 @@ impl Node {
                 |error| Refusal::Failed(format!("nothing is written until the log can be published: {error}"));
             self.role.publish(Publisher::publish_log).map_err(unwritten)?;
         }
-        let result = change(log).map_err(|error| Refusal::Failed(error.to_string()))?;
+        let result = change(log).map_err(failed)?;
         let unknown = |error| Refusal::Failed(format!("not yet published, so it may or may not take effect: {error}"));
         self.role.publish(Publisher::publish_log).map_err(unknown)?;
         Ok(result)
     }
+}
+
+fn failed(error: StoreError) -> Refusal {
+    Refusal::Failed(error.to_string())
 }
 
 fn unpublished(done: &str, error: FleetError) -> Refusal {

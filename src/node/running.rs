@@ -112,7 +112,15 @@ impl Node {
 
     /// It is `None` for a server that neither publishes nor follows.
     pub fn fleet(&self) -> Option<FleetStatus> {
-        self.role.fleet()
+        let (mut fleet, serving) = (self.role.fleet()?, self.serving());
+        for account in
+            serving.accounts.names().filter(|name| serving.ready && serving.directory.account(name).is_none())
+        {
+            fleet
+                .errors
+                .push(format!("--accounts names {account}, which sees no feed; check the name and its contracts"));
+        }
+        Some(fleet)
     }
 
     /// Publishes or follows the log. It returns at once for a server in no fleet, and otherwise only if it must stop.
@@ -124,7 +132,7 @@ impl Node {
         }
     }
 
-    /// The same for the feeds.
+    /// Publishes or follows the feeds, and returns as [`Node::keep_log_in_step`] does.
     pub fn keep_feeds_in_step(&self) -> Result<(), FleetError> {
         match &self.role {
             Role::Alone(_) => Ok(()),
@@ -139,7 +147,7 @@ impl Node {
 
     /// Moves on to draining or closing.
     pub fn enter(&self, phase: Phase) {
-        self.phase.send_if_modified(|now| std::mem::replace(now, phase.max(*now)) != *now);
+        self.phase.send_if_modified(|now| move_to(now, phase.max(*now)));
     }
 
     /// Becomes ready once the stored data is enough to answer from, and lagging while that is too old.
@@ -161,7 +169,7 @@ impl Node {
                 loader.give_way();
             }
             let now = if serving.confirmation.holds(self.clock.unix_s()) { Phase::Ready } else { Phase::Lagging };
-            std::mem::replace(phase, now) != now
+            move_to(phase, now)
         });
     }
 
@@ -188,7 +196,7 @@ impl Node {
         self.scan_every(None)
     }
 
-    /// The same. If it is one of the scans that come at an `interval`, files that may still be being written wait.
+    /// Like [`Node::scan`]. If it is one of the scans that come at an `interval`, files that may still be being written wait.
     pub fn scan_every(&self, interval: Option<Duration>) -> Report {
         let mut report = self.role.scan(&self.reread().config, interval, || {
             self.review_campaigns();
@@ -202,7 +210,8 @@ impl Node {
 
     /// Takes new tokens, contracts, places and certificates, unless any of them is faulty.
     pub fn reread(&self) -> Arc<Setup> {
-        let (mut last_error, old) = (self.settings_error.lock(), self.setup());
+        let mut last_error = self.settings_error.lock();
+        let old = self.setup();
         let Some(path) = self.config_path.as_deref() else { return old };
         match Config::read(Some(path), &old.config).and_then(|config| self.setup_after(&old, config)) {
             Ok(setup) => {
@@ -228,12 +237,16 @@ impl Node {
     }
 
     fn setup_after(&self, old: &Setup, config: Config) -> Result<Setup, SettingsError> {
-        let (new, fixed) = (Setup::new(config, self.exposure)?, |setup: &Setup| {
-            (setup.config.settings.environment, setup.tls.is_some())
-        });
+        let new = Setup::new(config, self.exposure)?;
+        let fixed = |setup: &Setup| (setup.config.settings.environment, setup.tls.is_some());
         if fixed(&new) != fixed(old) {
             return Err(SettingsError("environment, and whether TLS is on, change only with a restart".into()));
         }
         Ok(new)
     }
+}
+
+/// Returns whether the phase has changed.
+fn move_to(phase: &mut Phase, next: Phase) -> bool {
+    std::mem::replace(phase, next) != next
 }

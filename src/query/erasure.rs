@@ -68,6 +68,11 @@ impl<'a> TypesInUse<'a> {
         TypesInUse { types, meanings }
     }
 
+    pub fn with_well_known(mut self) -> TypesInUse<'a> {
+        self.types.extend(IdType::other_well_known());
+        self
+    }
+
     /// The index of each id that can be read, with the keys that an erase of it takes.
     pub fn keys_by_id(&self, ids: &[String]) -> Vec<(usize, Vec<Key>)> {
         GivenId::read_all(ids).iter().map(|id| (id.index, id.keys(self))).collect()

@@ -1,6 +1,6 @@
 //! The audit's files in the bucket. A loader sends its own before each base, and fetches those of earlier loaders.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::error::{FleetError, Result};
 use super::link::Link;
@@ -9,10 +9,21 @@ use crate::bucket::Object;
 use crate::store::{AUDIT, Audit};
 
 impl Link {
-    /// Sends each of the store's files that is longer than its copy among `listed`, or has none.
-    pub fn send_audit<'a>(&self, listed: impl IntoIterator<Item = &'a Object>) -> Result<()> {
-        let (audit, published) = (self.store.log().audit(), among(listed));
-        let (mut newer, expired) = (audit.files(), self.expired_audit(published.values().copied()));
+    /// Sends each of the store's files that is longer than its copy among `listed`, or has none. A copy whose path is
+    /// among `changed` is read, and replaced if it is damaged.
+    pub fn send_audit<'a>(
+        &self,
+        listed: impl IntoIterator<Item = &'a Object>,
+        changed: &HashSet<String>,
+    ) -> Result<()> {
+        let (audit, mut published) = (self.store.log().audit(), among(listed));
+        let expired = self.expired_audit(published.values().copied());
+        for (name, object) in published.clone().into_iter().filter(|(_, object)| changed.contains(&object.path)) {
+            if Audit::check(&self.download(object)?, &self.source(&object.path)).is_err() {
+                published.remove(name);
+            }
+        }
+        let mut newer = audit.files();
         newer.retain(|name, size| published.get(&**name).is_none_or(|object| object.size < *size));
         newer.retain(|name, _| !expired.contains(name));
         transfer(Vec::from_iter(newer.keys()), |name| {
@@ -29,8 +40,9 @@ impl Link {
     /// Fetches each published file that the store lacks, or has only an older or a damaged copy of. It returns why any
     /// of them cannot be read.
     pub fn fetch_audit(&self) -> Result<Vec<String>> {
-        let (audit, listed) = (self.store.log().audit(), self.bucket.list_folder(AUDIT)?);
-        let (mut newer, expired) = (among(&listed), self.expired_audit(&listed));
+        let listed = self.bucket.list_folder(AUDIT)?;
+        let expired = self.expired_audit(&listed);
+        let (audit, mut newer) = (self.store.log().audit(), among(&listed));
         audit.discard_damaged(|name| newer.contains_key(name));
         let own = audit.files();
         newer.retain(|name, object| own.get(*name).is_none_or(|size| *size < object.size) && !expired.contains(*name));

@@ -208,7 +208,7 @@ impl Follower {
             0 => Ok(()),
             lost => Err(FleetError::NotYet(format!(
                 "{} lacks {lost} of this replica's opt-outs, which other servers may not have; erase those listeners \
-                 again on the loader",
+                 again on the loader. If this error stays, empty this replica's data folder",
                 link.bucket
             ))),
         }

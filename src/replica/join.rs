@@ -1,7 +1,7 @@
 //! How a loader that starts takes over a location: it claims the pointer, takes in the published log, adds back the
 //! opt-outs that only it has, and claims the next chunk. Each step is safe to be cut short, and to be repeated.
 
-use super::chunks;
+use super::chunks::{self, Slot};
 use super::claim::Claim;
 use super::error::{FleetError, Result};
 use super::head::{Head, POINTER};
@@ -54,6 +54,9 @@ impl Link {
         let Intake { highest, version, has_strays, unapplied, starts_from_base } =
             self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
+        if has_pointer && self.has_replica_data() {
+            self.take_in_audit(&claim.head)?;
+        }
         let place = log.state().place.clone();
         let starts_anew = has_strays || log.state().opt_outs.mark_count() != place.opt_outs;
         if starts_anew {
@@ -78,6 +81,7 @@ impl Link {
         claim.sent = chunk.place.clone();
         log.take(vec![chunk]);
         claim.send(self, true)?;
+        log.forget_erased_alone();
         if self.bucket.find(GIVE_UP)?.is_some() {
             self.store.note_location(&self.bucket.to_string())?;
             self.bucket.delete(GIVE_UP)?;
@@ -171,6 +175,7 @@ impl Link {
     /// Brings the store's log to the end of the published one, if there is a pointer, and salvages what that leaves.
     fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Intake> {
         let base_fault = head.map(|head| self.follow_chain(head, is_forked)).transpose()?.flatten();
+        self.store.log().repeat_erased_alone()?;
         let reached = self.store.log().state().place.number;
         let end = head.map(|head| head.end.clone()).unwrap_or_default();
         let highest = chunks::among(listed).into_keys().fold(reached.max(end.number), u64::max);
@@ -196,6 +201,7 @@ impl Link {
             Some(head) if starts_from_base => head.base.place.clone(),
             _ => self.store.log().state().place.clone(),
         };
+        let newest = chunks.last().map(|chunk| chunk.place.clone());
         chunks.retain(|chunk| chunk.place.number > place.number);
         if head.is_none() {
             // With no pointer, only its checksum shows that a chunk numbers the segments as this store does.
@@ -205,8 +211,23 @@ impl Link {
             if has_writes && let Some(first) = strays.first() {
                 self.excuse(&self.damaged(&chunks::path(first.place.number), "it does not follow this loader's log"))?;
             }
+            // Another loader has gone on from an earlier place, and may have erased again whom this log has unerased.
+            let end = chunks.last().map_or(&place, |chunk| &chunk.place);
+            if newest.is_some_and(|newest| newest.writer != end.writer) {
+                self.store.log().forget_lifts();
+            }
         }
         Ok(Intake { highest, version, has_strays, unapplied: chunks, starts_from_base })
+    }
+
+    /// A replica keeps no audit, so one that is promoted reads again the chunks whose entries may be in no file.
+    fn take_in_audit(&self, head: &Head) -> Result<()> {
+        for number in head.base.place.number + 1..=self.store.log().state().place.number {
+            if let Slot::Taken(chunk) = self.slot(number)? {
+                self.store.log().add_to_audit(&[chunk]);
+            }
+        }
+        Ok(self.store.log().audit().file()?)
     }
 
     /// Reads as far as the published chain leads in order. It returns the damage that kept it from that chain's base.

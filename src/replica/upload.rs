@@ -11,7 +11,7 @@ use super::error::{FleetError, Result};
 use super::link::Link;
 use super::transfer::transfer;
 use crate::bucket::Object;
-use crate::store::{AUDIT, Base, EVENTS, OPT_OUTS, Part};
+use crate::store::{AUDIT, Audit, Base, EVENTS, OPT_OUTS, Part};
 
 /// What a loader knows the bucket to have, so that a commit sends only what it changed. It goes stale if someone else
 /// changes the bucket, until the next listing.
@@ -125,7 +125,9 @@ impl Inventory {
                 Ok(files) => {
                     self.send(link, files)?;
                     // The chunks before a base may be removed, and the audit's files have their entries.
-                    return link.send_audit(self.objects.values()).map(|()| Some(base));
+                    link.send_audit(self.objects.values(), &self.overwritten)?;
+                    self.overwritten.retain(|path| Audit::file_at(path).is_none());
+                    return Ok(Some(base));
                 }
                 // A snapshot has come between, and has removed a table.
                 Err(FleetError::Store(_)) if link.store.log().base().as_ref() != Some(&base) => {}

@@ -43,9 +43,16 @@ pub struct AuditEntry {
     pub act: Option<Act>,
 }
 
-/// When an entry was made, by which process, and its number there.
+/// Entries are listed in the order of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct AuditId(pub Second, pub String, pub u64);
+pub struct AuditId {
+    pub time: Second,
+    /// The number of the log's last chunk by then, which orders the entries of one second across a restart.
+    pub after_chunk: u64,
+    /// The process that made the entry, and how many it had made.
+    pub writer: String,
+    pub number: u64,
+}
 
 pub struct Audit {
     data: PathBuf,
@@ -67,13 +74,6 @@ struct NewestFile {
 }
 
 impl Audit {
-    /// An entry of this moment, which the log has yet to be given.
-    pub fn entry(&self, act: Act) -> AuditEntry {
-        let mut number = self.last_number.lock();
-        *number += 1;
-        AuditEntry { id: AuditId(self.clock.now(), self.writer.clone(), *number), act: Some(act) }
-    }
-
     /// Visits the changes of the last two years that come after `after`, oldest first, until `visit` returns `false`.
     /// It returns why any file on the way could not be read.
     pub fn list(&self, after: &AuditId, mut visit: impl FnMut(AuditId, Act) -> bool) -> Vec<String> {
@@ -84,9 +84,9 @@ impl Audit {
             days.entry(name[..DAY_CHARS].to_owned()).or_default().0.push(name);
         }
         for entry in unfiled {
-            days.entry(entry.id.0.day().to_string()).or_default().1.push(entry);
+            days.entry(entry.id.time.day().to_string()).or_default().1.push(entry);
         }
-        let (first_day, mut faults) = (after.0.day().max(self.clock.today().minus(KEPT_DAYS)), vec![]);
+        let (first_day, mut faults) = (after.time.day().max(self.clock.today().minus(KEPT_DAYS)), vec![]);
         for (names, mut entries) in days.split_off(&first_day.to_string()).into_values() {
             for name in names {
                 match read(&self.path(&name)) {
@@ -134,9 +134,14 @@ impl Audit {
         envelope::check(&system::map(&file).at("read", &path)?, &path).map(|_| file)
     }
 
+    /// Checks the bytes of a file, which came from `source`.
+    pub fn check(bytes: &[u8], source: &Path) -> Result<()> {
+        envelope::check(bytes, source).map(drop)
+    }
+
     /// Stores a published file, which came from `source`. It can be fetched again, so its name need not be synced.
     pub fn take_file(&self, name: &str, bytes: &[u8], source: &Path) -> Result<()> {
-        envelope::check(bytes, source)?;
+        Audit::check(bytes, source)?;
         disk::replace(&self.data.join(AUDIT), name, bytes).map(drop)
     }
 
@@ -158,19 +163,30 @@ impl Audit {
         Audit { data: data.to_owned(), writer, clock, last_number, unfiled, newest }
     }
 
+    pub(super) fn next_id(&self, after_chunk: u64) -> AuditId {
+        let mut number = self.last_number.lock();
+        *number += 1;
+        AuditId { time: self.clock.now(), after_chunk, writer: self.writer.clone(), number: *number }
+    }
+
+    /// A replica keeps no audit.
+    pub(super) fn forget_unfiled(&self) {
+        self.unfiled.lock().clear();
+    }
+
     pub(super) fn add<'a>(&self, entries: impl Iterator<Item = &'a AuditEntry>) {
         self.unfiled.lock().extend(entries.cloned());
     }
 
     /// Moves the entries so far to files, durably, and removes the files that have expired.
-    pub(super) fn file(&self) -> Result<()> {
+    pub fn file(&self) -> Result<()> {
         let (mut newest, folder) = (self.newest.lock(), Folder::new(self.data.join(AUDIT)));
         let entries = self.unfiled.lock().clone();
         if entries.is_empty() {
             return Ok(());
         }
-        for of_day in entries.chunk_by(|a, b| a.id.0.day() == b.id.0.day()) {
-            let day = of_day[0].id.0.day();
+        for of_day in entries.chunk_by(|a, b| a.id.time.day() == b.id.time.day()) {
+            let day = of_day[0].id.time.day();
             if newest.day != day || newest.lines.len() >= FULL_FILE_BYTES {
                 *newest = NewestFile { day, number: newest.number + 1, lines: vec![] };
             }
@@ -236,7 +252,10 @@ mod tests {
         let audit = Audit::open(data.path(), "ab".into(), clock.clone());
         let record = |day: i64| {
             clock.set((20_000 + day) * DAY_S);
-            audit.add([audit.entry(Act { subject: day.to_string(), ..Act::default() })].iter());
+            audit.add(
+                [AuditEntry { id: audit.next_id(0), act: Some(Act { subject: day.to_string(), ..Act::default() }) }]
+                    .iter(),
+            );
             audit.file().unwrap();
         };
         let listed = || {

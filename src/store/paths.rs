@@ -11,6 +11,7 @@ pub(super) const LAYERS: &str = "layers";
 pub(super) const PAGES: &str = "pages";
 pub const OPT_OUTS: &str = "opt-outs";
 pub const AUDIT: &str = "audit";
+pub(super) const ERASED_ALONE: &str = "erased-alone";
 pub const EVENTS: &str = "events";
 /// An empty file in a data folder that has no history.
 pub(super) const REPLICA_MARK: &str = "replica";

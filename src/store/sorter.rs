@@ -1,9 +1,10 @@
 //! Sorts a delivery's records into a run, spilling to disk past a memory budget.
 
+use super::dataset::Dataset;
 use super::disk::{self, Folder};
 use super::envelope::{FileKind, Stored};
 use super::error::Result;
-use super::gather::{Gather, sizes_to_starts};
+use super::gather::{Gather, Item, sizes_to_starts};
 use super::opt_outs::OptOuts;
 use super::pack::Pack;
 use super::pack_entry::EntryFormat;
@@ -43,6 +44,8 @@ pub type Reduce<'a> = &'a (dyn Fn(&[u8], &mut Vec<u8>) + Sync);
 pub struct Sorter<'a> {
     folder: &'a Folder,
     opt_outs: &'a OptOuts,
+    /// The dataset that the run is for, as it is served.
+    onto: Option<&'a Dataset>,
     budget_bytes: u64,
     /// With none, the records are groups already, and those of one listener are coalesced.
     reduce: Option<Reduce<'a>>,
@@ -111,10 +114,15 @@ impl BatchBuilder {
 }
 
 impl<'a> Sorter<'a> {
+    pub fn onto(self, dataset: Option<&'a Dataset>) -> Sorter<'a> {
+        Sorter { onto: dataset, ..self }
+    }
+
     pub fn new(folder: &'a Folder, opt_outs: &'a OptOuts, budget_bytes: u64, reduce: Option<Reduce<'a>>) -> Sorter<'a> {
         Sorter {
             folder,
             opt_outs,
+            onto: None,
             budget_bytes,
             reduce,
             batches: vec![],
@@ -183,6 +191,22 @@ impl<'a> Sorter<'a> {
         disk::remove(&self.folder.path().join(&stored.name))
     }
 
+    /// The rows of a listener who has opted out are left out. But if the dataset still has an entry for them, and those
+    /// rows would take segments away, the run must empty it. Otherwise an unerase would serve those segments again.
+    #[cold]
+    fn day_to_empty(&self, key: Key, items: &[Item]) -> Option<Day> {
+        self.onto?.find(key)?;
+        let mut day = None;
+        for item in items {
+            item.coded.for_each_group(&mut vec![], |head, _| {
+                if matches!(head.op, Op::Set | Op::Remove) {
+                    day = Some(head.day);
+                }
+            });
+        }
+        day
+    }
+
     fn write(&self, outline: Outline, spills: &[Pack]) -> Result<Stored> {
         let (stored, _) = write_pack(
             self.folder,
@@ -206,6 +230,11 @@ impl<'a> Sorter<'a> {
                 }
                 gather.drain(range, |key, items| {
                     if self.opt_outs.contains(key) {
+                        reduced.clear();
+                        if let Some(day) = self.day_to_empty(key, items) {
+                            write_group(reduced, Op::Set, day, &[]);
+                            section.push(key, Coded::new(reduced));
+                        }
                         return;
                     }
                     if let ([only], None) = (items, self.reduce) {

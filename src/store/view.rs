@@ -146,6 +146,8 @@ impl Layer {
 fn set<T>(map: &mut Map<String, T>, name: &str, value: Option<T>) {
     match value {
         Some(value) => map.insert_mut(name.to_owned(), value),
-        None => _ = map.remove_mut(name),
+        None => {
+            map.remove_mut(name);
+        }
     }
 }

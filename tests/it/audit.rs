@@ -136,3 +136,39 @@ fn a_long_audit_comes_in_pages_and_names_the_client() {
     assert!(records.iter().map(|record| record["reason"].as_str().unwrap().parse::<usize>().unwrap()).eq(0..2200));
     assert_eq!(records[0]["caller"], "oncall");
 }
+
+#[test]
+fn an_unerase_does_not_bring_back_what_a_delivery_has_removed_meanwhile() {
+    let site = site();
+    site.deliver(
+        &triton(FULL),
+        String::from_iter((0..100).map(uuid).chain([ANN, BOB].map(String::from)).map(|id| id + "\t1,2\n")),
+    );
+    let server = site.serve();
+    server.run(&["erase", &gaid(ANN), &gaid(BOB)]).assert(0, "Erased");
+    site.deliver(&triton("inc.20270102.001.gaid"), format!("-{ANN}\t1\n+{BOB}\t3\n"));
+    server.reload().assert(0, "APPLIED");
+    server.run(&["unerase", &gaid(ANN), &gaid(BOB), "--reason", "a slip"]).assert(0, "Unerased 2");
+    assert_eq!([ANN, BOB].map(|listener| server.segments(listener)), ["", "1,2"]);
+    server.run(&["rebuild", FEED]).assert(0, "applied");
+    assert_eq!([ANN, BOB].map(|listener| server.segments(listener)), ["2", "1,2,3"]);
+}
+
+#[test]
+fn an_unerase_reaches_a_type_that_has_gone_and_the_audit_keeps_its_order_through_restarts() {
+    let (site, hash) = (site(), "ab".repeat(16));
+    let server = site.serve();
+    let of_tv = format!("rida:{hash}");
+    server.client().write(SITE, vec![change(&of_tv, &["a"], &[], 0)]).unwrap();
+    server.run(&["erase", &format!("cookie:{hash}")]).assert(0, "Erased");
+    server.run(&["drop", SITE]).assert(0, "Dropped");
+    server.run(&["unerase", ANN, "--reason", "no type"]).assert(1, "NOT unerased");
+    server.run(&["unerase", &format!("cookie:{hash}"), "--reason", "0"]).assert(0, "Unerased 1 id");
+    server.run(&["export", &of_tv]).assert(0, "has not opted out");
+    drop(server);
+    (1..6).for_each(|step| _ = site.serve().run(&["erase", &gaid(BOB), "--reason", &step.to_string()]));
+    assert_eq!(
+        String::from_iter(changes(&site.serve()).iter().map(|change| change.rsplit('|').next().unwrap())),
+        "012345"
+    );
+}

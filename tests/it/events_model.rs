@@ -91,7 +91,7 @@ fn answers_and_counts_are_those_of_a_plain_map() {
                 }
                 40..43 => {
                     let listener = erased.pop_first().unwrap_or(0);
-                    store.log().unerase(&[id(listener).key]).unwrap();
+                    store.log().unerase(&[id(listener).key], None).unwrap();
                 }
                 37 if seed % 2 == 1 => {
                     store.log().drop_feed(FEED).unwrap();

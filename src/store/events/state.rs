@@ -157,7 +157,10 @@ impl Events {
     /// the record is applied.
     pub(in crate::store) fn prepare(&mut self, record: &Record, clock: &Clock) -> bool {
         let head = match record {
-            Record::Drop(name) => return self.feeds.remove_mut(name) || self.left_out.remove_mut(name),
+            Record::Drop(name) => {
+                self.left_out.remove_mut(name);
+                return self.feeds.remove_mut(name);
+            }
             Record::Unerase(_) => return false,
             Record::Write(head, _) => head,
         };

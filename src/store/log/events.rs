@@ -7,6 +7,7 @@ use super::chunk::{Chunk, Content};
 use super::state::{LogState, Withheld};
 use super::tail::Tail;
 use super::writer::Log;
+use crate::store::audit::{Act, AuditEntry};
 use crate::store::disk::{self, Folder};
 use crate::store::error::{Result, StoreError};
 use crate::store::events::{Record, Refused, Table, Write, plan};
@@ -29,14 +30,14 @@ impl Log {
         self.make_room(self.events_bytes)?;
         let state = self.state();
         let (records, outcomes) = plan(calls, &state.events, &state.opt_outs, self.clock.now());
-        let version = if records.is_empty() { state.version() } else { self.append_events(&records, false)? };
+        let version = if records.is_empty() { state.version() } else { self.append_events(&records, None, false)? };
         Ok(Wrote { version, outcomes })
     }
 
     /// Deletes an events feed in the way that a write changes one, but on a full disk too. It returns the version.
     pub fn drop_feed(&self, name: &str) -> Result<u64> {
         let _writing = self.writing.lock();
-        self.append_events(&[Record::Drop(name.to_owned())], true)
+        self.append_events(&[Record::Drop(name.to_owned())], None, true)
     }
 
     /// The chunks up to this number are published, so their writes may be shown.
@@ -125,7 +126,7 @@ impl Log {
 
     /// Appends records as one chunk, durably, and returns its version. A loader that publishes withholds the chunk from
     /// answers, and any other log shows it at once.
-    pub(super) fn append_events(&self, records: &[Record], may_use_reserve: bool) -> Result<u64> {
+    pub(super) fn append_events(&self, records: &[Record], act: Option<Act>, may_use_reserve: bool) -> Result<u64> {
         if self.tail.lock().needs_snapshot {
             self.snapshot()?;
         }
@@ -135,7 +136,8 @@ impl Log {
             return Err(StoreError::Unpublished);
         }
         let version = self.version(&tail) + 1;
-        let content = Content { events: records, ..Content::default() };
+        let entry = act.map(|act| AuditEntry { id: self.audit().next_id(state.place.number), act: Some(act) });
+        let content = Content { events: records, audit: entry.as_slice(), erased: &[] };
         let chunks = vec![Chunk::new(&state.place, self.writer(), version, tail.last_commit(), content)];
         let mut append = || tail.append(&self.data, &chunks).and_then(|()| tail.sync());
         if may_use_reserve { self.reserve.backing(append) } else { append() }?;
@@ -145,6 +147,7 @@ impl Log {
         } else {
             self.apply_events(&mut state, &mut tail, &chunks);
         }
+        self.add_to_audit(&chunks);
         state.apply(&chunks);
         tail.keep(chunks);
         self.show(&state, &tail);

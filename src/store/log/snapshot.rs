@@ -9,6 +9,7 @@ use super::tail::Tail;
 use super::writer::Log;
 use crate::store::disk::Folder;
 use crate::store::error::Result;
+use crate::store::feed::Extent;
 use crate::store::paths::{EVENTS, OPT_OUTS};
 use crate::system;
 
@@ -97,6 +98,9 @@ impl Log {
 
     /// Writes the tables of `earlier`, and starts the log anew from them at `start`'s place.
     fn write_base(&self, earlier: &LogState, mut start: Start, may_use_reserve: bool) -> Result<()> {
+        if Extent::of(&self.data) == Extent::Served && self.tail.lock().sent.is_none() {
+            self.audit().forget_unfiled();
+        }
         let (folder, events_folder) = (Folder::new(self.data.join(OPT_OUTS)), Folder::new(self.data.join(EVENTS)));
         let write = || {
             let write_events = || earlier.events.write(&events_folder, &earlier.opt_outs, &self.clock);

@@ -12,7 +12,7 @@ use super::file::{Contents, LogFile, Start};
 use super::state::LogState;
 use super::tail::Tail;
 use crate::model::{Clock, Key};
-use crate::store::audit::{Audit, AuditEntry};
+use crate::store::audit::{Act, Audit, AuditId};
 use crate::store::disk::{self, Folder};
 use crate::store::error::{At, Result, StoreError};
 use crate::store::events::EventsBase;
@@ -49,9 +49,12 @@ pub struct Log {
 }
 
 /// One caller's erase, while it waits for the log.
+#[derive(Default)]
 pub(super) struct Erase {
     pub keys: Vec<Key>,
-    pub entry: Option<AuditEntry>,
+    /// The parts of its entry in the audit, if it has one. With no id, it is given the next.
+    pub id: Option<AuditId>,
+    pub act: Option<Act>,
     pub is_done: AtomicBool,
 }
 
@@ -263,13 +266,14 @@ impl Log {
         self.state.load().version().max(tail.commit).max(tail.last_commit())
     }
 
-    pub(super) fn add_to_audit(&self, chunks: &[Chunk]) {
+    /// The entries are durable only once a snapshot, or [`Audit::file`], has filed them.
+    pub fn add_to_audit(&self, chunks: &[Chunk]) {
         self.audit.add(chunks.iter().flat_map(|chunk| &chunk.audit));
     }
 
     /// Makes a change that no chunk records, and moves the log to the place that `change` returns. The base and chunks
     /// then no longer add up to the log, so a snapshot follows. If that fails, the change holds in memory alone.
-    fn change_out_of_order(&self, change: impl FnOnce(&mut LogState, &mut Tail) -> Place) {
+    pub(super) fn change_out_of_order(&self, change: impl FnOnce(&mut LogState, &mut Tail) -> Place) {
         let snapshotting = self.snapshotting.lock();
         let mut tail = self.tail.lock();
         let mut state = LogState::clone(&self.state());

@@ -74,6 +74,8 @@ fn it_fetches_only_its_accounts_feeds_and_refuses_the_others() {
     }
     assert!(!replica.run(&["status"]).assert(0, FEED).stdout.contains("Needs attention"));
     run(segmentd().arg("verify").arg("--data").arg(fleet.site.path("replica"))).assert(0, "all whole");
+    drop(replica);
+    wait_error(&replica_of(&fleet, "event/sight"), "--accounts names event/sight, which sees no feed");
 }
 
 #[test]

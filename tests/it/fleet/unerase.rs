@@ -84,3 +84,57 @@ fn an_erase_outlasts_an_unerase_that_is_published_with_it() {
     wait_until("the unerase is published", || loader.segments(ANN) == "1,2");
     assert_in_step(&loader, &[&replica], ["1,2", ""]);
 }
+
+#[test]
+fn an_erase_on_a_loader_that_runs_alone_outlasts_an_unerase_that_it_has_not_seen() {
+    let fleet = Fleet::in_s3();
+    erase(&fleet.loader("data"), BOB);
+    unerase(&fleet.loader("successor"), BOB).unwrap();
+    let alone = fleet.site.serve();
+    assert_fails(unerase(&alone, BOB), "FAILED_PRECONDITION: this data folder has published");
+    erase(&alone, BOB);
+    drop(alone);
+
+    let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
+    assert_in_step(&loader, &[&replica], ["1,2", ""]);
+    unerase(&loader, BOB).unwrap();
+    drop(loader);
+    assert_in_step(&fleet.loader("data"), &[&replica], ["1,2", "1,2"]);
+}
+
+#[test]
+fn a_loader_that_finds_no_pointer_and_another_loaders_chunks_keeps_no_unerase() {
+    let fleet = Fleet::in_folder();
+    let loader = fleet.loader("data");
+    [ANN, BOB].iter().for_each(|listener| erase(&loader, listener));
+    unerase(&loader, ANN).unwrap();
+    drop(loader);
+    fs::remove_file(fleet.site.path("out/current")).unwrap();
+    let loader = fleet.loader("data");
+    assert_eq!(loader.segments(ANN), "1,2");
+
+    // The bucket is as if this unerase had never reached it.
+    fleet.back_up("out", "before");
+    unerase(&loader, BOB).unwrap();
+    drop(loader);
+    fs::remove_dir_all(fleet.site.path("out")).unwrap();
+    fs::rename(fleet.site.path("before"), fleet.site.path("out")).unwrap();
+    erase(&fleet.loader("successor"), BOB);
+    fs::remove_file(fleet.site.path("out/current")).unwrap();
+    assert_eq!(fleet.loader("data").segments(BOB), "");
+}
+
+#[test]
+fn a_damaged_published_file_of_the_audit_is_sent_again_and_a_replica_keeps_none() {
+    let mut fleet = Fleet::in_folder();
+    erase(&fleet.loader("data"), BOB);
+    drop(fleet.replica("replica"));
+    let loader = on_day(&mut fleet, 3);
+    let [file] = &files(&fleet.site.path("out/audit"))[..] else { panic!("the daily fold writes one file") };
+    let whole = fs::read(file).unwrap();
+    flip_a_bit(file, 200);
+    loader.reload().assert(0, "");
+    assert_eq!(fs::read(file).unwrap(), whole);
+    assert_in_step(&loader, &[&fleet.replica("replica")], ["1,2", ""]);
+    assert!(files(&fleet.site.path("replica/audit")).is_empty());
+}

@@ -64,7 +64,7 @@ pub fn call(node: &Node, operation: Operation, paths: &[String], number: usize) 
         }
         Operation::Snapshot => node.store().log().snapshot().map_err(|error| Refusal::Failed(error.to_string())),
         Operation::Erase(listener) => node.erase(&[key(listener)], Some(act)).map(drop),
-        Operation::Unerase(listener) => node.record(act).and_then(|_| node.unerase(&[key(listener)])).map(drop),
+        Operation::Unerase(listener) => node.unerase(&[key(listener)], Some(act)).map(drop),
         Operation::Write(call) => node
             .write(&[call.write()])
             .and_then(|mut wrote| wrote.outcomes.remove(0).map_err(|refused| Refusal::NotNow(refused.to_string()))),

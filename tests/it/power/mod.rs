@@ -142,11 +142,11 @@ fn writes() -> Story {
 fn an_unerase_and_its_audit() -> Story {
     let mut story = Story::new(show_audit);
     let store = open(&story.root.path().join("data")).unwrap();
-    let (log, entry) = (store.log(), || store.log().audit().entry(Act::default()));
-    story.step("1 erased, 1 entries", || log.erase(&[key(0)], Some(entry())).unwrap());
+    let log = store.log();
+    story.step("1 erased, 1 entries", || log.erase(&[key(0)], Some(Act::default())).unwrap());
     story.step("1 erased, 1 entries", || log.snapshot().unwrap());
-    story.step("1 erased, 2 entries", || log.record(entry()).unwrap());
-    story.step("0 erased, 2 entries", || drop(log.unerase(&[key(0)]).unwrap()));
+    story.step("1 erased, 2 entries", || drop(log.record(Act::default()).unwrap()));
+    story.step("0 erased, 2 entries", || drop(log.unerase(&[key(0)], None).unwrap()));
     story.step("0 erased, 2 entries", || log.snapshot().unwrap());
     story
 }
