@@ -14,7 +14,7 @@ use crate::partners::{PLACES, WITH_PLACES};
 const CONTRACTS: &str = "history_days = 1\n[accounts.12345]\nfeeds = ['triton/*/*', 'liveramp/*', 'groundtruth/*']\n";
 const WITHDRAWN: &str = "inc.20270102.002.gaid";
 
-fn sample(name: &str) -> PathBuf {
+pub fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)
 }
 
@@ -133,12 +133,12 @@ fn a_loader_that_is_killed_at_any_step_of_taking_over_the_published_sample_loses
     }
 }
 
-fn publish(site: &Site, variables: &[(&str, &str)]) -> Result<Server, Ran> {
+pub fn publish(site: &Site, variables: &[(&str, &str)]) -> Result<Server, Ran> {
     let mut command = site.command("serve");
     Server::try_start(command.arg("--publish").arg(site.path("out")).envs(variables.to_vec()), site, "127.0.0.1:0")
 }
 
-fn follow(site: &Site) -> Server {
+pub fn follow(site: &Site) -> Server {
     let mut command = segmentd();
     command.args(["serve", "--now", &site.now, "--poll-interval", "30ms", "--follow"]).arg(site.path("out"));
     command.arg("--data").arg(site.path("replica")).arg("--config").arg(site.path("segmentd.toml"));
