@@ -11,6 +11,7 @@
 //! cargo bench --bench compare -- writes --cases bulk,single
 //! cargo bench --bench compare -- growth --cases accounts,erases
 //! cargo bench --bench compare -- opt-outs --listeners 100000000
+//! cargo bench --bench compare -- support --listeners 100000000
 //! ```
 
 mod bids;
@@ -35,6 +36,7 @@ mod s3_server;
 mod samples;
 mod server;
 mod side_by_side;
+mod support;
 mod truth;
 mod valkey;
 mod wide;
@@ -73,6 +75,8 @@ enum Mode {
     Growth(growth::Args),
     /// Measures how soon an opt-out reaches a replica that is fetching the reference workload
     OptOuts(opt_outs::Args),
+    /// Measures export, unerase, the page's lookup, and a replica for a few accounts
+    Support,
     /// Measures real-time writes, beside Valkey and under a steady load
     Writes(writes::Args),
     /// Is the idle server, for the comparison to start
@@ -130,13 +134,14 @@ async fn main() -> Result<()> {
     let cores = machine::Cores::split()?;
     let heading = match mode {
         Some(Mode::Growth(_)) => format!("Medians of {} rounds", options.rounds),
-        Some(Mode::OptOuts(_) | Mode::Writes(_)) => format!("{} listeners", options.listeners),
+        Some(Mode::OptOuts(_) | Mode::Support | Mode::Writes(_)) => format!("{} listeners", options.listeners),
         _ => format!("{} listeners, medians of {} rounds", options.listeners, options.rounds),
     };
     let (name, (table, figures)) = match mode {
         None => ("compare.json", side_by_side::run(&options, &side_by_side, &cores).await?),
         Some(Mode::Idle) => unreachable!("it has returned"),
         Some(Mode::Campaigns) => ("campaigns.json", campaigns::run(&options, &cores).await?),
+        Some(Mode::Support) => ("support.json", support::run(&options, &cores).await?),
         Some(Mode::Bids) => ("bids.json", bids::run(&options, &cores).await?),
         Some(Mode::Wide(args)) => ("wide.json", wide::run(&options, &args, &cores).await?),
         Some(Mode::Growth(args)) => ("growth.json", growth::run(&options, &args, &cores).await?),

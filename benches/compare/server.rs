@@ -39,6 +39,7 @@ pub struct Site {
     pub follows: Option<PathBuf>,
     /// The one S3 server that it may reach.
     pub s3: Option<Arc<S3Server>>,
+    pub http_listen: String,
 }
 
 pub struct Server {
@@ -69,6 +70,7 @@ impl Site {
             settings: String::new(),
             follows: None,
             s3: None,
+            http_listen: "127.0.0.1:0".into(),
         };
         fs::create_dir(site.inbox())?;
         Ok(site)
@@ -101,7 +103,7 @@ impl Site {
     /// Returns once the server is serving.
     pub async fn start(&self, cores: &CpuSet) -> Result<Server> {
         let mut command = Command::new(&self.options.segmentd);
-        command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--json"]);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", &self.http_listen, "--json"]);
         // The benchmark's client does not reconnect, and a steady load outlasts the usual age.
         command.args(["--scan-interval", "24h", "--max-connection-age", "24h"]).args(&self.arguments);
         match &self.follows {
