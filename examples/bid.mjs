@@ -26,6 +26,10 @@ async function enrich(address, account, bid) {
 }
 
 const [address, account] = process.argv.slice(2);
+if (!account) {
+  console.error("usage: node bid.mjs HOST:PORT ACCOUNT < bid.json");
+  process.exit(2);
+}
 const bid = await text(process.stdin);
 try {
   const { user, campaigns } = await enrich(address, account, bid);

@@ -18,7 +18,7 @@ use crate::ingest::{Arrival, Config, Contents, Reader, Verdict, first_skipped, w
 use crate::model::DeliveryState::{Applied, Held, Rejected, Waiting};
 use crate::model::{Day, IdType, Kind, SegmentIds, SegmentNo};
 use crate::settings::{FeedSettings, Full};
-use crate::store::{Feed, Folder, OptOuts, Pack, Taxonomy};
+use crate::store::{Folder, OptOuts, Pack, Taxonomy};
 
 /// GroundTruth's sizes for a part.
 const MAX_PLAIN_PART_BYTES: u64 = 1 << 30;
@@ -104,7 +104,7 @@ impl FeedCheck<'_> {
         let reader = Reader {
             folder,
             opt_outs,
-            served: &Feed::default(),
+            may_hold: &|_, _| false,
             segment_ids,
             taxonomy: taxonomy.as_ref().unwrap_or(&none),
             id_types,

@@ -96,7 +96,9 @@ impl AdminService for Admin {
     async fn delete_campaigns(&self, request: Request<DeleteCampaignsRequest>) -> Outcome<DeleteCampaignsResponse> {
         let DeleteCampaignsRequest { account, ids, reason } = request.get_ref();
         let act = act(&self.node, &request, "campaigns delete", &campaigns::named(account, ids.iter()), reason)?;
-        self.change(act, |node| campaigns::delete(node, request.into_inner())).await.map(Response::new)
+        let is_change = |answer: &DeleteCampaignsResponse| answer.deleted > 0;
+        let delete = move |node: &Node| audited(node, act, || campaigns::delete(node, request.into_inner()), is_change);
+        self.blocking(delete).await.map(Response::new)
     }
 
     async fn list_campaigns(&self, request: Request<ListCampaignsRequest>) -> Outcome<ListCampaignsResponse> {
@@ -134,7 +136,7 @@ impl Admin {
         act: Act,
         work: impl FnOnce(&Node) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        self.blocking(|node| audited(node, act, || work(node))).await
+        self.blocking(|node| audited(node, act, || work(node), |_| true)).await
     }
 
     async fn undo(

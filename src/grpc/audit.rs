@@ -1,6 +1,6 @@
 //! How an admin's call gets its entry in the audit, and the call that lists the entries. All of it blocks.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use prost::Message;
 use tonic::{Code, Request, Status};
@@ -33,12 +33,17 @@ pub fn act<T>(node: &Node, request: &Request<T>, action: &str, subject: &str, re
     })
 }
 
-/// Makes a change. Its entry is recorded first, so that no crash leaves a change without one. A change that is refused
-/// has its entry taken back, and one whose outcome is unknown keeps it.
-pub fn audited<T>(node: &Node, act: Act, change: impl FnOnce() -> Result<T, Status>) -> Result<T, Status> {
+/// Makes a change. Its entry is recorded first, so that no crash leaves a change without one. The entry is taken back if
+/// the call is refused or its answer is no change, and is kept if the outcome is unknown.
+pub fn audited<T>(
+    node: &Node,
+    act: Act,
+    change: impl FnOnce() -> Result<T, Status>,
+    is_change: fn(&T) -> bool,
+) -> Result<T, Status> {
     let entry = node.record(act)?;
     let outcome = change();
-    if outcome.as_ref().is_err_and(|status| status.code() != Code::Unavailable) {
+    if !outcome.as_ref().map_or_else(|status| status.code() == Code::Unavailable, is_change) {
         node.retract(entry);
     }
     outcome
@@ -50,8 +55,9 @@ fn without_id_shapes(reason: &str) -> String {
         let has_type = word.split_once(':').is_some_and(|(name, value)| {
             !value.is_empty() && IdType::parse(name.as_bytes()).is_some_and(|id_type| id_type.is_well_known())
         });
-        let has_hash = word.split([':', '.', '_']).any(|part| is_uuid_or_hash(part.as_bytes()));
-        has_type || has_hash || looks_like_email(word) || word.parse::<IpAddr>().is_ok()
+        let has_hash = [32, 36].into_iter().any(|length| word.as_bytes().windows(length).any(is_uuid_or_hash));
+        let is_address = word.parse::<IpAddr>().is_ok() || word.parse::<SocketAddr>().is_ok();
+        has_type || has_hash || looks_like_email(word) || is_address
     };
     let mut cleaned = String::with_capacity(reason.len());
     for piece in reason.split_inclusive(|c: char| !c.is_alphanumeric() && !"-_.:@+".contains(c)) {
@@ -62,7 +68,7 @@ fn without_id_shapes(reason: &str) -> String {
     cleaned
 }
 
-/// A reason without any of these ids, which the audit must not hold.
+/// A reason without any of these ids, or whatever else looks like one.
 pub fn without_ids(reason: &str, ids: &[String]) -> String {
     let (mut reason, mut lower) = (reason.to_owned(), reason.to_ascii_lowercase());
     for id in ids.iter().map(|id| id.trim().to_ascii_lowercase()) {
@@ -76,7 +82,7 @@ pub fn without_ids(reason: &str, ids: &[String]) -> String {
             }
         }
     }
-    reason
+    without_id_shapes(&reason)
 }
 
 pub fn list(node: &Node, AuditRequest { since, page_token }: AuditRequest) -> Result<AuditResponse, Status> {
@@ -117,5 +123,7 @@ mod tests {
                       cookie:aB3 of ann@example.com at 10.1.2.3. See 1.2, é.";
         assert_eq!(without_id_shapes(reason), "Ticket 4711: ([id]), id=[id] [id] of [id] at [id]. See 1.2, é.");
         assert_eq!(without_ids("X9-plain, or a", &["sid:x9-PLAIN".into(), "sid:a".into()]), "[id], or a");
+        let reason = "cookie:Zm9v/YmFy== user-90468516-427e-453b-b8f7-fee93c539f76 10.1.2.3:443";
+        assert_eq!(without_ids(reason, &["cookie:Zm9v/YmFy==".into()]), "[id] [id] [id]");
     }
 }

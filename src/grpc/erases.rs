@@ -23,7 +23,7 @@ pub fn erase(node: &Node, request: &Request<EraseRequest>) -> Result<EraseRespon
     let Erasure { keys, ids: erased, found, found_by_feed, ip_addresses, doubts } =
         erasure(&node.serving().clone(), ids);
     let caller = act.caller.clone();
-    let version = node.erase(&keys, (erased > 0).then(|| about_ids(act, erased, ids)))?;
+    let version = node.erase(&keys, (erased > 0).then(|| about_ids(act, reason, erased, ids)))?;
     let now = node.clock.now();
     let gone_by = node.clears_by(now.day()).to_string();
     let doubtful = doubts.into_iter().map(|(index, cause)| IgnoredId { index: index as u32, cause: cause.into() });
@@ -46,7 +46,7 @@ pub fn unerase(node: &Node, request: &Request<UneraseRequest>) -> Result<Unerase
     }
     let keys_by_id = keys_ever_erased(&node.serving().clone(), ids);
     let keys = Vec::from_iter(BTreeSet::from_iter(keys_by_id.iter().flat_map(|(_, keys)| keys).copied()));
-    let act = (!keys_by_id.is_empty()).then(|| about_ids(act, keys_by_id.len() as u64, ids));
+    let act = (!keys_by_id.is_empty()).then(|| about_ids(act, reason, keys_by_id.len() as u64, ids));
     let (lifted, version) = node.unerase(&keys, act)?;
     let lifted = BTreeSet::from_iter(lifted);
     let (unerased, others): (Vec<_>, Vec<_>) =
@@ -63,9 +63,9 @@ fn check_count(ids: &[String], most: usize) -> Result<(), Status> {
     if ids.len() > most { Err(Status::invalid_argument(format!("this call takes at most {most} ids"))) } else { Ok(()) }
 }
 
-/// The audit says only how many ids a call had.
-fn about_ids(act: Act, count: u64, ids: &[String]) -> Act {
+/// The audit says only how many ids a call had. `reason` is as the call gave it, with its ids whole.
+fn about_ids(act: Act, reason: &str, count: u64, ids: &[String]) -> Act {
     let subject = format!("{count} {}", if count == 1 { "id" } else { "ids" });
-    let reason = if act.reason.is_empty() { String::new() } else { without_ids(&act.reason, ids) };
+    let reason = if reason.is_empty() { String::new() } else { without_ids(reason.trim(), ids) };
     Act { subject, reason, ..act }
 }

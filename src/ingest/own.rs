@@ -202,12 +202,12 @@ impl<'a> Sorters<'a> {
     /// Takes all that a thread has read. The id types share one budget.
     fn take(&self, rows: &mut RowReader, batches: &mut Batches) -> Result<(), Stop> {
         rows.flush(&mut batches.recorder(self));
-        let Reader { folder, opt_outs, served, sort_bytes, .. } = *self.reader;
+        let Reader { folder, opt_outs, may_hold, sort_bytes, .. } = *self.reader;
         for (id_type, builder) in batches.0.iter_mut().filter(|(_, builder)| !builder.is_empty()) {
             let (batch, mut by_type) = (builder.take(), self.by_type.lock());
             by_type
                 .entry(id_type.clone())
-                .or_insert_with(|| Sorter::new(folder, opt_outs, sort_bytes, None).onto(served.dataset(id_type)))
+                .or_insert_with(|| Sorter::new(folder, opt_outs, sort_bytes, None).onto(id_type, may_hold))
                 .push(batch)?;
             if by_type.len() > MAX_ID_TYPES {
                 return Err(too_many_id_types().into());

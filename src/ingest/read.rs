@@ -51,8 +51,7 @@ impl Reader<'_> {
             is_listed: &|id| taxonomy.contains(id),
             is_erased_otherwise: if matches!(named_type, IdType::Other(_)) { Some(&is_erased_otherwise) } else { None },
         };
-        let mut sorter =
-            Sorter::new(self.folder, self.opt_outs, self.sort_bytes, None).onto(self.served.dataset(id_type));
+        let mut sorter = Sorter::new(self.folder, self.opt_outs, self.sort_bytes, None).onto(id_type, self.may_hold);
         let day = arrival.order().day;
         let (mut tally, mut lines, mut signed) = (Tally::default(), 0, 0);
         let (mut is_first, mut suspicion) = (true, None);

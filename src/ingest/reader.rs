@@ -13,9 +13,9 @@ use crate::formats::groundtruth::Rules;
 use crate::formats::listeners::NOT_TEXT;
 use crate::formats::own::ColumnUse;
 use crate::formats::text::{Fetched, TextError};
-use crate::model::{IdType, Kind, Op, SegmentIds, Tally, TooManySegments, printable};
+use crate::model::{Id, IdType, Kind, Op, SegmentIds, Tally, TooManySegments, printable};
 use crate::settings::{FeedSettings, Full};
-use crate::store::{Feed, Folder, OptOuts, Pack, Payload, StoreError};
+use crate::store::{Folder, MayHold, OptOuts, Pack, Payload, StoreError};
 
 /// A smaller delivery is read before a bar could be seen.
 const BAR_FROM_BYTES: u64 = 1 << 20;
@@ -24,8 +24,7 @@ const BAR_FROM_BYTES: u64 = 1 << 20;
 pub struct Reader<'a> {
     pub folder: &'a Folder,
     pub opt_outs: &'a OptOuts,
-    /// The feed as it is served.
-    pub served: &'a Feed,
+    pub may_hold: MayHold<'a>,
     /// New ids are added as they come. If the delivery is not applied, the caller takes them back.
     pub segment_ids: &'a Mutex<SegmentIds>,
     /// The segment ids in the feed's taxonomy.
@@ -96,11 +95,12 @@ impl Reader<'_> {
     }
 
     /// Whether an id has opted out under a key other than the one that it is stored by: that of the file's own word for
-    /// its type, or one that an earlier release gave it.
+    /// its type, or one that an earlier release gave it. An id whose own key has opted out is left to the sorter.
     pub(super) fn is_erased_otherwise(&self, named: &IdType, value: &[u8]) -> bool {
         let id_type = self.settings.id_type(named);
-        (id_type != named && named.key(value).is_ok_and(|key| self.opt_outs.contains(key)))
-            || self.opt_outs.former_id(id_type, value).is_some()
+        let has_other_opt_out = (id_type != named && named.key(value).is_ok_and(|key| self.opt_outs.contains(key)))
+            || self.opt_outs.former_id(id_type, value).is_some();
+        has_other_opt_out && !Id::new(id_type.clone(), value).is_ok_and(|id| self.opt_outs.contains(id.key))
     }
 
     pub(super) fn bar(&self, arrival: &Arrival) -> ProgressBar {

@@ -163,7 +163,7 @@ impl Load<'_> {
         let reader = Reader {
             folder,
             opt_outs,
-            served: draft.base(),
+            may_hold: &|id_type, key| draft.may_hold(id_type, key),
             segment_ids,
             taxonomy: if is_judged_by_taxonomy { &self.taxonomy().map_err(Delay::Failed)?.0 } else { &none },
             id_types: &self.id_types(),

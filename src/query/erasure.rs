@@ -141,7 +141,10 @@ impl GivenId<'_> {
             let former = id_type.former_ids(spelling.as_bytes()).into_iter();
             keys.extend(former.filter(|id| in_use.contains(&id.id_type)).map(|id| id.key));
         };
-        add(&self.named, value);
+        // An unerase of its hash could not lift the key of an address as it is written, so that needs a reason to be taken.
+        if !self.named.is_named(ADDRESS_TYPE) || in_use.contains(&self.named) {
+            add(&self.named, value);
+        }
         for (_, meaning) in meanings.iter().filter(|(name, _)| **name == self.named) {
             add(meaning, value);
         }

@@ -80,6 +80,8 @@ impl Link {
         }
         claim.sent = chunk.place.clone();
         log.take(vec![chunk]);
+        // An unerase among the strays has been applied only since these erases were last repeated.
+        log.erase(&log.erased_alone()?, None)?;
         claim.send(self, true)?;
         log.forget_erased_alone();
         if self.bucket.find(GIVE_UP)?.is_some() {

@@ -50,6 +50,8 @@ pub struct Draft<'a> {
     pub(super) log: Arc<LogState>,
     /// What each run that was put in this draft has done so far, by its delivery's path.
     pub(super) effects: BTreeMap<String, Effects>,
+    /// The files of each dataset's history that [`Draft::may_hold`] has opened.
+    pub(super) past_packs: Mutex<BTreeMap<IdType, Arc<[Pack]>>>,
     base: Arc<Feed>,
     state: Arc<FeedState>,
     segment_ids: OnceLock<Mutex<SegmentIds>>,
@@ -87,6 +89,7 @@ impl Store {
             folds: view.manifest.folds,
             log: self.log().state(),
             effects: BTreeMap::new(),
+            past_packs: Mutex::default(),
             state: base.state.clone(),
             base,
             segment_ids: OnceLock::new(),

@@ -73,7 +73,7 @@ pub use part::Part;
 pub use past::{Mention, Past};
 pub use paths::{AUDIT, EVENTS, MANIFEST, OPT_OUTS, feed_folder};
 pub use scope::Scope;
-pub use sorter::{Batch, BatchBuilder, Sorter};
+pub use sorter::{Batch, BatchBuilder, MayHold, Sorter};
 pub use state::{Annex, FeedState};
 pub use taxonomy::Taxonomy;
 pub use upkeep::Folded;

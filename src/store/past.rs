@@ -1,6 +1,10 @@
 //! What a dataset's history says of one listener: which deliveries gave them which segments.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
 use super::disk::read_file;
+use super::draft::Draft;
 use super::engine::Store;
 use super::envelope::Stored;
 use super::feed::Feed;
@@ -32,7 +36,10 @@ impl Store {
         let folder = self.data().join(feed_folder(feed.name()));
         let mut past = Past { packs: vec![], lacks_files: false };
         let mut open = |run: Option<&'a Run>, file: &Stored| match read_file(&folder.join(&file.name)) {
-            Ok(bytes) if bytes.len() as u64 == file.bytes => past.packs.push((run, Pack::new(bytes))),
+            Ok(bytes) if bytes.len() as u64 == file.bytes => match unless_damaged(|| Pack::new(bytes)) {
+                Some(pack) => past.packs.push((run, pack)),
+                None => past.lacks_files = true,
+            },
             _ => past.lacks_files = true,
         };
         if let Some(history) = feed.state.datasets.get(id_type) {
@@ -44,6 +51,15 @@ impl Store {
             }
         }
         past
+    }
+}
+
+impl Draft<'_> {
+    /// Whether the feed's history, as it was when the draft began, may have an entry for a listener.
+    pub fn may_hold(&self, id_type: &IdType, key: Key) -> bool {
+        let open = || self.store.past(self.base(), id_type).packs.into_iter().map(|(_, pack)| pack).collect();
+        let packs = Arc::clone(self.past_packs.lock().entry(id_type.clone()).or_insert_with(open));
+        unless_damaged(|| packs.iter().any(|pack| pack.get(key).is_some())).unwrap_or(true)
     }
 }
 
@@ -73,4 +89,9 @@ impl<'a> Mention<'a> {
     pub fn as_source(&self) -> Option<(Day, Option<&'a Order>)> {
         (!self.is_removal && !self.is_withdrawn()).then_some((self.day, self.run.map(|run| &run.order)))
     }
+}
+
+/// A pack trusts its bytes, and panics at an offset that makes no sense. Here their checksum has not been tested.
+fn unless_damaged<T>(read: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(read)).ok()
 }

@@ -1,6 +1,5 @@
 //! Sorts a delivery's records into a run, spilling to disk past a memory budget.
 
-use super::dataset::Dataset;
 use super::disk::{self, Folder};
 use super::envelope::{FileKind, Stored};
 use super::error::Result;
@@ -9,7 +8,7 @@ use super::opt_outs::OptOuts;
 use super::pack::Pack;
 use super::pack_entry::EntryFormat;
 use super::pack_writer::{Outline, range_bits, write_pack};
-use crate::model::{Coded, Day, Key, Op, SegmentNo, coalesce, join_alike, write_group};
+use crate::model::{Coded, Day, IdType, Key, Op, SegmentNo, coalesce, join_alike, write_group};
 use crate::system::prefetch;
 
 const PART_BITS: u32 = 9;
@@ -41,11 +40,14 @@ pub struct Batch {
 /// Turns all of one listener's bytes into its groups in the run.
 pub type Reduce<'a> = &'a (dyn Fn(&[u8], &mut Vec<u8>) + Sync);
 
+/// See [`super::Draft::may_hold`].
+pub type MayHold<'a> = &'a (dyn Fn(&IdType, Key) -> bool + Sync);
+
 pub struct Sorter<'a> {
     folder: &'a Folder,
     opt_outs: &'a OptOuts,
-    /// The dataset that the run is for, as it is served.
-    onto: Option<&'a Dataset>,
+    /// The id type that the run is for, and what tells whether its dataset has a listener.
+    onto: Option<(IdType, MayHold<'a>)>,
     budget_bytes: u64,
     /// With none, the records are groups already, and those of one listener are coalesced.
     reduce: Option<Reduce<'a>>,
@@ -114,8 +116,8 @@ impl BatchBuilder {
 }
 
 impl<'a> Sorter<'a> {
-    pub fn onto(self, dataset: Option<&'a Dataset>) -> Sorter<'a> {
-        Sorter { onto: dataset, ..self }
+    pub fn onto(self, id_type: &IdType, may_hold: MayHold<'a>) -> Sorter<'a> {
+        Sorter { onto: Some((id_type.clone(), may_hold)), ..self }
     }
 
     pub fn new(folder: &'a Folder, opt_outs: &'a OptOuts, budget_bytes: u64, reduce: Option<Reduce<'a>>) -> Sorter<'a> {
@@ -195,7 +197,7 @@ impl<'a> Sorter<'a> {
     /// rows would take segments away, the run must empty it. Otherwise an unerase would serve those segments again.
     #[cold]
     fn day_to_empty(&self, key: Key, items: &[Item]) -> Option<Day> {
-        self.onto?.find(key)?;
+        let (id_type, may_hold) = self.onto.as_ref()?;
         let mut day = None;
         for item in items {
             item.coded.for_each_group(&mut vec![], |head, _| {
@@ -204,7 +206,7 @@ impl<'a> Sorter<'a> {
                 }
             });
         }
-        day
+        day.filter(|_| may_hold(id_type, key))
     }
 
     fn write(&self, outline: Outline, spills: &[Pack]) -> Result<Stored> {

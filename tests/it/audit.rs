@@ -86,6 +86,7 @@ fn the_audit_has_each_change_that_was_not_refused_and_no_id() {
     ] {
         server.run(command).assert(0, "");
     }
+    server.run(&["campaigns", "delete", "--account", ACCOUNT, "c9"]).assert(1, "no campaign c9");
     server.run(&["withdraw", "no/such/file"]).assert(1, "NOT_FOUND");
     server.run(&["erase", &gaid(BOB), "--reason", &"x".repeat(1001)]).assert(1, "at most 1000 bytes");
     assert_eq!(server.segments(BOB), "1");
@@ -128,12 +129,17 @@ fn a_long_audit_comes_in_pages_and_names_the_client() {
     server.token = made["token"].as_str().unwrap().into();
     let mut client = server.client();
     for number in 0..2200 {
-        client = client.because(&format!("{number:01000}"));
+        client = client.because(&format!("{number:z>1000}"));
         client.erase(vec![gaid(ANN)]).unwrap();
     }
     let listed = server.run(&["audit", "--json"]).json();
     let records = listed["records"].as_array().unwrap();
-    assert!(records.iter().map(|record| record["reason"].as_str().unwrap().parse::<usize>().unwrap()).eq(0..2200));
+    assert!(
+        records
+            .iter()
+            .map(|record| record["reason"].as_str().unwrap().trim_start_matches('z').parse::<usize>().unwrap())
+            .eq(0..2200)
+    );
     assert_eq!(records[0]["caller"], "oncall");
 }
 
@@ -171,4 +177,18 @@ fn an_unerase_reaches_a_type_that_has_gone_and_the_audit_keeps_its_order_through
         String::from_iter(changes(&site.serve()).iter().map(|change| change.rsplit('|').next().unwrap())),
         "012345"
     );
+}
+
+#[test]
+fn a_removal_holds_after_an_unerase_though_only_the_history_had_the_listener() {
+    let (site, large) = (site(), triton("inc.20270102.001.gaid"));
+    let server = site.serve();
+    server.run(&["erase", &gaid(ANN)]).assert(0, "Erased");
+    for (path, rows) in [(&large, format!("+{CAT}\t1\n")), (&triton("inc.20270102.002.gaid"), format!("-{ANN}\t1\n"))] {
+        site.deliver(path, rows);
+        server.reload().assert(0, "APPLIED");
+    }
+    server.run(&["unerase", &gaid(ANN), "--reason", "a slip"]).assert(0, "Unerased");
+    server.run(&["withdraw", &large]).assert(0, "withdrawn");
+    assert_eq!(server.segments(ANN), "");
 }

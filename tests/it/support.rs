@@ -249,3 +249,18 @@ fn the_status_finds_what_people_search_for_and_a_listing_can_be_set_again() {
     assert_eq!(server.run(&["status", "--json"]).json()["deliveries"][0]["path"], held);
     assert!(server.get("/", &[]).1.contains("2 bad, first at"));
 }
+
+#[test]
+fn an_export_names_a_feed_whose_history_cannot_be_opened() {
+    let site = Site::with_taxonomy();
+    site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1\n"));
+    let server = site.serve();
+    for run in files(&site.data().join("feeds")).iter().filter(|file| file.extension().is_some_and(|end| end == "run"))
+    {
+        let mut bytes = std::fs::read(run).unwrap();
+        let operation = bytes.len() - 21;
+        bytes[operation] = 9;
+        std::fs::write(run, bytes).unwrap();
+    }
+    server.run(&["export", &gaid(ANN)]).assert(1, &format!("{FEED} is damaged"));
+}

@@ -62,8 +62,8 @@ impl Log {
         self.reserve.backing(|| folder.sync([&folder.write(FileKind::Note, &body)?]))
     }
 
-    /// Opts out again whoever was noted so, and is lifted in the log that has been taken in since.
-    pub fn repeat_erased_alone(&self) -> Result<()> {
+    /// The keys that have been noted so.
+    pub fn erased_alone(&self) -> Result<Vec<Key>> {
         let (folder, mut keys) = (Folder::new(self.data.join(ERASED_ALONE)), vec![]);
         for name in folder.names() {
             match disk::read_sealed(&folder.path().join(name)) {
@@ -73,7 +73,13 @@ impl Log {
                 Err(error) => return Err(error),
             }
         }
-        let marks = self.state().new_marks(keys.into_iter());
+        Ok(keys)
+    }
+
+    /// Opts those keys out again if the log that has been taken in since has lifted them. It appends no chunk, so it
+    /// may come before the log is claimed.
+    pub fn repeat_erased_alone(&self) -> Result<()> {
+        let marks = self.state().new_marks(self.erased_alone()?.into_iter());
         if !marks.is_empty() {
             self.change_out_of_order(|state, _| {
                 state.opt_outs.add(marks);

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use segmentd::store::Store;
+
 use super::rig::*;
 use crate::asking::{assert_fails, gaid};
 use crate::audit::changes;
@@ -137,4 +139,29 @@ fn a_damaged_published_file_of_the_audit_is_sent_again_and_a_replica_keeps_none(
     assert_eq!(fs::read(file).unwrap(), whole);
     assert_in_step(&loader, &[&fleet.replica("replica")], ["1,2", ""]);
     assert!(files(&fleet.site.path("replica/audit")).is_empty());
+}
+
+#[test]
+fn an_erase_made_alone_also_outlasts_an_unerase_behind_a_lost_chunk() {
+    let fleet = Fleet::in_folder();
+    erase(&fleet.loader("data"), BOB);
+    let successor = fleet.loader("successor");
+    erase(&successor, CAT);
+    let lost = files(&fleet.site.path("out/chunks")).into_iter().max().unwrap();
+    unerase(&successor, BOB).unwrap();
+    drop(successor);
+    erase(&fleet.site.serve(), BOB);
+    fs::remove_file(&lost).unwrap();
+    fleet.site.write("out/give-up", lost.file_name().unwrap().as_encoded_bytes());
+    assert_in_step(&fleet.loader("data"), &[&fleet.replica("replica")], ["1,2", ""]);
+}
+
+#[test]
+fn a_promoted_replica_has_the_audit_of_chunks_that_it_had_let_go() {
+    let fleet = Fleet::in_s3();
+    erase(&fleet.loader("data"), BOB);
+    drop(fleet.replica("replica"));
+    let store = Store::open(&fleet.site.path("replica"), Default::default(), Default::default(), Default::default());
+    store.unwrap().log().snapshot().unwrap();
+    assert_eq!(changes(&fleet.loader("replica")), ["erase|1 id|"]);
 }

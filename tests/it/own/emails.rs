@@ -98,3 +98,19 @@ fn what_the_first_release_stored_under_another_spelling_is_still_found_and_still
     server.run(&["erase", &spellings()[0], "email:Plain@example.com"]).assert(0, "Found in some feed: 2 ids.");
     assert_eq!(spellings().map(|id| server.lookup("a", &[&id]).len()), [0; 4]);
 }
+
+#[test]
+fn erased_addresses_hold_up_no_later_day_and_an_unerase_of_the_hash_lifts_the_address() {
+    let (site, address) = (Site::new(), |number| format!("user{number}@example.com"));
+    let rows = String::from_iter((0..300).map(address).chain(["test@example.com".into()]).map(|row| row + "\n"));
+    export(&site, "20270101", &[("old.csv", &format!("email\n{rows}"))]);
+    let server = site.serve();
+    let erased = (0..200).map(address).chain(["test@example.com".into()]).map(|address| format!("email:{address}"));
+    server.client().erase(erased.collect()).unwrap();
+    let day = export(&site, "20270102", &[("new.csv", &format!("email\n{rows}"))]);
+    server.run(&["reload", "--json"]).assert_state(&day, "APPLIED", "");
+
+    server.run(&["unerase", &format!("email_sha256:{HEX}"), "--reason", "a slip"]).assert(0, "Unerased 1 id");
+    server.run(&["rebuild", OWN]).assert(0, "applied");
+    assert_eq!(segments(&server, "email:test@example.com"), "new");
+}
