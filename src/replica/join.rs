@@ -48,15 +48,16 @@ impl Link {
             Some((pointer, head)) => self.claim_pointer(&pointer, head)?,
             None => self.first_claim()?,
         };
+        // This comes before the store's own base is published, which lets the chunks before it go.
+        if has_pointer && self.has_replica_data() {
+            self.take_in_audit(&claim.head)?;
+        }
         // No change that is missing from this listing can have been acknowledged.
         let listed = self.list_log()?;
         let is_forked = has_pointer && !self.send_own_chain(&mut claim, &listed)?;
         let Intake { highest, version, has_strays, unapplied, starts_from_base } =
             self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
-        if has_pointer && self.has_replica_data() {
-            self.take_in_audit(&claim.head)?;
-        }
         let place = log.state().place.clone();
         let starts_anew = has_strays || log.state().opt_outs.mark_count() != place.opt_outs;
         if starts_anew {
