@@ -70,7 +70,7 @@ impl Configured {
     /// Refuses a loader's data folder. Following would replace what only that has: its history, and opt-outs not yet
     /// published.
     pub fn open_replica(&self, config: &Config, data: &Path, accounts: &Accounts) -> Result<Arc<Store>> {
-        let (settings, scope) = (&config.settings, accounts.scope(&config.settings));
+        let (settings, scope) = (&config.settings, accounts.scope(std::slice::from_ref(&config.settings)));
         let store = Store::open_within(data, settings.environment, self.clock(), config.tuning(), &scope)?;
         if !store.is_blank() && Extent::of(data) == Extent::Whole {
             let remedy = "give a replica an empty one";

@@ -25,15 +25,15 @@ impl Accounts {
         self.0.iter()
     }
 
-    /// The feeds that these accounts see, and their campaigns.
-    pub fn scope(&self, settings: &Arc<Settings>) -> Scope {
+    /// The feeds that these accounts see under any of these settings, and their campaigns.
+    pub fn scope(&self, settings: &[Arc<Settings>]) -> Scope {
         if self.0.is_empty() {
             return Scope::default();
         }
-        let (accounts, settings) = (self.clone(), settings.clone());
+        let (accounts, settings) = (self.clone(), settings.to_vec());
         Scope::only(move |name| match Book::account_of(name) {
             Some(account) => accounts.has(account),
-            None => settings.viewers(name).into_iter().any(|account| accounts.has(account)),
+            None => settings.iter().flat_map(|settings| settings.viewers(name)).any(|account| accounts.has(account)),
         })
     }
 }

@@ -213,18 +213,9 @@ impl Node {
         let mut last_error = self.settings_error.lock();
         let old = self.setup();
         let Some(path) = self.config_path.as_deref() else { return old };
-        match Config::read(Some(path), &old.config).and_then(|config| self.setup_after(&old, config)) {
-            Ok(setup) => {
-                *last_error = None;
-                if let Role::Replica(_, accounts) = &self.role
-                    && !Arc::ptr_eq(&setup.config.settings, &old.config.settings)
-                    && let Err(error) = self.store().set_scope(accounts.scope(&setup.config.settings))
-                {
-                    *last_error = Some(format!("the new contracts cannot be taken, so the old settings stay: {error}"));
-                    return old;
-                }
-                self.current.take_setup(setup);
-            }
+        let read = Config::read(Some(path), &old.config).and_then(|config| self.setup_after(&old, config));
+        match read.and_then(|setup| self.take_setup(&old, setup)) {
+            Ok(()) => *last_error = None,
             Err(error) => {
                 let error = format!("the new settings are faulty, so the old ones stay: {error}");
                 if last_error.as_ref() != Some(&error) {
@@ -234,6 +225,23 @@ impl Node {
             }
         }
         self.setup()
+    }
+
+    /// While contracts change, a replica for some accounts holds the feeds of the old ones and of the new. No answer then
+    /// lacks a feed without listing it as unavailable.
+    fn take_setup(&self, old: &Setup, new: Setup) -> Result<(), SettingsError> {
+        let (accounts, settings) = (self.role.accounts(), new.config.settings.clone());
+        if Arc::ptr_eq(&settings, &old.config.settings) {
+            self.current.take_setup(new);
+            return Ok(());
+        }
+        let both = accounts.scope(&[old.config.settings.clone(), settings.clone()]);
+        self.store().set_scope(both).map_err(|error| SettingsError(error.to_string()))?;
+        self.current.take_setup(new);
+        if let Err(error) = self.store().set_scope(accounts.scope(&[settings])) {
+            tracing::warn!(%error, "feeds that are out of contract stay on this replica");
+        }
+        Ok(())
     }
 
     fn setup_after(&self, old: &Setup, config: Config) -> Result<Setup, SettingsError> {
