@@ -113,8 +113,8 @@ fn the_audit_has_each_change_that_was_not_refused_and_no_id() {
         ["reload"]
     );
 
-    let [file] = &files(&site.data().join("audit"))[..] else { panic!("the daily fold writes one file") };
-    flip_a_bit(file, 200);
+    // The daily fold has written a file, unless the snapshot after the drop came first. Each may also have written one.
+    flip_a_bit(&files(&site.data().join("audit"))[0], 100);
     server.run(&["audit"]).assert(1, "Changes may be missing");
     run(segmentd().arg("verify").arg("--data").arg(site.data())).assert(1, "audit");
 }
