@@ -19,6 +19,8 @@ struct Intake {
     version: u64,
     /// The bucket has chunks or tables that the store's log did not reach in order.
     has_strays: bool,
+    /// The bucket has only an earlier part of the store's log.
+    is_outgrown: bool,
     /// The stray chunks whose writes are still to be applied.
     unapplied: Vec<Chunk>,
     /// Those writes are applied to the published base's events feeds, and not to the store's.
@@ -55,11 +57,11 @@ impl Link {
         // No change that is missing from this listing can have been acknowledged.
         let listed = self.list_log()?;
         let is_forked = has_pointer && !self.send_own_chain(&mut claim, &listed)?;
-        let Intake { highest, version, has_strays, unapplied, starts_from_base } =
+        let Intake { highest, version, has_strays, is_outgrown, unapplied, starts_from_base } =
             self.take_in_log(has_pointer.then_some(&claim.head), &listed, is_forked)?;
 
         let place = log.state().place.clone();
-        let starts_anew = has_strays || log.state().opt_outs.mark_count() != place.opt_outs;
+        let starts_anew = has_strays || is_outgrown || log.state().opt_outs.mark_count() != place.opt_outs;
         if starts_anew {
             let base = &claim.head.base;
             let from = if starts_from_base { Some((&base.events, self.readable_lifts(base)?)) } else { None };
@@ -177,7 +179,9 @@ impl Link {
 
     /// Brings the store's log to the end of the published one, if there is a pointer, and salvages what that leaves.
     fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Intake> {
-        let base_fault = head.map(|head| self.follow_chain(head, is_forked)).transpose()?.flatten();
+        let is_outgrown = head.map_or(Ok(false), |head| self.has_outgrown(head, listed))?;
+        let followed = head.filter(|_| !is_outgrown);
+        let base_fault = followed.map(|head| self.follow_chain(head, is_forked)).transpose()?.flatten();
         self.store.log().repeat_erased_alone()?;
         let reached = self.store.log().state().place.number;
         let end = head.map(|head| head.end.clone()).unwrap_or_default();
@@ -188,6 +192,7 @@ impl Link {
                 highest,
                 version: end.version,
                 has_strays,
+                is_outgrown,
                 unapplied: vec![],
                 starts_from_base: false,
             });
@@ -220,7 +225,21 @@ impl Link {
                 self.store.log().forget_lifts();
             }
         }
-        Ok(Intake { highest, version, has_strays, unapplied: chunks, starts_from_base })
+        Ok(Intake { highest, version, has_strays, is_outgrown, unapplied: chunks, starts_from_base })
+    }
+
+    /// Whether the store's log has grown from all of the published one, as when the location has been restored to an
+    /// earlier time, or the loader comes back from another. A jump to the published base would then undo acknowledged
+    /// writes and unerases.
+    fn has_outgrown(&self, head: &Head, listed: &[Object]) -> Result<bool> {
+        let own = self.store.log().state();
+        if !own.descends_from(&head.end) || own.events.lacks_tables() {
+            return Ok(false);
+        }
+        match chunks::among(listed).into_keys().max().filter(|last| *last > head.end.number) {
+            Some(last) => Ok(matches!(self.slot(last)?, Slot::Taken(chunk) if own.descends_from(&chunk.place))),
+            None => Ok(true),
+        }
     }
 
     /// A replica keeps no audit, so one that is promoted reads again the chunks whose entries may be in no file.

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Base, Chunk};
-use super::state::{LogState, Versions};
+use super::state::{Ancestry, LogState, Versions};
 use crate::model::Clock;
 use crate::store::disk::{self, Folder};
 use crate::store::envelope::{self, CHECKSUM_BYTES, FileKind, HEADER_BYTES};
@@ -43,6 +43,8 @@ pub(in crate::store) struct Contents {
 pub(super) struct Start {
     pub base: Base,
     pub versions: Versions,
+    #[serde(default)]
+    pub ancestry: Ancestry,
 }
 
 pub(super) struct LogFile {
@@ -91,10 +93,10 @@ impl Contents {
 
     /// Opens the base's tables, and applies the chunks. It fails if the log ends before `log_version`.
     pub fn state(&self, data: &Path, log_version: u64, clock: &Clock) -> Result<LogState> {
-        let Start { base, versions } = self.start.clone();
+        let Start { base, versions, ancestry } = self.start.clone();
         let opt_outs = OptOuts::open(&Folder::new(data.join(OPT_OUTS)), &base.tables, base.lifts.as_ref())?;
         let events = Events::open(&Folder::new(data.join(EVENTS)), &base.events, clock)?;
-        let mut state = LogState { opt_outs, events, place: base.place, versions, withheld: None };
+        let mut state = LogState { opt_outs, events, place: base.place, versions, ancestry, withheld: None };
         for record in self.chunks.iter().flat_map(|chunk| &chunk.events) {
             state.events.prepare(record, clock);
             state.apply_record(record);

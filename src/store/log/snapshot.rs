@@ -82,8 +82,8 @@ impl Log {
         let may_use_reserve = tail.needs_snapshot || has_dropped;
         drop(tail);
 
-        let outcome =
-            self.write_base(&earlier, Start { base: Base { place, ..Base::default() }, versions }, may_use_reserve);
+        let start = Start { base: Base { place, ..Base::default() }, versions, ancestry: earlier.ancestry.clone() };
+        let outcome = self.write_base(&earlier, start, may_use_reserve);
         let mut tail = self.tail.lock();
         tail.last_snapshot = Instant::now();
         if outcome.is_err() {

@@ -11,6 +11,8 @@ use crate::store::opt_outs::OptOuts;
 
 /// How many commits a server may be behind and still count each chunk in its version. Past that it counts too few.
 const PAIRS_KEPT: usize = 64;
+/// A log that has been through more writers than this since a place no longer knows that it has grown from there.
+const WRITERS_KEPT: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct LogState {
@@ -18,6 +20,7 @@ pub struct LogState {
     pub events: Events,
     pub place: Place,
     pub(super) versions: Versions,
+    pub(super) ancestry: Ancestry,
     pub(super) withheld: Option<Arc<Withheld>>,
 }
 
@@ -35,7 +38,17 @@ pub(super) struct Withheld {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Versions(Vec<(u64, u64)>);
 
+/// The earlier writers whose chunks a log has applied since its last jump, the newest last, each with the number that
+/// it had reached.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Ancestry(Vec<(String, u64)>);
+
 impl LogState {
+    /// Whether the log has all that there was at a place, and another writer has gone on since.
+    pub fn descends_from(&self, earlier: &Place) -> bool {
+        self.ancestry.0.iter().any(|(writer, number)| *writer == earlier.writer && *number >= earlier.number)
+    }
+
     /// The highest version up to which a server has everything, if it has this log and the commit of that version.
     pub fn version_with(&self, commit: u64) -> u64 {
         let pair = self.versions.0.iter().rfind(|(needed, _)| *needed <= commit);
@@ -61,7 +74,19 @@ impl LogState {
     /// Takes the chunks' opt-outs, and moves past them. Their other records go through [`LogState::apply_record`].
     pub(super) fn apply(&mut self, chunks: &[Chunk]) {
         self.opt_outs.add(chunks.iter().flat_map(Chunk::erased));
-        chunks.iter().for_each(|chunk| self.move_to(chunk.place.clone()));
+        for chunk in chunks {
+            self.pass_to(&chunk.place.writer);
+            self.move_to(chunk.place.clone());
+        }
+    }
+
+    /// Notes that `writer` goes on from the present place, with all that the log has.
+    pub(super) fn pass_to(&mut self, writer: &str) {
+        if self.place.writer != writer && !self.place.writer.is_empty() {
+            let writers = &mut self.ancestry.0;
+            writers.push((self.place.writer.clone(), self.place.number));
+            writers.drain(..writers.len().saturating_sub(WRITERS_KEPT));
+        }
     }
 
     /// Applies a record for which the events feeds have been prepared.

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::chunk::{Base, Chunk, Content, Place};
 use super::file::{Contents, LogFile, Start};
-use super::state::LogState;
+use super::state::{Ancestry, LogState};
 use super::tail::Tail;
 use crate::model::{Clock, Key};
 use crate::store::audit::{Act, Audit, AuditId};
@@ -120,6 +120,7 @@ impl Log {
             state.opt_outs.add_tables(tables);
             state.opt_outs.lifts = lifts;
             state.events = state.events.behind_at(&base.events, &self.clock);
+            state.ancestry = Ancestry::default();
             base.place.clone()
         });
     }
@@ -146,7 +147,9 @@ impl Log {
         strays: &[Chunk],
     ) {
         self.change_out_of_order(|state, tail| {
+            state.pass_to(&self.writer);
             if let Some((events, lifts)) = from {
+                state.ancestry = Ancestry::default();
                 state.opt_outs.lifts = lifts;
                 state.events = state.events.behind_at(events, &self.clock);
             }
@@ -210,7 +213,7 @@ impl Log {
     pub(in crate::store) fn create(data: &Path, base: Base) -> Result<()> {
         let mut state = LogState::default();
         state.move_to(base.place.clone());
-        LogFile::write(data, &Start { base, versions: state.versions }, []).map(drop)
+        LogFile::write(data, &Start { base, versions: state.versions, ancestry: state.ancestry }, []).map(drop)
     }
 
     pub(in crate::store) fn open(

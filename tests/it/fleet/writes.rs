@@ -113,6 +113,52 @@ fn no_loader_goes_on_in_a_way_that_would_lose_writes() {
 }
 
 #[test]
+fn a_loader_keeps_its_writes_and_unerases_at_a_location_that_has_only_its_past() {
+    for is_restored in [false, true] {
+        let mut fleet = Fleet::in_folder();
+        let loader = fleet.loader("data");
+        write(&loader, ANN, &["a"], &[]).unwrap();
+        erase(&loader, BOB);
+        drop((fleet.replica("replica"), loader));
+
+        // It publishes elsewhere for a while, or its location is later restored from a copy.
+        let first = fleet.published.clone();
+        fleet.back_up("out", "copy");
+        if !is_restored {
+            fleet.published = fleet.site.path("elsewhere").to_str().unwrap().into();
+        }
+        write(&fleet.loader("data"), ANN, &["b"], &["a"]).unwrap();
+        fleet.loader("data").client().because("a mistake").unerase(vec![gaid(BOB)]).unwrap();
+        fs::remove_dir_all(&first).unwrap();
+        fleet.back_up("copy", "out");
+        fleet.published = first;
+
+        let (loader, replica) = (fleet.loader("data"), fleet.replica("replica"));
+        write(&loader, BOB, &["c"], &[]).unwrap();
+        drop(loader);
+        let on_a_new_disk = fleet.loader("empty");
+        for server in [&on_a_new_disk, &replica] {
+            wait_events(server, BOB, "c");
+            wait_events(server, ANN, "b");
+        }
+        on_a_new_disk.run(&["audit"]).assert(0, "a mistake");
+    }
+}
+
+#[test]
+fn a_loader_that_comes_back_to_a_location_takes_what_another_has_written_there() {
+    let mut fleet = Fleet::in_folder();
+    write(&fleet.loader("data"), ANN, &["a"], &[]).unwrap();
+    let first = std::mem::replace(&mut fleet.published, fleet.site.path("elsewhere").to_str().unwrap().into());
+    for segment in ["b", "c", "d", "e"] {
+        write(&fleet.loader("data"), ANN, &[segment], &[]).unwrap();
+    }
+    fleet.published = first;
+    write(&fleet.loader("other"), ANN, &["z"], &[]).unwrap();
+    wait_events(&fleet.loader("data"), ANN, "a,z");
+}
+
+#[test]
 fn writers_share_chunks_so_that_puts_stay_few() {
     let fleet = Fleet::in_s3();
     let loader = fleet.loader("data");
