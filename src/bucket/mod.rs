@@ -47,9 +47,9 @@ impl Bucket {
         matches!(*self.kind, Kind::Folder(_))
     }
 
-    /// Whether its location says where in an inbox's layout it lies.
-    pub fn is_inside_layout(&self) -> bool {
-        !self.at.is_empty()
+    /// The folders of an inbox's layout that lie above it. It is empty, or ends in `/`.
+    pub fn at(&self) -> &str {
+        &self.at
     }
 
     pub fn list(&self) -> Result<Listing, BucketError> {

@@ -24,6 +24,8 @@ pub struct Located {
     /// The feeds of which every file was listed.
     pub whole_feeds: BTreeSet<String>,
     pub notes: Vec<String>,
+    /// Why locations, or folders in them, gave no files.
+    pub errors: Vec<String>,
 }
 
 /// The files at one of the user's paths.
@@ -41,11 +43,11 @@ impl Located {
     pub fn find(locations: &[String], environment: Environment, today: Day) -> Result<Located, SettingsError> {
         let (mut located, mut files) = (Located::default(), BTreeMap::new());
         for location in locations {
-            let Some(source) = Source::open(location, &mut located.arrivals.errors)? else { continue };
+            let Some(source) = Source::open(location, &mut located.errors)? else { continue };
             let mut found = located.recognize(location, &source, environment, today);
             found.retain(|(_, layout, _)| *layout != Layout::PassedOver);
             if found.is_empty() {
-                located.arrivals.errors.push(format!("{location}: there is no file to check"));
+                located.errors.push(format!("{location}: there is no file to check"));
             }
             for (path, layout, object) in found {
                 files.entry(path).or_insert((layout, (source.bucket.clone(), object)));

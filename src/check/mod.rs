@@ -34,8 +34,7 @@ pub fn check(locations: &[String], config: &Config, today: Day, bars: &MultiProg
         None => Arc::new(stand_in().map_err(SettingsError)?),
     };
     let located = Located::find(locations, config.settings.environment, today)?;
-    let mut review =
-        Review { errors: located.arrivals.errors.clone(), notes: located.notes.clone(), ..Review::default() };
+    let mut review = Review { errors: located.errors.clone(), notes: located.notes.clone(), ..Review::default() };
     review.notes.extend(rules.warning().map(|warning| format!("In the places, {warning}.")));
     for (feed, arrivals) in &located.arrivals.feeds {
         let settings = config.settings.feed(feed);

@@ -93,7 +93,7 @@ pub fn buckets(locations: &[String]) -> Result<Vec<Bucket>, SettingsError> {
 /// The place that a store is published to, or followed from.
 pub fn published(location: &str) -> Result<Bucket, SettingsError> {
     let bucket = bucket(location)?;
-    if bucket.is_inside_layout() {
+    if !bucket.at().is_empty() {
         return Err(SettingsError(format!("{location}: only an inbox takes the option at")));
     }
     Ok(bucket)

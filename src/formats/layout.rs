@@ -118,6 +118,17 @@ pub fn named(path: &str, environment: Environment) -> Option<Named> {
     })
 }
 
+/// Whether a folder of the layout, such as `prod/Acme/`, can have deliveries of a feed. An empty one is the root.
+pub fn may_have(folder: &str, feed: &str, environment: Environment) -> bool {
+    let of_feed = match feed.split('/').collect::<Vec<_>>()[..] {
+        ["triton", provider, publisher] => vec![environment.name(), provider, publisher],
+        ["liveramp", advertiser] => vec!["liveramp", "onboarding", advertiser],
+        ["groundtruth", partner] => vec![partner],
+        ref own => own.to_vec(),
+    };
+    folder.split_terminator('/').zip(of_feed).all(|(part, wanted)| is(part, wanted))
+}
+
 /// What a file outside any inbox is, by its name alone. Its feed is the partner's name. The name of a GroundTruth part
 /// or of a team's own file gives no day, so it is taken for `today`'s. A CSV file may be either, and `has_pings` says.
 pub fn recognize_alone(path: &str, today: Day, has_pings: impl FnOnce() -> bool) -> Option<Named> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::row::Row;
 use crate::bucket::{Bucket, Object};
-use crate::formats::layout::{Content, Layout, Named, is_success, recognize};
+use crate::formats::layout::{Content, Layout, Named, is_success, may_have, recognize};
 use crate::model::{Day, Delivery, DeliveryState, Environment, Order};
 
 /// A delivery as an inbox has it now.
@@ -24,28 +24,32 @@ pub struct Arrivals {
     /// Each feed's deliveries, in their partner's order.
     pub feeds: BTreeMap<String, Vec<Arrival>>,
     pub unrecognized: Vec<Delivery>,
-    /// Why inboxes, or folders in them, could not be listed.
-    pub errors: Vec<String>,
-    /// Some inbox could not be listed at all.
-    pub any_away: bool,
+    pub gaps: Vec<Gap>,
+}
+
+/// An inbox, or a folder in one, that could not be listed.
+pub struct Gap {
+    pub error: String,
+    /// None of the inbox could be listed.
+    pub is_away: bool,
+    /// Where in the layout the inbox lies.
+    at: String,
 }
 
 impl Arrivals {
     pub fn list(inboxes: &[Bucket], environment: Environment) -> Arrivals {
         let (mut arrivals, mut files) = (Arrivals::default(), BTreeMap::new());
         for (inbox, bucket) in inboxes.iter().enumerate() {
+            let gap = |error, is_away| Gap { error, is_away, at: bucket.at().to_owned() };
             match bucket.list() {
                 Ok(listing) => {
-                    arrivals.errors.extend(listing.unreadable);
+                    arrivals.gaps.extend(listing.unreadable.into_iter().map(|error| gap(error, false)));
                     for object in listing.objects {
                         // Where inboxes have the same path, the first one's file counts.
                         files.entry(object.path.clone()).or_insert((inbox, object));
                     }
                 }
-                Err(error) => {
-                    arrivals.errors.push(error.to_string());
-                    arrivals.any_away = true;
-                }
+                Err(error) => arrivals.gaps.push(gap(error.to_string(), true)),
             }
         }
         for (path, (inbox, object)) in files {
@@ -77,6 +81,11 @@ impl Arrivals {
 
     pub fn of(&self, feed: &str) -> &[Arrival] {
         self.feeds.get(feed).map_or(&[], Vec::as_slice)
+    }
+
+    /// The gaps that may hide deliveries of a feed. One partner's own bucket hides none of another's.
+    pub fn gaps_of(&self, feed: &str, environment: Environment) -> Vec<&Gap> {
+        self.gaps.iter().filter(|gap| may_have(&gap.at, feed, environment)).collect()
     }
 
     /// Adds a file as what `layout` says it is. Files must be added in order of path, so that those of one day's folder

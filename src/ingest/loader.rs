@@ -210,13 +210,14 @@ impl Loader {
             errors.push(error.to_string());
         }
         // A first start that could not read all that is there must not serve empty answers.
-        if arrivals.errors.is_empty()
+        if arrivals.gaps.is_empty()
             && errors.is_empty()
             && let Err(error) = self.store.mark_scanned()
         {
             errors.push(error.to_string());
         }
-        (Report { deliveries, version: self.store.version(), errors: [arrivals.errors, errors].concat() }, unfolded)
+        let errors = arrivals.gaps.into_iter().map(|gap| gap.error).chain(errors).collect();
+        (Report { deliveries, version: self.store.version(), errors }, unfolded)
     }
 
     /// Scans one feed. Beside the report it returns whether it did the feed's part of the daily fold.
@@ -229,12 +230,13 @@ impl Loader {
         is_daily: bool,
         interval: Option<Duration>,
     ) -> (Report, bool) {
-        let begin = || Load { is_listing_whole: all.errors.is_empty(), ..self.begin(config, feed, workers) };
+        let gaps = all.gaps_of(feed, config.settings.environment);
+        let begin = || Load { is_listing_whole: gaps.is_empty(), ..self.begin(config, feed, workers) };
         let (mut load, arrivals) = (begin(), all.of(feed));
         if let Some(damage) = load.damage() {
             return scan_damaged(load, &damage, arrivals, is_daily);
         }
-        if load.has_new_places() && (!all.any_away || load.ledger.rules.is_none()) {
+        if load.has_new_places() && (!gaps.iter().any(|gap| gap.is_away) || load.ledger.rules.is_none()) {
             let Err(refusal) = load.rebuild(arrivals, false) else { return (load.finish().0, false) };
             // A feed has one draft at a time, so the refused one has to go before the next can begin.
             drop(load);

@@ -28,11 +28,17 @@ impl Loader {
         })
     }
 
-    /// Applies a held or withdrawn delivery, in its own place in the order.
+    /// Applies a held or withdrawn delivery, in its own place in the order. One that is applied stays so, which makes
+    /// the call safe to repeat.
     pub fn release(&self, config: &Config, path: &str) -> Result<Report, Refusal> {
         self.in_background(|| {
             let (mut load, unit) = self.begin_with(config, path)?;
-            let outcome = load.row(path.trim_end_matches('/')).map(Row::outcome).unwrap_or_default();
+            let path = path.trim_end_matches('/');
+            let outcome = load.row(path).map(Row::outcome).unwrap_or_default();
+            if outcome == DeliveryState::Applied {
+                load.handled.insert(path.to_owned());
+                return self.conclude(load);
+            }
             if !matches!(outcome, DeliveryState::Held | DeliveryState::Withdrawn) {
                 let why =
                     format!("{path} is {}, and only a held or withdrawn delivery can be released", outcome.name());
@@ -45,7 +51,7 @@ impl Loader {
                 }
             }
             if !unstored.is_empty() {
-                let arrivals = self.list(config)?;
+                let arrivals = self.list(config, load.feed())?;
                 load.read_released(arrivals.of(&unstored[0].feed), &unstored)?;
             }
             self.conclude(load)
@@ -59,8 +65,8 @@ impl Loader {
             if self.inboxes().is_empty() {
                 return Err(Refusal::NotNow("the server has no inbox to rebuild from; start it with --inbox".into()));
             }
-            let arrivals = self.list(config)?;
-            load.is_listing_whole = arrivals.errors.is_empty();
+            let arrivals = self.list(config, feed)?;
+            load.is_listing_whole = arrivals.gaps_of(feed, config.settings.environment).is_empty();
             load.rebuild(arrivals.of(feed), force)?;
             self.conclude_anew(load)
         })
@@ -145,9 +151,12 @@ impl Loader {
         Ok(self.begin(config, feed, 1))
     }
 
-    fn list(&self, config: &Config) -> Result<Arrivals, Refusal> {
+    /// It fails if an inbox that can have deliveries of the feed is away.
+    fn list(&self, config: &Config, feed: &str) -> Result<Arrivals, Refusal> {
         let arrivals = Arrivals::list(self.inboxes(), config.settings.environment);
-        if arrivals.any_away { Err(Refusal::Failed(arrivals.errors.join("; "))) } else { Ok(arrivals) }
+        let gaps = arrivals.gaps_of(feed, config.settings.environment);
+        let away = Vec::from_iter(gaps.iter().filter(|gap| gap.is_away).map(|gap| gap.error.as_str()));
+        if away.is_empty() { Ok(arrivals) } else { Err(Refusal::Failed(away.join("; "))) }
     }
 
     /// Like `conclude`, for a feed that was rebuilt or dropped. The last scan's errors about it no longer hold.

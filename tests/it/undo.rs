@@ -36,7 +36,34 @@ fn a_withdrawn_delivery_stays_out_until_it_is_released_into_its_own_place() {
     assert_eq!(server.reload().code, 0);
     server.run(&["release", &path]).assert(0, "APPLIED");
     assert_eq!(both(&server), ["2,3", "4"]);
-    server.run(&["release", &path]).assert(1, "only a held or withdrawn delivery");
+    server.run(&["release", &path]).assert(0, "APPLIED");
+    assert_eq!(both(&server), ["2,3", "4"]);
+
+    let rejected = triton("inc.20270102.009.gaid");
+    site.deliver(&rejected, "no\tsuch\trow\n");
+    server.reload().assert_state(&rejected, "REJECTED", "");
+    server.run(&["release", &rejected]).assert(1, "only a held or withdrawn delivery");
+}
+
+#[test]
+fn an_inbox_that_is_away_holds_up_only_the_rebuilds_of_feeds_that_it_can_have() {
+    let (site, server, _) = three_files();
+    drop(server);
+    for (at, code) in [
+        ("liveramp/onboarding/shoes", 0),
+        ("prod/Other", 0),
+        ("prod/Acme/123", 0),
+        ("preprod", 0),
+        ("own", 0),
+        ("PROD/Acme", 1),
+        ("prod/Acme/12345/segments", 1),
+    ] {
+        let away = format!("{}?at={at}", site.path("away").display());
+        let server = Server::start(site.command("serve").args(["--inbox", &away]), &site);
+        server.wait_ready();
+        server.run(&["rebuild", FEED]).assert(code, if code == 0 { "APPLIED" } else { "away" });
+        assert_eq!(both(&server), ["2,3", "4"]);
+    }
 }
 
 #[test]
