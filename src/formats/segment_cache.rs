@@ -27,6 +27,7 @@ impl Default for SegmentCache {
 }
 
 impl SegmentCache {
+    #[inline]
     pub fn get(&self, id: &[u8]) -> Option<SegmentNo> {
         match word(id) {
             Some(word) => self.get_short(word),
@@ -146,11 +147,12 @@ fn word_at(text: &[u8], at: usize) -> Option<u64> {
 }
 
 /// An id's word, if it is short and has no comma of its own.
+#[inline]
 fn word(id: &[u8]) -> Option<u64> {
-    let mut bytes = [0; 8];
-    bytes[..SHORT_BYTES].get_mut(..id.len())?.copy_from_slice(id);
-    bytes[id.len()] = b',';
-    (!id.contains(&b',')).then_some(u64::from_le_bytes(bytes))
+    if id.len() > SHORT_BYTES {
+        return None;
+    }
+    id.iter().try_rfold(u64::from(b','), |word, &byte| (byte != b',').then_some(word << 8 | u64::from(byte)))
 }
 
 #[cfg(test)]

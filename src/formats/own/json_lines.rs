@@ -115,6 +115,7 @@ impl JsonLines {
         cells.sort_by(|one, other| one.0.cmp(&other.0));
         for (role, cell) in cells {
             match cell {
+                Cell::Json(list) if role == Role::Segments && read_known_segments(list.get(), rows) => {}
                 Cell::Json(list) if list.get().starts_with('[') => {
                     let items: Vec<&RawValue> = serde_json::from_str(list.get()).unwrap_or_default();
                     items.into_iter().try_for_each(|item| read_value(item, &role, context, rows))?;
@@ -125,6 +126,19 @@ impl JsonLines {
         }
         Ok(())
     }
+}
+
+/// Takes a list that has only segment ids which have been met before, as nearly every list has. It returns `false`, and
+/// takes nothing, for any other value.
+fn read_known_segments(json: &str, rows: &mut RowReader) -> bool {
+    let [b'[', items @ .., b']'] = json.as_bytes() else { return false };
+    // The JSON is well formed and has no escape, so a piece with a quote at each end is one whole string.
+    let ids = items.split(|byte| *byte == b',').map(|item| match item.trim_ascii() {
+        [b'"', id @ .., b'"'] => Some(id),
+        number @ [b'0'..=b'9', ..] => Some(number),
+        _ => None,
+    });
+    memchr::memchr(b'\\', items).is_none() && rows.push_known(ids)
 }
 
 /// A number is taken as it is written, so that a long one loses no digits.

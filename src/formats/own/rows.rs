@@ -149,6 +149,21 @@ impl RowReader {
         }
     }
 
+    /// Takes these segments if each has an id that has been met before. Otherwise it takes none, and returns `false`.
+    #[inline(always)]
+    pub fn push_known<'a>(&mut self, ids: impl Iterator<Item = Option<&'a [u8]>>) -> bool {
+        let mut listed = std::mem::take(&mut self.listed);
+        listed.clear();
+        let mut numbers = ids.map(|id| self.cache.get(id?));
+        let are_known = numbers.try_for_each(|number| number.map(|number| listed.push(number))).is_some();
+        drop(numbers);
+        if are_known {
+            self.push_numbers(&listed);
+        }
+        self.listed = listed;
+        are_known
+    }
+
     /// Makes the row in hand bad as a whole.
     pub fn spoil(&mut self, cause: Cause, text: &[u8]) {
         self.is_spoiled = true;

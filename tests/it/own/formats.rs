@@ -175,6 +175,27 @@ fn a_segment_id_beside_a_segment_is_not_read_in_any_format() {
 }
 
 #[test]
+fn a_json_list_is_read_alike_whether_or_not_its_segments_have_been_met() {
+    let lists = [
+        (r#"["a","b",7]"#, "7,a,b"),
+        (r#"[ "b" , 7.0, "c" ]"#, "7,b,c"),
+        (r#"["a,b", null]"#, "a,b"),
+        (r#"["\u0061", "true"]"#, "a,true"),
+        (r#"["a", true]"#, ""),
+        (r#"[["a"], "b"]"#, ""),
+    ];
+    let site = Site::new();
+    let row = |(nth, (list, _)): (usize, &(&str, &str))| format!("{{\"cookie\": \"c{nth}\", \"segments\": {list}}}\n");
+    let others = (0..400).map(|nth| format!("{{\"cookie\": \"other{nth}\", \"segments\": \"z\"}}\n"));
+    let text: String = lists.iter().chain(&lists).enumerate().map(row).chain(others).collect();
+    export(&site, "20270102", &[("a.jsonl", &text)]);
+    let server = site.serve();
+    for (nth, (list, expected)) in lists.iter().chain(&lists).enumerate() {
+        assert_eq!(segments(&server, &format!("cookie:c{nth}")), *expected, "{list}");
+    }
+}
+
+#[test]
 fn check_says_how_it_understood_each_column() {
     let site = Site::new();
     let list = site.write("loose/subscribers.csv", "id,Name,Email\n7,A,a@example.com\n");
