@@ -236,8 +236,13 @@ impl Link {
         if !own.descends_from(&head.end) || own.events.lacks_tables() {
             return Ok(false);
         }
+        // A loader that was running during the restore may have put a chunk of its own there since.
+        let is_own = |place: &Place| place.writer == own.place.writer && place.number <= own.place.number;
         match chunks::among(listed).into_keys().max().filter(|last| *last > head.end.number) {
-            Some(last) => Ok(matches!(self.slot(last)?, Slot::Taken(chunk) if own.descends_from(&chunk.place))),
+            Some(last) => match self.slot(last)? {
+                Slot::Taken(chunk) => Ok(is_own(&chunk.place) || own.descends_from(&chunk.place)),
+                _ => Ok(false),
+            },
             None => Ok(true),
         }
     }

@@ -7,7 +7,7 @@ use super::index::Index;
 use crate::model::{Day, Environment};
 
 /// A store that has been through more writers than this since it last published adopts what is published.
-const WRITERS_KEPT: usize = 16;
+const WRITERS_KEPT: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {

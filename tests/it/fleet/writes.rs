@@ -146,6 +146,31 @@ fn a_loader_keeps_its_writes_and_unerases_at_a_location_that_has_only_its_past()
 }
 
 #[test]
+fn a_loader_keeps_its_writes_when_its_location_is_restored_while_it_runs() {
+    for has_restarted in [false, true] {
+        let fleet = Fleet::in_folder();
+        let mut loader = fleet.loader("data");
+        write(&loader, ANN, &["a"], &[]).unwrap();
+        fleet.back_up("out", "copy");
+        if has_restarted {
+            drop(loader);
+            loader = fleet.loader("data");
+        }
+        write(&loader, ANN, &["b"], &["a"]).unwrap();
+        fs::remove_dir_all(&fleet.published).unwrap();
+        fleet.back_up("copy", "out");
+        // This puts a chunk beyond the restored log's end, whether or not it is acknowledged.
+        let _ = write(&loader, BOB, &["c"], &[]);
+        drop(loader);
+
+        write(&fleet.loader("data"), BOB, &["c"], &[]).unwrap();
+        let replica = fleet.replica("replica");
+        wait_events(&replica, BOB, "c");
+        wait_events(&replica, ANN, "b");
+    }
+}
+
+#[test]
 fn a_loader_that_comes_back_to_a_location_takes_what_another_has_written_there() {
     let mut fleet = Fleet::in_folder();
     write(&fleet.loader("data"), ANN, &["a"], &[]).unwrap();
