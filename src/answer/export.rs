@@ -9,7 +9,7 @@ use crate::ingest::Ledger;
 use crate::model::{Key, Second, SegmentNo};
 use crate::node::{Node, Serving};
 use crate::query::erasure::{Erasure, TypesInUse};
-use crate::store::{Dataset, Extent, Feed, Memberships, Mention, Past, Timed};
+use crate::store::{Dataset, Extent, Feed, Memberships, Mention, Timed};
 
 #[derive(Default)]
 pub struct Export {
@@ -90,11 +90,11 @@ impl Export {
                 }
             };
             for dataset in &feed.datasets {
-                let past = node.store().past(feed, &dataset.id_type);
-                is_damaged |= past.lacks_files && !lacks_history;
+                let mut past = node.store().past(feed, &dataset.id_type);
                 for key in &keys {
-                    add(dataset.id_type.name(), key, in_files(feed, dataset, &past, *key));
+                    add(dataset.id_type.name(), key, in_files(feed, dataset, &past.mentions(*key), *key));
                 }
+                is_damaged |= past.lacks_files && !lacks_history;
             }
             for key in &keys {
                 add("", key, in_events(feed, *key));
@@ -111,8 +111,7 @@ impl Export {
 }
 
 /// Each segment once, with the last delivery that gave it, and once more for each withdrawn delivery that has it.
-fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<StoredSegment> {
-    let mentions = past.mentions(key);
+fn in_files(feed: &Feed, dataset: &Dataset, mentions: &[Mention], key: Key) -> Vec<StoredSegment> {
     let mut held = vec![];
     // For each segment, the mention that it is from, or its removal if history has nothing else.
     let mut best = BTreeMap::<SegmentNo, &Mention>::new();
@@ -123,7 +122,7 @@ fn in_files(feed: &Feed, dataset: &Dataset, past: &Past, key: Key) -> Vec<Stored
         past: Some(why),
         delivery: path(mention),
     };
-    for mention in &mentions {
+    for mention in mentions {
         if mention.is_withdrawn() {
             held.push(of_history(mention, Hidden::Withdrawn));
         } else if best.get(&mention.segment).is_none_or(|known| known.as_source() <= mention.as_source()) {

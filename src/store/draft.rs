@@ -50,8 +50,8 @@ pub struct Draft<'a> {
     pub(super) log: Arc<LogState>,
     /// What each run that was put in this draft has done so far, by its delivery's path.
     pub(super) effects: BTreeMap<String, Effects>,
-    /// The files of each dataset's history that [`Draft::may_hold`] has opened.
-    pub(super) past_packs: Mutex<BTreeMap<IdType, Arc<[Pack]>>>,
+    /// The files of each dataset's history that [`Draft::may_hold`] has opened, if all could be read.
+    pub(super) past_packs: Mutex<BTreeMap<IdType, Option<Arc<[Pack]>>>>,
     base: Arc<Feed>,
     state: Arc<FeedState>,
     segment_ids: OnceLock<Mutex<SegmentIds>>,
@@ -130,7 +130,11 @@ impl Draft<'_> {
 
     /// Whether its state differs from the committed one.
     pub fn is_changed(&self) -> bool {
-        self.named_since_clear.is_some() || self.state != self.base.state
+        self.is_cleared() || self.state != self.base.state
+    }
+
+    pub(super) fn is_cleared(&self) -> bool {
+        self.named_since_clear.is_some()
     }
 
     /// Empties the feed of all but its annex. Segments that come again keep their numbers, so a run that is read again
@@ -263,7 +267,7 @@ impl Draft<'_> {
             return Ok(catalog.clone());
         }
         let mut state = FeedState::clone(&self.state);
-        let earlier = if self.named_since_clear.is_some() { Arc::default() } else { self.base.clone() };
+        let earlier = if self.is_cleared() { Arc::default() } else { self.base.clone() };
         let mut datasets = vec![];
         for (id_type, history) in &mut state.datasets {
             let others: u64 = datasets.iter().map(Dataset::live_bytes).sum();

@@ -1,9 +1,9 @@
 //! What a dataset's history says of one listener: which deliveries gave them which segments.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::path::Path;
 
-use super::disk::read_file;
+use super::disk::{MAP_FROM_BYTES, read_file};
 use super::draft::Draft;
 use super::engine::Store;
 use super::envelope::Stored;
@@ -16,6 +16,8 @@ use crate::model::{Day, IdType, Key, Op, Order, SegmentNo};
 /// One dataset's files of history, opened.
 pub struct Past<'a> {
     packs: Vec<(Option<&'a Run>, Pack)>,
+    /// How many segments the feed has. A number at or above this shows damage.
+    segment_count: usize,
     /// Some file is not on this server, or is not whole. A replica has few of them.
     pub lacks_files: bool,
 }
@@ -30,17 +32,13 @@ pub struct Mention<'a> {
 }
 
 impl Store {
-    /// Opens a dataset's checkpoint and runs. Their checksums are not tested, since that would read every page and a
-    /// caller needs only a few. It may wait for the disk.
+    /// Opens a dataset's checkpoint and runs. It may wait for the disk.
     pub fn past<'a>(&self, feed: &'a Feed, id_type: &IdType) -> Past<'a> {
         let folder = self.data().join(feed_folder(feed.name()));
-        let mut past = Past { packs: vec![], lacks_files: false };
-        let mut open = |run: Option<&'a Run>, file: &Stored| match read_file(&folder.join(&file.name)) {
-            Ok(bytes) if bytes.len() as u64 == file.bytes => match unless_damaged(|| Pack::new(bytes)) {
-                Some(pack) => past.packs.push((run, pack)),
-                None => past.lacks_files = true,
-            },
-            _ => past.lacks_files = true,
+        let mut past = Past { packs: vec![], segment_count: feed.catalog.ids.count(), lacks_files: false };
+        let mut open = |run: Option<&'a Run>, file: &Stored| match open_pack(&folder, file) {
+            Some(pack) => past.packs.push((run, pack)),
+            None => past.lacks_files = true,
         };
         if let Some(history) = feed.state.datasets.get(id_type) {
             if let Some(checkpoint) = &history.checkpoint {
@@ -55,24 +53,33 @@ impl Store {
 }
 
 impl Draft<'_> {
-    /// Whether the feed's history, as it was when the draft began, may have an entry for a listener.
+    /// Whether the feed's history may have an entry for a listener who has opted out. A file that cannot be read may
+    /// have any, until a daily fold has taken them off the disk.
     pub fn may_hold(&self, id_type: &IdType, key: Key) -> bool {
-        let open = || self.store.past(self.base(), id_type).packs.into_iter().map(|(_, pack)| pack).collect();
-        let packs = Arc::clone(self.past_packs.lock().entry(id_type.clone()).or_insert_with(open));
-        unless_damaged(|| packs.iter().any(|pack| pack.get(key).is_some())).unwrap_or(true)
+        // The runs that this draft has put leave such listeners out.
+        if self.is_cleared() || !self.needs_scrub() {
+            return false;
+        }
+        let open = || {
+            let past = self.store.past(self.base(), id_type);
+            (!past.lacks_files).then(|| past.packs.into_iter().map(|(_, pack)| pack).collect())
+        };
+        let packs = self.past_packs.lock().entry(id_type.clone()).or_insert_with(open).clone();
+        packs.and_then(|packs| unless_damaged(|| packs.iter().any(|pack| pack.get(key).is_some()))).unwrap_or(true)
     }
 }
 
 impl<'a> Past<'a> {
-    /// All that the files say of one listener, in the order of their deliveries.
-    pub fn mentions(&self, key: Key) -> Vec<Mention<'a>> {
+    /// All that the files say of one listener, in the order of their deliveries. A file whose bytes make no sense is
+    /// passed over, and sets `lacks_files`.
+    pub fn mentions(&mut self, key: Key) -> Vec<Mention<'a>> {
         let mut found = vec![];
-        for (run, mut rest) in self.packs.iter().filter_map(|(run, pack)| Some((*run, pack.get(key)?))) {
-            while let Some(head) = rest.head() {
-                let (group, later) = rest.split(head);
-                let is_removal = head.op == Op::Remove;
-                group.for_each_dated(&mut vec![], |segment, day| found.push(Mention { run, segment, day, is_removal }));
-                rest = later;
+        for (run, pack) in &self.packs {
+            match unless_damaged(|| mentions_in(pack, *run, key)) {
+                Some(mentions) if mentions.iter().all(|mention| mention.segment.index() < self.segment_count) => {
+                    found.extend(mentions);
+                }
+                _ => self.lacks_files = true,
             }
         }
         found
@@ -91,7 +98,29 @@ impl<'a> Mention<'a> {
     }
 }
 
-/// A pack trusts its bytes, and panics at an offset that makes no sense. Here their checksum has not been tested.
+/// A file that is large enough to be mapped does not have its checksum tested. That would read every page, and a caller
+/// needs only a few.
+fn open_pack(folder: &Path, file: &Stored) -> Option<Pack> {
+    let path = folder.join(&file.name);
+    let bytes = read_file(&path).ok().filter(|bytes| bytes.len() as u64 == file.bytes)?;
+    if file.bytes < MAP_FROM_BYTES {
+        file.check(&bytes, &path).ok()?;
+    }
+    unless_damaged(|| Pack::new(bytes))
+}
+
+fn mentions_in<'a>(pack: &Pack, run: Option<&'a Run>, key: Key) -> Vec<Mention<'a>> {
+    let (mut found, mut rest) = (vec![], pack.get(key).unwrap_or_default());
+    while let Some(head) = rest.head() {
+        let (group, later) = rest.split(head);
+        let is_removal = head.op == Op::Remove;
+        group.for_each_dated(&mut vec![], |segment, day| found.push(Mention { run, segment, day, is_removal }));
+        rest = later;
+    }
+    found
+}
+
+/// A pack trusts its bytes, and panics at an offset that makes no sense. Here their checksum may not have been tested.
 fn unless_damaged<T>(read: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(read)).ok()
 }

@@ -123,7 +123,7 @@ impl Draft<'_> {
         files.values().sum::<u64>() > steady_bytes.max(self.store.tuning().backlog_bytes)
     }
 
-    fn needs_scrub(&self) -> bool {
+    pub(super) fn needs_scrub(&self) -> bool {
         self.state().scrubbed_version != self.log.version() && self.opt_outs().count() > 0
     }
 

@@ -255,12 +255,39 @@ fn an_export_names_a_feed_whose_history_cannot_be_opened() {
     let site = Site::with_taxonomy();
     site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1\n"));
     let server = site.serve();
-    for run in files(&site.data().join("feeds")).iter().filter(|file| file.extension().is_some_and(|end| end == "run"))
-    {
+    for run in &runs(&site) {
         let mut bytes = std::fs::read(run).unwrap();
         let operation = bytes.len() - 21;
         bytes[operation] = 9;
         std::fs::write(run, bytes).unwrap();
     }
     server.run(&["export", &gaid(ANN)]).assert(1, &format!("{FEED} is damaged"));
+}
+
+#[test]
+fn damage_in_history_fails_an_export_by_name_and_no_explanation() {
+    // A small file has its checksum tested. In a large one, only what is read can show the damage.
+    for (listeners, is_large) in [(1, false), (40_000, true)] {
+        let site = Site::with_taxonomy();
+        let rows = (0..listeners).map(|nth| format!("{}\t1,2\n", uuid(nth))).collect::<String>();
+        site.deliver(&triton("full.20270101.001.gaid"), rows + &format!("{ANN}\t1,2\n"));
+        let server = site.serve();
+        let run = &runs(&site)[0];
+        if is_large {
+            let mut bytes = std::fs::read(run).unwrap();
+            let among_entries = 32..bytes.len() * 9 / 10;
+            bytes[among_entries].fill(0xff);
+            std::fs::write(run, bytes).unwrap();
+        } else {
+            flip_a_bit(run, 20);
+        }
+        server.run(&["export", &gaid(ANN)]).assert(1, &format!("{FEED} is damaged"));
+        server.run(&["lookup", "--explain", "--account", ACCOUNT, &gaid(ANN)]).assert(0, FEED);
+    }
+}
+
+pub fn runs(site: &Site) -> Vec<std::path::PathBuf> {
+    let mut files = files(&site.data().join("feeds"));
+    files.retain(|file| file.extension().is_some_and(|end| end == "run"));
+    files
 }
