@@ -83,7 +83,7 @@ impl Arrivals {
         self.feeds.get(feed).map_or(&[], Vec::as_slice)
     }
 
-    /// The gaps that may hide deliveries of a feed. One partner's own bucket hides none of another's.
+    /// The gaps that may hide deliveries of a feed. An inbox with `?at=` can have only the feeds under that folder.
     pub fn gaps_of(&self, feed: &str, environment: Environment) -> Vec<&Gap> {
         self.gaps.iter().filter(|gap| may_have(&gap.at, feed, environment)).collect()
     }

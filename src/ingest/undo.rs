@@ -36,8 +36,8 @@ impl Loader {
             let path = path.trim_end_matches('/');
             let outcome = load.row(path).map(Row::outcome).unwrap_or_default();
             if outcome == DeliveryState::Applied {
-                load.handled.insert(path.to_owned());
-                return self.conclude(load);
+                let deliveries = Vec::from_iter(load.row(path).map(Row::report));
+                return Ok(Report { deliveries, version: self.store().version(), errors: vec![] });
             }
             if !matches!(outcome, DeliveryState::Held | DeliveryState::Withdrawn) {
                 let why =

@@ -46,6 +46,20 @@ fn a_withdrawn_delivery_stays_out_until_it_is_released_into_its_own_place() {
 }
 
 #[test]
+fn a_repeated_release_leaves_a_waiting_correction_in_the_status() {
+    let (site, path) = (Site::with_taxonomy(), triton("full.20270101.001.gaid"));
+    let settle = |time| site.settings(&format!("[feeds.'triton/Acme/*']\nfull = 'replace-all'\nsettle = '{time}'"));
+    settle("0s");
+    site.deliver(&path, format!("{ANN}\t1"));
+    let server = site.serve();
+    settle("1h");
+    site.deliver(&path, format!("{ANN}\t1,2"));
+    server.reload().assert_state(&path, "WAITING", "");
+    server.run(&["release", &path]).assert(0, "APPLIED");
+    assert!(server.run(&["status", "--json"]).json().to_string().contains("WAITING"));
+}
+
+#[test]
 fn an_inbox_that_is_away_holds_up_only_the_rebuilds_of_feeds_that_it_can_have() {
     let (site, server, _) = three_files();
     drop(server);

@@ -154,14 +154,16 @@ impl RowReader {
     pub fn push_known<'a>(&mut self, ids: impl Iterator<Item = Option<&'a [u8]>>) -> bool {
         let mut listed = std::mem::take(&mut self.listed);
         listed.clear();
-        let mut numbers = ids.map(|id| self.cache.get(id?));
-        let are_known = numbers.try_for_each(|number| number.map(|number| listed.push(number))).is_some();
-        drop(numbers);
-        if are_known {
-            self.push_numbers(&listed);
+        for id in ids {
+            let Some(number) = id.and_then(|id| self.cache.get(id)) else {
+                self.listed = listed;
+                return false;
+            };
+            listed.push(number);
         }
+        self.push_numbers(&listed);
         self.listed = listed;
-        are_known
+        true
     }
 
     /// Makes the row in hand bad as a whole.
