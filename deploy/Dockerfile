@@ -1,5 +1,5 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t segmentd .
-FROM rust:1.95-trixie AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \

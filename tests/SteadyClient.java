@@ -11,9 +11,9 @@ final class SteadyClient {
     private static final int CALLERS = 8;
     private static final int PAUSE_MS = 5;
 
-    public static void main(String[] args) throws IOException {
+    static void main(String[] args) throws IOException {
         var client = new Client(args[0], args[1], "", Duration.ofMillis(Long.parseLong(args[3])));
-        Runnable call = () -> System.out.println(outcome(client, args[2]));
+        Runnable call = () -> IO.println(outcome(client, args[2]));
         var callers = Executors.newScheduledThreadPool(CALLERS);
         for (int i = 0; i < CALLERS; i++) {
             callers.scheduleWithFixedDelay(call, 0, PAUSE_MS, TimeUnit.MILLISECONDS);

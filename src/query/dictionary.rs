@@ -20,7 +20,7 @@ use crate::model::{SegmentNo, write_varint};
 /// A dictionary that a caller holds, and that this server can use.
 pub struct Dictionary {
     /// By a feed's place among the account's.
-    shares: SmallVec<[Share; 4]>,
+    shares: SmallVec<Share, 4>,
     /// How many segments it has.
     pub size: u64,
     /// Whether it has every segment that is served.

@@ -84,7 +84,7 @@ impl Erasure {
     pub fn of(ids: &[String], feeds: &[Arc<Feed>], in_use: &TypesInUse) -> Erasure {
         let given = GivenId::read_all(ids);
         // For each key, the places in `given` of the ids that have it.
-        let mut owners = AHashMap::<Key, SmallVec<[usize; 1]>>::new();
+        let mut owners = AHashMap::<Key, SmallVec<usize, 1>>::new();
         for (place, id) in given.iter().enumerate() {
             for key in id.keys(in_use) {
                 owners.entry(key).or_default().push(place);

@@ -216,7 +216,7 @@ impl AuditEntry {
 
     /// One line of JSON for each.
     pub(super) fn encode(entries: &[AuditEntry]) -> Vec<u8> {
-        entries.iter().flat_map(|entry| envelope::to_json(entry).into_iter().chain([b'\n'])).collect()
+        entries.iter().flat_map(|entry| envelope::to_json(entry).into_iter().chain(*b"\n")).collect()
     }
 
     pub(super) fn decode(lines: &[u8], source: &Path) -> Result<Vec<AuditEntry>> {

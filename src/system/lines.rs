@@ -10,7 +10,7 @@ const MAX_LINES: usize = 5;
 
 /// Pieces of memory whose cache lines are to be prefetched.
 #[derive(Default)]
-pub struct Lines<'a>(SmallVec<[&'a [u8]; 2]>);
+pub struct Lines<'a>(SmallVec<&'a [u8], 2>);
 
 impl<'a> Lines<'a> {
     /// A piece must not be empty.

@@ -34,7 +34,7 @@ pub struct Places {
 
 pub struct Place {
     /// A sensitive place has none, whatever the file gives it.
-    pub segments: SmallVec<[u32; 4]>,
+    pub segments: SmallVec<u32, 4>,
     pub min_dwell_s: u32,
 }
 
@@ -190,7 +190,7 @@ impl Features {
         }
     }
 
-    fn add_segments(&mut self, properties: &Value) -> Result<SmallVec<[u32; 4]>, String> {
+    fn add_segments(&mut self, properties: &Value) -> Result<SmallVec<u32, 4>, String> {
         let ids = properties["segments"].as_array().filter(|ids| !ids.is_empty());
         let ids = ids.ok_or("it needs segments, a list of one or more ids, or else sensitive: true")?;
         let name = text(&properties["name"]).unwrap_or_default();

@@ -15,7 +15,7 @@ pub struct Write {
     pub feed: String,
     /// Some changes were left out. If that was all of them, the call does not count as a write to its feed.
     pub has_ignored: bool,
-    pub(super) id_types: SmallVec<[IdType; 1]>,
+    pub(super) id_types: SmallVec<IdType, 1>,
     pub(super) changes: Vec<Asked>,
     /// The ids of each change's adds and then of its removals, each ended by a space.
     pub(super) segments: String,

@@ -18,7 +18,7 @@ import java.util.List;
 public final class Lookup {
     private Lookup() {}
 
-    public static void main(String[] args) throws IOException {
+    static void main(String[] args) throws IOException {
         if (args.length < 3) {
             System.err.println("usage: lookup TARGET ACCOUNT ID...");
             System.exit(1);
@@ -26,7 +26,7 @@ public final class Lookup {
         var token = System.getenv().getOrDefault("SEGMENTD_TOKEN", "");
         var deadline = Duration.ofMillis(Long.parseLong(System.getenv().getOrDefault("SEGMENTD_DEADLINE_MS", "100")));
         try (var client = new Client(args[0], args[1], token, deadline)) {
-            client.lookup(List.of(args).subList(2, args.length)).forEach(System.out::println);
+            client.lookup(List.of(args).subList(2, args.length)).forEach(IO::println);
         } catch (StatusRuntimeException error) {
             // Nothing is known of the listener, so no campaign that names a segment may run, even to exclude it.
             System.err.println("serving an untargeted ad: " + error.getMessage());

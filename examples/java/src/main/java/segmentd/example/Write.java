@@ -31,7 +31,7 @@ public final class Write {
 
     private Write() {}
 
-    public static void main(String[] args) throws InterruptedException {
+    static void main(String[] args) throws InterruptedException {
         if (args.length != 4) {
             fail("usage: Write TARGET FEED ID SEGMENT");
         }
@@ -47,7 +47,7 @@ public final class Write {
             if (answer.getIgnoredCount() > 0) {
                 fail("not written: " + answer.getIgnored(0).getCause());
             }
-            System.out.println("written at version " + answer.getVersion());
+            IO.println("written at version " + answer.getVersion());
         } catch (StatusRuntimeException error) {
             fail("not written: " + error.getMessage());
         } finally {
