@@ -79,7 +79,7 @@ impl<'a> Round<'a> {
             found.for_each(|number, _| {
                 held.insert(number);
             });
-            let mentions = store.past(&feeds[place], &dataset.id_type).mentions(key);
+            let mentions = store.glance(&feeds[place], &dataset.id_type, key);
             for mention in mentions.iter().filter(|mention| held.contains(&mention.segment)) {
                 let known = sources.entry((place, feeds[place].catalog.ids.id(mention.segment))).or_insert(None);
                 *known = mention.as_source().max(*known);

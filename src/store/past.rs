@@ -1,7 +1,10 @@
 //! What a dataset's history says of one listener: which deliveries gave them which segments.
 
+use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+
+use bytes::Bytes;
 
 use super::disk::{MAP_FROM_BYTES, read_file};
 use super::draft::Draft;
@@ -12,6 +15,7 @@ use super::history::Run;
 use super::pack::Pack;
 use super::paths::feed_folder;
 use crate::model::{Day, IdType, Key, Op, Order, SegmentNo};
+use crate::system;
 
 /// One dataset's files of history, opened.
 pub struct Past<'a> {
@@ -36,19 +40,24 @@ impl Store {
     pub fn past<'a>(&self, feed: &'a Feed, id_type: &IdType) -> Past<'a> {
         let folder = self.data().join(feed_folder(feed.name()));
         let mut past = Past { packs: vec![], segment_count: feed.catalog.ids.count(), lacks_files: false };
-        let mut open = |run: Option<&'a Run>, file: &Stored| match open_pack(&folder, file) {
-            Some(pack) => past.packs.push((run, pack)),
-            None => past.lacks_files = true,
-        };
-        if let Some(history) = feed.state.datasets.get(id_type) {
-            if let Some(checkpoint) = &history.checkpoint {
-                open(None, checkpoint);
-            }
-            for run in &history.runs {
-                open(Some(run), &run.file);
+        for (run, file) in files(feed, id_type) {
+            match open_pack(&folder, file) {
+                Some(pack) => past.packs.push((run, pack)),
+                None => past.lacks_files = true,
             }
         }
         past
+    }
+
+    /// Like [`Past::mentions`], for a caller that looks in many feeds and can do without a file. It reads only the
+    /// listener's part of each, and so tests no checksum. It may wait for the disk.
+    pub fn glance<'a>(&self, feed: &'a Feed, id_type: &IdType, key: Key) -> Vec<Mention<'a>> {
+        let folder = self.data().join(feed_folder(feed.name()));
+        let in_file = |(run, file): (Option<&'a Run>, &Stored)| {
+            let mapping = system::map(&File::open(folder.join(&file.name)).ok()?).ok()?;
+            unless_damaged(|| mentions_in(&Pack::new(Bytes::from_owner(mapping)), run, key))
+        };
+        files(feed, id_type).filter_map(in_file).flatten().collect()
     }
 }
 
@@ -96,6 +105,14 @@ impl<'a> Mention<'a> {
     pub fn as_source(&self) -> Option<(Day, Option<&'a Order>)> {
         (!self.is_removal && !self.is_withdrawn()).then_some((self.day, self.run.map(|run| &run.order)))
     }
+}
+
+/// A dataset's checkpoint, and then each run with its file.
+fn files<'a>(feed: &'a Feed, id_type: &IdType) -> impl Iterator<Item = (Option<&'a Run>, &'a Stored)> + use<'a> {
+    feed.state.datasets.get(id_type).into_iter().flat_map(|history| {
+        let runs = history.runs.iter().map(|run| (Some(run), &run.file));
+        history.checkpoint.iter().map(|file| (None, file)).chain(runs)
+    })
 }
 
 /// A file that is large enough to be mapped does not have its checksum tested. That would read every page, and a caller

@@ -348,7 +348,7 @@ fn past_what_it_can_take_it_pushes_back_and_stays_within_its_memory() {
     });
     let outcomes = client.block_on(futures_util::future::join_all(calls));
     for (call, outcome) in outcomes.iter().enumerate() {
-        assert!(matches!(outcome, Ok(()) | Err(Code::ResourceExhausted)));
+        std::assert_matches!(outcome, Ok(()) | Err(Code::ResourceExhausted));
         assert_eq!(events_of(&client, &format!("cookie:{call}-7")).is_empty(), outcome.is_err());
     }
     assert!(outcomes.contains(&Err(Code::ResourceExhausted)) && server.peak_mib() < 450, "{}", server.peak_mib());

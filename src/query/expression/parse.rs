@@ -283,7 +283,7 @@ mod tests {
         for _ in 0..20_000 {
             let text: String = (0..rng.usize(..9)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
             match parse(&text) {
-                Ok(nodes) => assert!(matches!(nodes.last(), Some(Node::Term(_))), "{text}"),
+                Ok(nodes) => std::assert_matches!(nodes.last(), Some(Node::Term(_)), "{text}"),
                 Err(error) => assert!(error.character <= text.chars().count() + 1, "{text}"),
             }
         }
