@@ -135,6 +135,10 @@
             <transformer implementation="org.apache.maven.plugins.shade.resource.ServicesResourceTransformer"/>
             <transformer implementation="org.apache.maven.plugins.shade.resource.ManifestResourceTransformer">
               <mainClass>segmentd.example.Lookup</mainClass>
+              <manifestEntries>
+                <!-- gRPC's transport loads a native library, and without this Java warns of it. -->
+                <Enable-Native-Access>ALL-UNNAMED</Enable-Native-Access>
+              </manifestEntries>
             </transformer>
           </transformers>
         </configuration>

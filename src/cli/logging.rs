@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use indicatif::MultiProgress;
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// The progress bars. They draw nothing unless stderr is a terminal.
 pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -16,13 +18,15 @@ pub enum Format {
     Json,
 }
 
-pub fn start(format: Format, level: &str) {
-    let filter =
-        EnvFilter::try_from_env("SEGMENTD_LOG").unwrap_or_else(|_| EnvFilter::new(format!("error,segmentd={level}")));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| AboveBars).with_target(false);
+/// `level` is for segmentd's own messages. SEGMENTD_LOG overrides it.
+pub fn start(format: Format, level: Level) {
+    let asked = std::env::var("SEGMENTD_LOG").ok().and_then(|text| text.parse().ok());
+    let filter = asked.unwrap_or_else(|| Targets::new().with_default(Level::ERROR).with_target("segmentd", level));
+    let filtered = tracing_subscriber::registry().with(filter);
+    let logs = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
     match format {
-        Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-        Format::Json => logs.json().flatten_event(true).init(),
+        Format::Text => filtered.with(logs.with_ansi(io::stderr().is_terminal())).init(),
+        Format::Json => filtered.with(logs.json().flatten_event(true)).init(),
     }
 }
 

@@ -106,7 +106,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::start(cli.log_format, if matches!(cli.command, Command::Serve(_)) { "info" } else { "error" });
+    let level = if matches!(cli.command, Command::Serve(_)) { tracing::Level::INFO } else { tracing::Level::ERROR };
+    logging::start(cli.log_format, level);
     run(cli.command).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::FAILURE;

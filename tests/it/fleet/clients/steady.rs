@@ -29,7 +29,9 @@ impl Library {
 
     pub fn grpc_java() -> Option<Library> {
         let (mut command, jar) = (isolated(on_path(&["java"])?), on_path(&["segmentd-example.jar"])?);
-        command.arg("-cp").arg(std::env::join_paths([&jar, jar.parent()?]).unwrap());
+        command
+            .args(["--enable-native-access=ALL-UNNAMED", "-cp"])
+            .arg(std::env::join_paths([&jar, jar.parent()?]).unwrap());
         Some(Library { command, is_java: true })
     }
 

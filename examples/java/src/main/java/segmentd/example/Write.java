@@ -18,7 +18,8 @@ import segmentd.v1.WriteServiceGrpc;
  *
  * <pre>
  * mvn package
- * java -cp target/lookup.jar segmentd.example.Write 127.0.0.1:50051 events/site cookie:a-listener visited
+ * java --enable-native-access=ALL-UNNAMED -cp target/lookup.jar segmentd.example.Write \
+ *     127.0.0.1:50051 events/site cookie:a-listener visited
  * </pre>
  *
  * In a fleet the target is the loader. It reads SEGMENTD_TOKEN.
