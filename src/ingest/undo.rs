@@ -36,6 +36,7 @@ impl Loader {
             let path = path.trim_end_matches('/');
             let outcome = load.row(path).map(Row::outcome).unwrap_or_default();
             if outcome == DeliveryState::Applied {
+                self.store().finish_last_commit().map_err(|error| Refusal::Failed(error.to_string()))?;
                 let deliveries = Vec::from_iter(load.row(path).map(Row::report));
                 return Ok(Report { deliveries, version: self.store().version(), errors: vec![] });
             }

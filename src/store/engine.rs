@@ -274,7 +274,7 @@ impl Store {
 
     /// Makes the last commit durable, if its own sync failed. A caller who repeats that change finds it made already,
     /// and must not be told that it succeeded until the sync has.
-    pub(super) fn finish_last_commit(&self) -> Result<()> {
+    pub fn finish_last_commit(&self) -> Result<()> {
         let _committing = self.committing.lock();
         self.sync_manifest()
     }

@@ -114,6 +114,16 @@ fn a_loaders_disk() -> Story {
     server = start();
     story.step("||a layer", || server.store().log().erase(&[key(1)], None).unwrap());
 
+    // A sync fails, and the same process is asked again.
+    story.step("||a,b layer", || {
+        *faults.lock().unwrap() = Some(kill_at_sync_of("data"));
+        server.release(&config, &shoes("aaid", 2)).unwrap_err();
+    });
+    story.not_acknowledged();
+    *faults.lock().unwrap() = None;
+    story.step("||a,b layer", || drop(server.release(&config, &shoes("aaid", 2)).unwrap()));
+    story.step("||a layer", || drop(server.withdraw(&config, &shoes("aaid", 2)).unwrap()));
+
     story.step("||a layer", || server.store().log().snapshot().unwrap());
     server.store().clock().set(NOON + 86_400);
     story.step("||a layer", || assert!(server.scan(&config).errors.is_empty()));
