@@ -20,7 +20,7 @@ pub enum Format {
 
 /// `level` is for segmentd's own messages. SEGMENTD_LOG overrides it.
 pub fn start(format: Format, level: Level) {
-    let asked = std::env::var("SEGMENTD_LOG").ok().and_then(|text| text.parse().ok());
+    let asked = std::env::var("SEGMENTD_LOG").ok().filter(|text| !text.is_empty()).and_then(|text| text.parse().ok());
     let filter = asked.unwrap_or_else(|| Targets::new().with_default(Level::ERROR).with_target("segmentd", level));
     let filtered = tracing_subscriber::registry().with(filter);
     let logs = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);

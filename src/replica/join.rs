@@ -27,6 +27,18 @@ struct Intake {
     starts_from_base: bool,
 }
 
+/// What the store's own history tells of the published log.
+#[derive(PartialEq)]
+enum Kinship {
+    /// The store's log has grown from all of it: the location has been restored to an earlier time, or the loader comes
+    /// back from another. A jump to the published base would undo acknowledged writes and unerases.
+    Outgrown,
+    /// Both have grown from the pointer's end, but in different ways.
+    Forked,
+    /// Only following the published chunks can tell.
+    Unknown,
+}
+
 impl Link {
     /// Takes in the published log, and writes nothing there. So a loader that could not go on stops no other loader,
     /// and one that cannot write knows whether it may serve. `found` is the pointer as it has just been read.
@@ -179,7 +191,8 @@ impl Link {
 
     /// Brings the store's log to the end of the published one, if there is a pointer, and salvages what that leaves.
     fn take_in_log(&self, head: Option<&Head>, listed: &[Object], is_forked: bool) -> Result<Intake> {
-        let is_outgrown = head.map_or(Ok(false), |head| self.has_outgrown(head, listed))?;
+        let kinship = head.map_or(Ok(Kinship::Unknown), |head| self.kinship(head, listed))?;
+        let (is_outgrown, is_forked) = (kinship == Kinship::Outgrown, is_forked || kinship == Kinship::Forked);
         let followed = head.filter(|_| !is_outgrown);
         let base_fault = followed.map(|head| self.follow_chain(head, is_forked)).transpose()?.flatten();
         self.store.log().repeat_erased_alone()?;
@@ -228,23 +241,24 @@ impl Link {
         Ok(Intake { highest, version, has_strays, is_outgrown, unapplied: chunks, starts_from_base })
     }
 
-    /// Whether the store's log has grown from all of the published one, as when the location has been restored to an
-    /// earlier time, or the loader comes back from another. A jump to the published base would then undo acknowledged
-    /// writes and unerases.
-    fn has_outgrown(&self, head: &Head, listed: &[Object]) -> Result<bool> {
+    /// How the store's log stands to a pointer whose end may lie in its past.
+    fn kinship(&self, head: &Head, listed: &[Object]) -> Result<Kinship> {
         let own = self.store.log().state();
-        if !own.descends_from(&head.end) || own.events.lacks_tables() {
-            return Ok(false);
+        if !own.descends_from(&head.end) {
+            return Ok(Kinship::Unknown);
         }
-        // A loader that was running during the restore may have put a chunk of its own there since.
+        // A loader that was running during a restore may have put a chunk of its own there since.
         let is_own = |place: &Place| place.writer == own.place.writer && place.number <= own.place.number;
-        match chunks::among(listed).into_keys().max().filter(|last| *last > head.end.number) {
-            Some(last) => match self.slot(last)? {
-                Slot::Taken(chunk) => Ok(is_own(&chunk.place) || own.descends_from(&chunk.place)),
-                _ => Ok(false),
-            },
-            None => Ok(true),
+        let mut kinship = if own.events.lacks_tables() { Kinship::Unknown } else { Kinship::Outgrown };
+        // The pointer's end lags, so another loader may have acknowledged any chunk after it.
+        for number in chunks::among(listed).into_keys().filter(|number| *number > head.end.number) {
+            match self.slot(number)? {
+                Slot::Taken(chunk) if is_own(&chunk.place) || own.descends_from(&chunk.place) => {}
+                Slot::Taken(_) if number <= own.place.number => return Ok(Kinship::Forked),
+                _ => kinship = Kinship::Unknown,
+            }
         }
+        Ok(kinship)
     }
 
     /// A replica keeps no audit, so one that is promoted reads again the chunks whose entries may be in no file.

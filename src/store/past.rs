@@ -62,10 +62,10 @@ impl Store {
 }
 
 impl Draft<'_> {
-    /// Whether the feed's history may have an entry for a listener who has opted out. A file that cannot be read may
-    /// have any, until a daily fold has taken them off the disk.
+    /// Whether the feed's history may have an entry for a listener who has opted out. If a file cannot be read, the
+    /// answer is yes.
     pub fn may_hold(&self, id_type: &IdType, key: Key) -> bool {
-        // The runs that this draft has put leave such listeners out.
+        // A cleared or scrubbed feed has no such listener, and this draft's runs leave them out.
         if self.is_cleared() || !self.needs_scrub() {
             return false;
         }

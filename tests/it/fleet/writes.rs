@@ -171,6 +171,29 @@ fn a_loader_keeps_its_writes_when_its_location_is_restored_while_it_runs() {
 }
 
 #[test]
+fn a_loaders_late_chunk_at_a_restored_location_hides_no_erase_of_another_loader() {
+    let fleet = Fleet::in_folder();
+    let first = fleet.loader("first");
+    fleet.back_up("out", "copy");
+    let second = fleet.loader("second");
+    (0..4).for_each(|number| erase(&second, &uuid(number)));
+    fs::remove_dir_all(&fleet.published).unwrap();
+    fleet.back_up("copy", "out");
+    erase(&first, BOB);
+    drop(first);
+    assert!(second.client().erase(vec![gaid(ANN)]).is_err());
+    drop(second);
+
+    let second = fleet.start_loader("second");
+    wait_error(&second, "give-up");
+    // The chunks run from 1 up to the gap, and one lies beyond it.
+    let gap = format!("{:012}", files(&fleet.site.path("out/chunks")).len());
+    fleet.site.write("out/give-up", gap.as_bytes());
+    second.wait_ready();
+    wait_erased(&fleet.replica("replica"), BOB);
+}
+
+#[test]
 fn a_loader_that_comes_back_to_a_location_takes_what_another_has_written_there() {
     let mut fleet = Fleet::in_folder();
     write(&fleet.loader("data"), ANN, &["a"], &[]).unwrap();
