@@ -66,11 +66,11 @@ impl<'a> Round<'a> {
     /// delivery that gave it.
     fn stored(&mut self, asked: &Asked<'a>, store: &Store) -> Vec<Explained> {
         let feeds = &asked.account().holdings.feeds;
-        // Both maps are keyed by a feed's place and a segment's id.
+        // Both maps are keyed by a feed's place and a segment's number.
         let mut expiries = BTreeMap::new();
         let mut sources = BTreeMap::new();
         self.lookups.for_each_stored(&asked.listener, |place, number, expiry| {
-            let known = expiries.entry((place, feeds[place].catalog.ids.id(number))).or_insert(expiry);
+            let known = expiries.entry((place, number)).or_insert(expiry);
             *known = expiry.max(*known);
         });
         for (place, dataset, key) in self.lookups.probed(&asked.listener) {
@@ -81,13 +81,15 @@ impl<'a> Round<'a> {
             });
             let mentions = store.glance(&feeds[place], &dataset.id_type, key);
             for mention in mentions.iter().filter(|mention| held.contains(&mention.segment)) {
-                let known = sources.entry((place, feeds[place].catalog.ids.id(mention.segment))).or_insert(None);
+                let known = sources.entry((place, mention.segment)).or_insert(None);
                 *known = mention.as_source().max(*known);
             }
         }
-        let explained = expiries.into_iter().map(|((place, id), expiry)| {
-            let feed = &feeds[place];
-            let delivery = match sources.get(&(place, id)) {
+        let mut expiries = Vec::from_iter(expiries);
+        expiries.sort_by_cached_key(|((place, number), _)| (*place, feeds[*place].catalog.ids.id(*number)));
+        let explained = expiries.into_iter().map(|((place, number), expiry)| {
+            let (feed, id) = (&feeds[place], feeds[place].catalog.ids.id(number));
+            let delivery = match sources.get(&(place, number)) {
                 Some(Some((_, Some(order)))) => order.path.clone(),
                 _ => String::new(),
             };

@@ -133,9 +133,20 @@ impl<'a> Lookups<'a> {
     #[inline(always)]
     pub fn is_erased(&self, listener: &Listener) -> bool {
         let opt_outs = listener.account.opt_outs;
+        // The compiler would not inline `any` here.
+        for id in self.ids(listener) {
+            if opt_outs.contains(id.key) {
+                return true;
+            }
+        }
+        !self.former_keys.is_empty() && self.has_erased_former_key(listener)
+    }
+
+    #[inline(never)]
+    fn has_erased_former_key(&self, listener: &Listener) -> bool {
+        let opt_outs = listener.account.opt_outs;
         let former = &self.former_keys[self.former_keys.partition_point(|(id, _)| *id < listener.ids.start)..];
-        self.ids(listener).iter().any(|id| opt_outs.contains(id.key))
-            || former.iter().take_while(|(id, _)| *id < listener.ids.end).any(|(_, key)| opt_outs.contains(*key))
+        former.iter().take_while(|(id, _)| *id < listener.ids.end).any(|(_, key)| opt_outs.contains(*key))
     }
 
     /// Gives `sink` each feed that has unexpired segments for a listener, with its place among the account's feeds.
