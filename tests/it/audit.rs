@@ -4,7 +4,6 @@ use serde_json::json;
 
 use crate::asking::{assert_fails, gaid};
 use crate::harness::*;
-use crate::support::runs;
 use crate::writes::{SITE, change, events_of};
 
 const FULL: &str = "full.20270101.001.gaid";
@@ -200,11 +199,11 @@ fn a_rebuild_from_damaged_history_stores_nothing_of_an_erased_listener() {
     let server = site.serve();
     server.run(&["erase", &gaid(ANN)]).assert(0, "Erased");
     server.run(&["rebuild", FEED]).assert(0, "APPLIED");
-    let clean = runs(&site);
+    let clean = with_ending(&site.data(), ".run");
     clean.iter().for_each(|run| flip_a_bit(run, 20));
     server.run(&["rebuild", FEED]).assert(0, "APPLIED");
     // A file is named by its content.
-    assert_eq!(runs(&site), clean);
+    assert_eq!(with_ending(&site.data(), ".run"), clean);
 }
 
 #[test]
@@ -212,7 +211,7 @@ fn a_removal_holds_after_an_unerase_though_the_history_was_damaged_when_it_came(
     let site = site();
     let server = site.serve();
     server.run(&["erase", &gaid(ANN)]).assert(0, "Erased");
-    let runs = runs(&site);
+    let runs = with_ending(&site.data(), ".run");
     runs.iter().for_each(|run| flip_a_bit(run, 20));
     site.deliver(&triton("inc.20270102.001.gaid"), format!("-{ANN}\t1\n"));
     server.reload();

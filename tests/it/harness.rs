@@ -116,6 +116,10 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
 }
 
+pub fn with_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
+    files(folder).into_iter().filter(|path| path.to_str().unwrap().ends_with(ending)).collect()
+}
+
 pub fn bytes_in(folder: &Path) -> u64 {
     files(folder).iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }

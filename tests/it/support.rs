@@ -163,8 +163,7 @@ fn a_delivery_is_named_only_for_the_id_that_has_the_segment_and_lost_history_fai
     assert_eq!(found[0], "1 () full.20261230.001");
     server.run(&["erase", "cookie:other"]).assert(0, "by the end of 2027-01-04");
 
-    let runs = files(&site.data()).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "run"));
-    runs.for_each(|run| std::fs::remove_file(run).unwrap());
+    with_ending(&site.data(), ".run").into_iter().for_each(|run| std::fs::remove_file(run).unwrap());
     server.run(&["export", "cookie:c1"]).assert(1, &format!("{FEED} is damaged"));
 }
 
@@ -255,7 +254,7 @@ fn an_export_names_a_feed_whose_history_cannot_be_opened() {
     let site = Site::with_taxonomy();
     site.deliver(&triton("full.20270101.001.gaid"), format!("{ANN}\t1\n"));
     let server = site.serve();
-    for run in &runs(&site) {
+    for run in &with_ending(&site.data(), ".run") {
         let mut bytes = std::fs::read(run).unwrap();
         let operation = bytes.len() - 21;
         bytes[operation] = 9;
@@ -272,7 +271,7 @@ fn damage_in_history_fails_an_export_by_name_and_no_explanation() {
         let rows = (0..listeners).map(|nth| format!("{}\t1,2\n", uuid(nth))).collect::<String>();
         site.deliver(&triton("full.20270101.001.gaid"), rows + &format!("{ANN}\t1,2\n"));
         let server = site.serve();
-        let run = &runs(&site)[0];
+        let run = &with_ending(&site.data(), ".run")[0];
         if is_large {
             let mut bytes = std::fs::read(run).unwrap();
             let among_entries = 32..bytes.len() * 9 / 10;
@@ -284,10 +283,4 @@ fn damage_in_history_fails_an_export_by_name_and_no_explanation() {
         server.run(&["export", &gaid(ANN)]).assert(1, &format!("{FEED} is damaged"));
         server.run(&["lookup", "--explain", "--account", ACCOUNT, &gaid(ANN)]).assert(0, FEED);
     }
-}
-
-pub fn runs(site: &Site) -> Vec<std::path::PathBuf> {
-    let mut files = files(&site.data().join("feeds"));
-    files.retain(|file| file.extension().is_some_and(|end| end == "run"));
-    files
 }

@@ -1,6 +1,6 @@
 //! A loader and replicas as real processes, and what the stories ask of them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -167,8 +167,4 @@ pub fn is_pointer_write(seen: &Seen) -> bool {
 pub fn downloads(s3: &S3Server) -> Vec<String> {
     let requests = s3.take_requests().into_iter().filter(Seen::is_download);
     requests.filter_map(|seen| Some(seen.key.rsplit_once('.')?.1.to_owned())).collect()
-}
-
-pub fn with_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
-    files(folder).into_iter().filter(|path| path.to_str().unwrap().ends_with(ending)).collect()
 }
