@@ -6,8 +6,9 @@ use super::envelope::Stored;
 use super::index::Index;
 use crate::model::{Day, Environment};
 
-/// A store that has been through more writers than this since it last published adopts what is published.
-const WRITERS_KEPT: usize = 64;
+/// How many writers the manifest and the log each remember. A store that has been through more since it last published
+/// no longer knows that it has grown from what is published, and adopts that.
+pub(super) const WRITERS_KEPT: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {

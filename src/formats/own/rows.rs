@@ -152,15 +152,12 @@ impl RowReader {
     /// Takes these segments if each has an id that has been met before. Otherwise it takes none, and returns `false`.
     #[inline(always)]
     pub fn push_known<'a>(&mut self, ids: impl Iterator<Item = Option<&'a [u8]>>) -> bool {
-        let mut listed = std::mem::take(&mut self.listed);
-        listed.clear();
+        self.listed.clear();
         for id in ids {
-            let Some(number) = id.and_then(|id| self.cache.get(id)) else {
-                self.listed = listed;
-                return false;
-            };
-            listed.push(number);
+            let Some(number) = id.and_then(|id| self.cache.get(id)) else { return false };
+            self.listed.push(number);
         }
+        let listed = std::mem::take(&mut self.listed);
         self.push_numbers(&listed);
         self.listed = listed;
         true

@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::chunk::{Chunk, Place};
 use crate::model::Key;
 use crate::store::events::{Events, Record};
+use crate::store::manifest::WRITERS_KEPT;
 use crate::store::opt_outs::OptOuts;
 
 /// How many commits a server may be behind and still count each chunk in its version. Past that it counts too few.
 const PAIRS_KEPT: usize = 64;
-/// A log that has been through more writers than this since a place no longer knows that it has grown from there.
-const WRITERS_KEPT: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct LogState {
